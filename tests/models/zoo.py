@@ -1,0 +1,56 @@
+"""A model repository of real networks, each downloaded or exported once.
+
+    python -m tests.models.zoo [NAME...]
+
+The repository is $ZOO, or else build/zoo.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+from tests.models.networks import EXPORTERS, NETWORKS, build, export
+
+ZOO = Path(os.environ.get("ZOO") or Path(__file__).parents[2] / "build" / "zoo").resolve()
+DOWNLOADS = {"minilm-xenova": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
+NAMES = [*DOWNLOADS, *(f"{network}-{exporter}" for network in NETWORKS for exporter in EXPORTERS)]
+
+
+def _make(name: str, path: Path) -> None:
+    if name in DOWNLOADS:
+        shutil.copyfile(hf_hub_download(*DOWNLOADS[name]), path)
+        return
+    network_name, _, exporter = name.rpartition("-")
+    network = NETWORKS[network_name]
+    export(build(network, pretrained=True), network, exporter, path)
+
+
+def fetch(name: str) -> Path:
+    """The model's ONNX file. Its folder appears only once it is complete and checked."""
+    folder = ZOO / name
+    if not folder.exists():
+        ZOO.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=ZOO.parent) as scratch:
+            partial = Path(scratch, name)
+            partial.mkdir()
+            _make(name, partial / "model.onnx")
+            partial.rename(folder)
+    return folder / "model.onnx"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Downloads or exports real models into a model repository.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(NAMES)}")
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"unknown model {', '.join(sorted(unknown))}")
+    for name in names:
+        print(fetch(name), flush=True)
+
+
+if __name__ == "__main__":
+    main()
