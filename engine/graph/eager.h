@@ -1,0 +1,16 @@
+/* engine/graph/eager.h: runs a swept graph op by op on the reference kernels. It prepares weights, and is the oracle
+ * for the compiler and the back ends. Any thread may call these. */
+#pragma once
+#include "engine/graph/graph.h"
+
+/* Lends the packed elements of a variable or an input, until the evaluation returns. */
+typedef bool eager_leaf(void *context, const struct node *leaf, const void **elements, struct error *err);
+
+/* Computes `count` nodes, freeing each blob after its last use. `symbols` may be NULL for static shapes. The caller
+ * frees the results, of which there are none after a failure. */
+MUST_USE bool eager_evaluate(const struct graph *graph, const struct node *const targets[], int count,
+                             const int64_t symbols[], eager_leaf *leaf, void *context, struct tensor results[],
+                             struct error *err);
+/* Runs a whole graph. variables[i] is the elements of stored tensor i. */
+MUST_USE bool eager_run(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
+                        struct tensor outputs[], struct error *err);

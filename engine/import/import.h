@@ -1,0 +1,24 @@
+/* engine/import/import.h: a model file, in any format that Hearth reads, as a graph and a list of stored tensors. */
+#pragma once
+#include "engine/base/stored.h"
+#include "engine/graph/graph.h"
+
+/* Counted. It holds the model's structure and its small tensors in memory, and any thread may build from it. */
+struct model_file;
+
+/* Parses all but the large tensors' bytes, which it only finds. */
+MUST_USE bool model_file_open(const char *path, struct model_file **out, struct error *err);
+struct model_file *model_file_retain(struct model_file *file);
+/* Accepts NULL. */
+void model_file_release(struct model_file *file);
+/* The V2 protocol's `platform`, as a literal. */
+const char *model_file_platform(const struct model_file *file);
+const struct stored *model_file_tensors(const struct model_file *file, int *count);
+/* Closes the files, after which large tensors cannot be read, but graphs can still be built. */
+void model_file_detach(struct model_file *file);
+
+/* Lowers the model to primitives; unsupported ops are all named in one error. `overrides` is NULL, or has for each
+ * stored tensor NULL or a stand-in, whose shape may differ: that is how an embedding table grows. Of a stand-in larger
+ * than SMALL_TENSOR only the shape is used. */
+MUST_USE bool model_file_build(const struct model_file *file, const struct stored *const overrides[],
+                               struct graph **out, struct error *err);

@@ -1,0 +1,180 @@
+/* engine/ops/ops.h: the primitives, with their operands and attributes.
+ * Attributes have no padding, since they are hashed as bytes, and those that are dims come first. */
+#pragma once
+#include "engine/base/tensor.h"
+#include "engine/ops/formulas.h"
+
+/* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name. */
+#define OPS(X)              \
+    X(INPUT, input)         \
+    X(VARIABLE, variable)   \
+    X(CONSTANT, constant)   \
+    X(DIMS, dims)           \
+    X(RANGE, range)         \
+    X(MAP, map)             \
+    X(RESHAPE, reshape)     \
+    X(VIEW, view)           \
+    X(CONCAT, concat)       \
+    X(GATHER, gather)       \
+    X(GATHER_ND, gather_nd) \
+    X(REDUCE, reduce)       \
+    X(SCAN, scan)           \
+    X(SOFTMAX, softmax)     \
+    X(NORM, norm)           \
+    X(MATMUL, matmul)       \
+    X(LINEAR, linear)       \
+    X(CONV, conv)           \
+    X(POOL, pool)           \
+    X(ATTENTION, attention)
+
+enum op_kind {
+#define X(id, name) OP_##id,
+    OPS(X)
+#undef X
+        OP_COUNT
+};
+
+/* INPUT, VARIABLE: no operands. */
+struct leaf_attributes {
+    int64_t position; /* among the graph's inputs; for a variable, among its job's variables */
+    int64_t stored;   /* a variable's number in its model file's list */
+};
+
+/* DIMS: a small tensor of dims. */
+struct dims_attributes {
+    int64_t element[64];
+};
+
+/* RANGE: the INT64 tensor whose element [i, j, ...] is start + step[0] * i + step[1] * j + ... */
+struct range_attributes {
+    int64_t start, step[MAX_RANK];
+};
+
+/* MAP(inputs...): a straight-line program, run for each element of the broadcast inputs. Its last result is the output.
+ * Each instruction's operands are earlier results, all of one type but for SELECT's condition. */
+enum { MAP_MAX_INPUTS = 8, MAP_MAX_INSTRUCTIONS = 31 };
+struct instruction {
+    uint8_t formula, dtype; /* of the result. A LOAD converts to it, and the output is converted from the last */
+    uint8_t operand[3], unused[3];
+    union {
+        double real;
+        int64_t integer;
+    } literal;
+};
+struct map_attributes {
+    int64_t count;
+    struct instruction code[MAP_MAX_INSTRUCTIONS];
+};
+
+/* RESHAPE(x) has no attributes but its shape.
+ * VIEW(x): transposes, slices and broadcasts at once. Output axis i walks axis[i] of x, step[i] elements at a time, or
+ * repeats if axis[i] is -1 or that axis of x has one element. The walk begins at x[start[0], start[1], ...]. */
+struct view_attributes {
+    int64_t start[MAX_RANK];
+    int64_t axis[MAX_RANK], step[MAX_RANK];
+};
+
+/* CONCAT(parts...) along `axis`.
+ * GATHER(data, indices): `axis` of data gives way to the axes of indices. Indices are INT32 or INT64, and negative ones
+ * count from the end.
+ * GATHER_ND(data, indices): the last axis of indices holds coordinates in data, after `axis` shared leading axes. */
+struct axis_attributes {
+    int64_t axis;
+};
+
+/* REDUCE(x): the axes in the bit mask shrink to 1. The last four give INT64, over one axis. */
+enum reduction {
+    REDUCE_SUM,
+    REDUCE_MEAN,
+    REDUCE_PRODUCT,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_FIRST_MAX,
+    REDUCE_FIRST_MIN,
+    REDUCE_LAST_MAX,
+    REDUCE_LAST_MIN,
+};
+struct reduce_attributes {
+    int64_t reduction, axes;
+};
+
+/* SCAN(x): running sums along `axis`. */
+struct scan_attributes {
+    int64_t axis, exclusive, reverse;
+};
+
+/* SOFTMAX(x), over the last axis. */
+struct softmax_attributes {
+    int64_t logarithm;
+};
+
+/* NORM(x, scale?, shift?, residual?): normalises x + residual over the last axis. LayerNorm if centered, else RMSNorm.
+ * scale and shift are vectors, and the residual has the shape of x. */
+enum { NORM_X, NORM_SCALE, NORM_SHIFT, NORM_RESIDUAL };
+struct norm_attributes {
+    int64_t centered;
+    double epsilon;
+};
+
+/* MATMUL(a [..., m, k], b [..., k, n]): both have one rank, and the same leading dimensions.
+ *
+ * LINEAR(x [..., k], weight [k, n], bias [n]?, residual [..., n]?) and
+ * CONV(x [batch, channels, space...], weight [filters, channels / groups, window...], bias [filters]?, residual?)
+ * give activation(product + bias + residual), where the residual has the shape of the output. The weight and bias of a
+ * LINEAR never depend on the request; those of a CONV rarely do. */
+enum { LAYER_X, LAYER_WEIGHT, LAYER_BIAS, LAYER_RESIDUAL };
+enum activation_kind { ACTIVATION_NONE, ACTIVATION_CLIP, ACTIVATION_FORMULA };
+struct activation {
+    int32_t kind;
+    int32_t formula; /* RELU, GELU, GELU_TANH, SILU, HARD_SWISH, SIGMOID or HYPERBOLIC_TANGENT */
+    float low, high; /* of a clip */
+};
+struct linear_attributes {
+    struct activation activation;
+};
+
+enum { MAX_SPACE = 3 };
+struct window {                                  /* One entry for each spatial axis; the rest are 0. */
+    int64_t before[MAX_SPACE], after[MAX_SPACE]; /* padding, as dims */
+    int64_t size[MAX_SPACE], stride[MAX_SPACE], dilation[MAX_SPACE];
+};
+struct conv_attributes {
+    struct window window;
+    int64_t groups;
+    struct activation activation;
+};
+
+/* POOL(x [batch, channels, space...]). With round_up a last window may overhang the padding; the overhang never counts.
+ */
+enum pooling { POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING };
+struct pool_attributes {
+    struct window window;
+    int64_t pooling, round_up;
+};
+
+/* ATTENTION(q [b, h, m, d], k [b, h, n, d], v [b, h, n, e], mask [b, h, m, n]?) = softmax(scale * q k' + mask) v.
+ * The mask is FP32, any values, usually a broadcast view. A row that is all -inf gives NaN, or 0 with zero_empty_rows.
+ */
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
+struct attention_attributes {
+    double scale;
+    int64_t zero_empty_rows;
+};
+
+union attributes {
+    int64_t words[64]; /* first, so that {0} clears them all */
+    struct leaf_attributes leaf;
+    struct dims_attributes dims;
+    struct range_attributes range;
+    struct map_attributes map;
+    struct view_attributes view;
+    struct axis_attributes along;
+    struct reduce_attributes reduce;
+    struct scan_attributes scan;
+    struct softmax_attributes softmax;
+    struct norm_attributes norm;
+    struct linear_attributes linear;
+    struct conv_attributes conv;
+    struct pool_attributes pool;
+    struct attention_attributes attention;
+};

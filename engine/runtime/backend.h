@@ -1,0 +1,179 @@
+/* engine/runtime/backend.h: what a kind of device provides: memory, lanes and a table of kernels.
+ *
+ * A kernel meets a node three times. `compile` binds it once for a job, as a task. `plan` fits it to one set of shapes,
+ * as a step. `run` executes the step, and allocates nothing. No value of a weight is seen before `run`.
+ * Views and concatenation need no kernels: the planner turns them into strides and copies. A node that no kernel
+ * accepts runs on the host, on its reference kernel. */
+#pragma once
+#include "engine/graph/graph.h"
+#include "engine/runtime/device.h"
+
+/* A plug-in exports `const struct backend hearth_backend`, and is refused unless its `version` is this one. */
+#define BACKEND_VERSION HEARTH_VERSION
+/* Arenas, weights, scratch space and every tensor in them start on a multiple of this, or of 64 in host memory. */
+enum { DEVICE_ALIGNMENT = 256, MAX_OPERANDS = MAP_MAX_INPUTS };
+
+/* How a tensor lies in memory. The planner copies an input that is not as its kernel asks. */
+enum layout {
+    LAYOUT_PACKED,        /* row-major */
+    LAYOUT_CHANNELS_LAST, /* packed, with axis 1 innermost */
+    LAYOUT_HEADS_INSIDE,  /* packed, with axes 1 and 2 swapped, so that merging attention heads is free */
+    LAYOUT_ROWS,          /* inputs only: the last axis has stride 1, the others any that is not negative */
+    LAYOUT_MATRIX,        /* inputs only: as ROWS, with the leading axes evenly spaced and not overlapping */
+    LAYOUT_ANY,           /* any strides. An output is packed, in whichever order of axes suits its neighbours */
+};
+
+struct task;
+
+/* The form in which a kernel wants a weight: an input whose stage is not STAGE_RUN. Left zeroed, it is a tensor like
+ * any other. The stash makes it on the host, copies it to the device, and shares it wherever all of these are equal:
+ * the weight's contents, the device, `name`, `variant` and `bytes`. */
+struct packing {
+    const char *name;
+    uint64_t variant; /* covers whatever else the packed bytes depend on */
+    size_t bytes;
+    /* Any thread, which must stay on one core. `weight` has any strides. Writes all of `packed`. */
+    bool (*pack)(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err);
+    /* Optional: the exact inverse, which lets the packed form be the only copy. It needs no task, so it outlives jobs.
+     */
+    void (*unpack)(uint64_t variant, const void *packed, const struct strided *weight);
+    /* Instead of the above: the weight is an array of pointers to row-major pages of 2^page_shift rows each, so that
+     * snapshots share the pages that they have in common. Set by packing_page_table. */
+    bool paged;
+    int page_shift;
+};
+
+/* A node bound to its kernel. It lives as long as the job, and is read by many threads at once. */
+struct task {
+    const struct node *node; /* its shapes are symbolic */
+    const struct kernel *kernel;
+    struct device *device;
+    enum precision precision; /* never PRECISION_AUTO */
+    /* Set by `compile`. They start as LAYOUT_PACKED, unpacked and NULL. */
+    enum layout input_layout[MAX_OPERANDS], output_layout;
+    struct packing packing[MAX_OPERANDS];
+    void *state;
+};
+
+/* A task fitted to actual shapes. It lives as long as its plan, and several lanes may run it at once. */
+struct step {
+    const struct task *task;
+    const union attributes *as; /* with each dim a number */
+    int index;                  /* in the plan */
+    int threads;                /* of the lanes that run it */
+    int input_count;
+    /* Here `data` is no address but an offset in bytes from an aligned one, from which a kernel can tell alignment. An
+     * absent input has rank -1, and a packed weight keeps its logical shape. A map's inputs come broadcast. Inputs may
+     * be empty; the output is not, and overlaps none of them. */
+    struct strided *in, out;
+    /* Set by `plan`: */
+    size_t scratch_bytes;
+    void *state;
+};
+
+/* Where a kernel reports an index outside its axis. It then reads nothing, and yields zeros. Any writer may win. */
+struct fault {
+    int64_t step; /* step->index + 1, or 0 for none */
+    int64_t index, extent;
+};
+
+/* The addresses of one execution of a step, all on the device. */
+struct launch {
+    struct lane *lane;
+    const void *in[MAX_OPERANDS]; /* NULL if absent */
+    void *out, *scratch;
+    struct fault *fault;
+};
+
+struct kernel {
+    const char *name;
+    enum op_kind op;
+    /* Optional. Of the kernels for an op, the first that accepts a node gets it, for every shape. */
+    bool (*accepts)(const struct device *device, const struct node *node);
+    /* These four are optional. Any thread may call them, but for `compile` never one that serves requests. A release
+     * follows each success, and nothing else. */
+    bool (*compile)(struct task *task, struct error *err);
+    void (*release_task)(struct task *task);
+    bool (*plan)(struct step *step, struct error *err);
+    void (*release_step)(struct step *step);
+    /* On the lane's thread. It may return as soon as the work is queued. */
+    bool (*run)(const struct step *step, const struct launch *launch, struct error *err);
+};
+
+struct plan;
+/* One execution: a plan, with a snapshot's weights, in a lane's arena. */
+struct run {
+    struct lane *lane;
+    struct plan *plan;
+    struct weights *weights;
+};
+
+struct backend {
+    const char *version, *name;
+    const struct kernel *const *kernels; /* ends with NULL */
+    /* Copies in[0] to out, with any strides on both, converting between real types. Only its task's `device` is set. */
+    const struct kernel *copy;
+    bool host_memory;        /* device memory is ordinary memory: `upload`, `download` and staging are never used */
+    bool merges_projections; /* one wide LINEAR beats several on the same input */
+    bool pads_rows;          /* batches are rounded up to a few sizes, so that their plans stay busy */
+
+    /* Sets the device's `description`, `lanes`, `threads` and `state`. */
+    bool (*open)(struct device *device, struct error *err);
+    void (*close)(struct device *device);
+    /* What it will compute in, when asked for `wanted`. */
+    enum precision (*precision)(const struct device *device, enum precision wanted);
+
+    /* For weights. Any thread; they block, and do not hold up the lanes. */
+    size_t (*memory_available)(struct device *device);
+    bool (*allocate)(struct device *device, size_t bytes, void **out, struct error *err);
+    void (*free)(struct device *device, void *data, size_t bytes);
+    bool (*upload)(struct device *device, void *to, const void *from, size_t bytes, struct error *err);
+
+    /* The rest of a lane's calls come from one thread at a time. `open_lane` sets `fault` and `state`. */
+    bool (*open_lane)(struct lane *lane, struct error *err);
+    void (*close_lane)(struct lane *lane);
+    /* Grows the lane's arena and staging to at least these sizes, losing their contents. The lane is idle. */
+    bool (*reserve)(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err);
+    /* Queue copies from and to host memory, which are fastest from and to the staging area. */
+    bool (*copy_in)(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
+    bool (*copy_out)(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
+    /* Queues steps first to end - 1, by run_steps or by replaying what that did before. */
+    bool (*launch)(const struct run *run, int first, int end, struct error *err);
+    /* Optional. Waits for what is queued. */
+    bool (*finish)(struct lane *lane, struct error *err);
+
+    /* Optional, on a thread that serves no requests: readies a plan and weights for every serving lane. */
+    bool (*warm)(struct device *device, struct plan *plan, struct weights *weights, struct error *err);
+    /* Optional, on any thread: this plan or these weights are about to be freed. The other is NULL. */
+    void (*forget)(struct device *device, const struct plan *plan, const struct weights *weights);
+};
+
+struct device {
+    const struct backend *backend;
+    char name[16], description[160];
+    int ordinal;
+    int lanes;         /* how many serving lanes keep it busy */
+    int threads;       /* of a serving lane. Before `open`, the user's wish, or 0 */
+    uint64_t barred;   /* bit i: kernels[i] is not to be used */
+    _Atomic bool lost; /* it has failed for good */
+    void *state;
+};
+
+struct lane {
+    struct device *device;
+    enum lane_role role;
+    int threads;
+    void *arena, *staging; /* on the device, and on the host */
+    size_t arena_bytes, staging_bytes;
+    struct fault *fault; /* both the host and the device can reach it */
+    void *state;
+};
+
+/* What the runtime offers a back end. */
+extern const struct backend cpu_backend;
+/* Calls each step's kernel, with addresses in run->lane->arena. */
+MUST_USE bool run_steps(const struct run *run, int first, int end, struct error *err);
+/* For a GATHER's `compile`: asks for pages if its data is a large variable, gathered by row. */
+void packing_page_table(struct task *task);
+/* The order of axes, outermost first, of one of the three packed layouts. */
+void layout_order(enum layout layout, int rank, int order[MAX_RANK]);

@@ -1,0 +1,48 @@
+/* engine/runtime/call.h: a job as its callers see it: a signature, and calls. A job never changes, so any thread may
+ * ask about one. */
+#pragma once
+#include "engine/base/tensor.h"
+#include "engine/runtime/device.h"
+
+struct job;
+
+struct port_info {
+    const char *name;
+    enum dtype dtype;
+    struct shape shape; /* -1 where it is free */
+};
+struct signature {
+    int input_count, output_count;
+    const struct port_info *inputs, *outputs;
+};
+
+const struct signature *job_signature(const struct job *job);
+struct device *job_device(const struct job *job);
+enum precision job_precision(const struct job *job);
+/* NULL if rows are proved independent, so that calls can share a run. Otherwise, what forbids it. */
+const char *job_batching_obstacle(const struct job *job);
+
+/* One request. Both arrays are the caller's, in the order of the signature. */
+struct call {
+    const struct tensor *inputs;
+    struct tensor *outputs; /* filled on success; the caller frees each with tensor_free */
+    struct error error;     /* ERR_NONE on success */
+};
+
+/* Checks types and shapes. A call that passes can still fail on its values, or for want of memory. */
+MUST_USE bool job_check_inputs(const struct job *job, const struct tensor inputs[], struct error *err);
+/* How many rows checked inputs add to a batch; 0 if they must run alone. */
+int64_t job_rows(const struct job *job, const struct tensor inputs[]);
+/* Whether two calls that both have rows can share a run. */
+bool job_can_merge(const struct job *job, const struct tensor a[], const struct tensor b[]);
+/* Roughly how many arithmetic operations checked inputs cost. Quick enough to ask for each request. */
+double job_cost(const struct job *job, const struct tensor inputs[]);
+/* Makes up valid inputs: seeded random reals, and 1 for integers and booleans. `shapes` has one entry an input, and a
+ * rank of -1, like NULL for all, takes the smallest usual shape that the job accepts. The caller frees each tensor. */
+MUST_USE bool job_example_inputs(const struct job *job, const struct shape shapes[], struct tensor inputs[],
+                                 struct error *err);
+
+/* A job with one snapshot's prepared weights. */
+struct weights;
+/* Runs checked calls that can all merge, as one batch. One that fails has its own error and fails no other. */
+void lane_run(struct lane *lane, struct weights *weights, struct call *const calls[], int count);

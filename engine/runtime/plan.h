@@ -1,0 +1,48 @@
+/* engine/runtime/plan.h: a job fitted to one set of input shapes: its steps, and where each tensor lies in the arena.
+ * Plans are counted, never change, and any thread may use one. */
+#pragma once
+#include "engine/runtime/job.h"
+
+/* Where a tensor is: `offset` bytes into the arena, or into a weight. */
+struct place {
+    int weight; /* PLACE_ARENA, PLACE_NOWHERE, or an index in job_weights */
+    int64_t offset;
+};
+enum { PLACE_ARENA = -1, PLACE_NOWHERE = -2 };
+
+struct planned_step {
+    struct step step;
+    const struct node *node; /* for a copy, the node that needs it */
+    bool on_host;            /* it runs the reference kernel, and so ends a stretch of launches */
+    struct place *in, out, scratch;
+};
+
+/* An input or output: row-major, in the arena. */
+struct planned_port {
+    struct tensor tensor; /* without data */
+    struct place place;
+    size_t staging; /* its offset in a lane's staging area */
+};
+
+struct plan {
+    struct pool pool;
+    _Atomic int references;
+    struct job *job;
+    struct digest key;
+    int threads;
+    int64_t *symbols;
+    struct planned_step *steps;
+    int step_count;
+    struct planned_port *inputs, *outputs;
+    size_t arena_bytes, staging_bytes;
+    uint64_t runs, last_used; /* guarded by the job's cache */
+};
+
+/* Finds the plan in the job's bounded cache, or makes it. The caller releases it, while it still holds the job. */
+MUST_USE bool plan_acquire(struct job *job, const struct shape shapes[], int threads, struct plan **out,
+                           struct error *err);
+struct plan *plan_retain(struct plan *plan);
+/* Accepts NULL. */
+void plan_release(struct plan *plan);
+/* The batch size that `rows` is run at, on a back end that pads rows. */
+int64_t plan_padded_rows(int64_t rows);

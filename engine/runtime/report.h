@@ -1,0 +1,33 @@
+/* engine/runtime/report.h: what a job does for given inputs, step by step. */
+#pragma once
+#include "engine/runtime/call.h"
+
+struct step_report {
+    const char *kernel; /* "reference" for an op that the device lacks, which runs on the host */
+    const char *node;
+    struct phrase detail; /* "linear +bias gelu FP32 [1, 128, 3072]" */
+    double operations;
+    double seconds;             /* REPORT_PROFILE */
+    double distance, tolerance; /* REPORT_VERIFY: the relative L2 error against the reference, and what is allowed */
+};
+
+struct report {
+    struct step_report *steps;
+    int step_count;
+    size_t arena_bytes;
+};
+
+enum report_kind {
+    REPORT_PLAN,    /* runs nothing */
+    REPORT_PROFILE, /* times each step over several runs */
+    REPORT_VERIFY,  /* compares each kernel with the reference, on that kernel's own inputs */
+};
+
+/* Lends the packed elements of the job's variable at `position` until the report is made. Only verifying asks. */
+typedef bool variable_reader(void *context, int position, const void **elements, struct error *err);
+
+/* The report borrows names from the job. */
+MUST_USE bool report_make(enum report_kind kind, struct lane *lane, struct weights *weights,
+                          const struct tensor inputs[], variable_reader *read, void *context, struct report *out,
+                          struct error *err);
+void report_free(struct report *report);

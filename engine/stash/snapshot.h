@@ -1,0 +1,70 @@
+/* engine/stash/snapshot.h: a job and its variables, resident on a device.
+ * Snapshots never change and are counted, so any thread may use one, and a swap is a pointer flip. Making one blocks,
+ * stays on the caller's core, and changes nothing if it fails. */
+#pragma once
+#include "engine/base/digest.h"
+#include "engine/runtime/report.h"
+
+struct snapshot;
+
+struct model_options {
+    struct device *device;
+    enum precision precision;
+    const char *checkpoint; /* optional: the safetensors file that the model was exported from */
+};
+/* Compiles the model file at `path`, with the weights that came with it, and warms it. */
+MUST_USE bool snapshot_open(const char *path, const struct model_options *options, struct snapshot **out,
+                            struct error *err);
+
+struct load_options {
+    struct snapshot *over;   /* optional: supplies the variables that the file lacks */
+    bool job_names;          /* the caller vouches that the file uses the job's names */
+    bool may_change_outputs; /* for a tenant */
+};
+/* Checks, prepares and warms other weights for `base`, a result of snapshot_open. `path` is a safetensors or ONNX file,
+ * or a folder with shards, external data or OneFlow's variables. */
+MUST_USE bool snapshot_load(struct snapshot *base, const char *path, const struct load_options *options,
+                            struct snapshot **out, struct error *err);
+
+struct snapshot *snapshot_retain(struct snapshot *snapshot);
+/* Accepts NULL. */
+void snapshot_release(struct snapshot *snapshot);
+
+/* Both live as long as the snapshot. */
+const struct job *snapshot_job(const struct snapshot *snapshot);
+struct weights *snapshot_weights(struct snapshot *snapshot);
+const char *snapshot_platform(const struct snapshot *snapshot);
+/* Of the graph and the variables' contents. It is kept in state folders, so it depends on neither the device, the
+ * precision, the compiler's passes nor the release. */
+struct digest snapshot_digest(const struct snapshot *snapshot);
+
+struct memory_use {
+    size_t host, device; /* a CPU's weights count as host memory */
+};
+/* All that it holds, and the part of that which no other snapshot does. */
+void snapshot_memory(const struct snapshot *snapshot, struct memory_use *all, struct memory_use *own);
+/* Of every snapshot in the process, with shared buffers counted once. */
+struct memory_use stash_memory(void);
+
+/* In the job's names. */
+const struct port_info *snapshot_variables(const struct snapshot *snapshot, int *count);
+/* `slice` is NULL for everything, or as in Python: "0:4,:". The caller frees the tensor. */
+MUST_USE bool snapshot_read(struct snapshot *snapshot, const char *name, const char *slice, struct tensor *out,
+                            struct error *err);
+/* A new snapshot, which differs from `from` in that slice. Of a large table, only the pages that it touches are new. */
+MUST_USE bool snapshot_assign(struct snapshot *from, const char *name, const char *slice, const struct tensor *value,
+                              struct snapshot **out, struct error *err);
+
+enum snapshot_format { SNAPSHOT_SAFETENSORS, SNAPSHOT_ONEFLOW };
+/* Writes and syncs a new file, or for OneFlow a new folder, that snapshot_load takes. After a failure nothing is left.
+ */
+MUST_USE bool snapshot_save(struct snapshot *snapshot, enum snapshot_format format, const char *path,
+                            struct error *err);
+/* Writes and syncs a safetensors file with only what differs from `over`, down to the rows of a large table. Loading it
+ * with the same `over` gives an equal snapshot. */
+MUST_USE bool snapshot_save_changes(struct snapshot *snapshot, struct snapshot *over, const char *path,
+                                    struct error *err);
+
+/* report_make, with this snapshot's variables. */
+MUST_USE bool snapshot_report(struct snapshot *snapshot, enum report_kind kind, struct lane *lane,
+                              const struct tensor inputs[], struct report *out, struct error *err);
