@@ -14,13 +14,15 @@ WITH_HEARTH = HEARTH=$(abspath $(BUILD)/hearth)
 
 TEST_TARGETS += test-e2e
 
-.PHONY: venv venv-models lock test-e2e
+.PHONY: venv venv-models lock test-e2e test-models bench digits
 venv: $(VENV_STAMP)
 venv-models: $(MODELS_VENV_STAMP)
 
 $(VENV_STAMP): PINS := requirements/test.txt
 $(MODELS_VENV_STAMP): PINS := requirements/models.txt
 $(VENV_STAMP) $(MODELS_VENV_STAMP):
+	@$(INSTALL_PACKAGES) python3-venv ca-certificates
+	@$(SYSTEM_PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set SYSTEM_PYTHON to Python 3.11 or later")'
 	@rm -f $(@D)/.installed-*
 	$(SYSTEM_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile --requirement $(PINS)
@@ -34,3 +36,15 @@ lock: ## Pin requirements/*.in again for Python 3.11 and later (needs uv)
 
 test-e2e: all $(VENV_STAMP) ## Run the end-to-end and ONNX operator tests; PYTEST_ARGS='-k swap' picks some
 	$(WITH_HEARTH) $(PYTHON) -m pytest $(wildcard tests/e2e tests/onnx) $(PYTEST_ARGS)
+
+test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes about 14 GB of disk)
+	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
+	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m pytest --timeout 1800 tests/models $(PYTEST_ARGS)
+
+bench: setup ## Time Hearth beside ONNX Runtime; SECTIONS='engine http startup snapshots' picks some
+	@$(INSTALL_PACKAGES) wrk
+	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
+	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m tests.bench $(SECTIONS)
+
+digits: $(MODELS_VENV_STAMP) ## Train the example model in models/ again
+	$(MODELS_PYTHON) models/train_digits.py

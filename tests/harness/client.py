@@ -90,12 +90,15 @@ def encode_request(
     binary: bool = False,
     outputs: Sequence[str] | None = None,
     parameters: Mapping[str, Any] | None = None,
+    request_id: str | None = None,
 ) -> tuple[bytes, dict[str, str]]:
     """The body and headers of a V2 inference. With `binary`, tensors travel as bytes both ways."""
     request: dict[str, Any] = {"inputs": []}
     for name, array in inputs.items():
         data = {"parameters": {"binary_data_size": array.nbytes}} if binary else {"data": array.ravel().tolist()}
         request["inputs"].append({"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape, **data})
+    if request_id is not None:
+        request["id"] = request_id
     if outputs is not None:
         request["outputs"] = [{"name": name} for name in outputs]
     if parameters or binary:

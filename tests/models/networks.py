@@ -51,6 +51,7 @@ def _mlp(_: str | None) -> Any:
     return torch.nn.Sequential(linear(MLP_FEATURES, 256), relu(), linear(256, 256), relu(), linear(256, 10))
 
 
+_BERT = "google-bert/bert-base-uncased"
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _MINILM_CONFIG: dict[str, Any] = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 _ROBERTA_CONFIG: dict[str, Any] = {"max_position_embeddings": 514, "type_vocab_size": 1}
@@ -61,7 +62,7 @@ NETWORKS = {
     "resnet50": Network(
         _transformers("ResNetForImageClassification", num_labels=1000), "microsoft/resnet-50", IMAGE_INPUTS
     ),
-    "bert": Network(_transformers("BertModel"), "google-bert/bert-base-uncased", BERT_INPUTS, ENCODER_OUTPUTS),
+    "bert": Network(_transformers("BertModel"), _BERT, BERT_INPUTS, ENCODER_OUTPUTS),
     "mobilenetv2": Network(lambda _: torchvision.models.mobilenet_v2(), None, IMAGE_INPUTS),
     "vit": Network(
         _transformers("ViTForImageClassification", num_labels=1000), "google/vit-base-patch16-224", IMAGE_INPUTS
@@ -78,6 +79,10 @@ NETWORKS = {
     ),
     "roberta": Network(
         _transformers("RobertaModel", **_ROBERTA_CONFIG), "FacebookAI/roberta-base", MASKED_INPUTS, ENCODER_OUTPUTS[:1]
+    ),
+    "bert-classifier": Network(_transformers("BertForSequenceClassification"), _BERT, BERT_INPUTS),
+    "minilm-classifier": Network(
+        _transformers("BertForSequenceClassification", **_MINILM_CONFIG), _MINILM, BERT_INPUTS
     ),
     # Lays attention out as [197, batch * 12, 64], so the batch is not the leading axis.
     "vit-torchvision": Network(lambda _: torchvision.models.vit_b_16(), None, IMAGE_INPUTS),
@@ -100,11 +105,8 @@ def make_inputs(names: Iterable[str], batch: int, length: int = 16, seed: int = 
     return {name: makers[name]() for name in names}
 
 
-def _settle_random_weights(model: Any, network: Network) -> None:
-    """Fresh models are full of zeros and ones, which exporters drop or merge, and their activations vanish."""
-    for parameter in model.parameters():
-        if parameter.std() == 0:
-            parameter.add_(0.05 * torch.randn_like(parameter))
+def _measure_batch_norms(model: Any, network: Network) -> None:
+    """With the default statistics, a random network's activations vanish or explode."""
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     if norms:
         for norm in norms:
@@ -117,10 +119,23 @@ def build(network: Network, pretrained: bool = False) -> Any:
     torch.manual_seed(0)
     checkpoint = network.checkpoint if pretrained else None
     model = network.create(checkpoint)
-    if not checkpoint:
-        with torch.no_grad():
-            _settle_random_weights(model, network)
+    with torch.no_grad():
+        # Fresh layers are full of zeros and ones, which training would part and exporters drop or merge.
+        for parameter in model.parameters():
+            if parameter.std() == 0:
+                parameter.add_(0.05 * torch.randn_like(parameter))
+        if not checkpoint:
+            _measure_batch_norms(model, network)
     return model.eval()
+
+
+def fine_tune(model: Any, seed: int, prefix: str = "") -> None:
+    """Stands in for training: moves every parameter whose name starts with `prefix`, by about 5% of its spread."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.startswith(prefix):
+                parameter.add_(0.05 * parameter.std() * torch.randn(parameter.shape, generator=generator))
 
 
 class _Positional(torch.nn.Module):  # type: ignore[misc]

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import transformers
 from huggingface_hub import hf_hub_download
 
 from tests.models.networks import EXPORTERS, NETWORKS, build, export
@@ -18,6 +19,9 @@ from tests.models.networks import EXPORTERS, NETWORKS, build, export
 ZOO = Path(os.environ.get("ZOO") or Path(__file__).parents[2] / "build" / "zoo").resolve()
 DOWNLOADS = {"minilm-xenova": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
 NAMES = [*DOWNLOADS, *(f"{network}-{exporter}" for network in NETWORKS for exporter in EXPORTERS)]
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 
 def _make(name: str, path: Path) -> None:
@@ -33,13 +37,25 @@ def fetch(name: str) -> Path:
     """The model's ONNX file. Its folder appears only once it is complete and checked."""
     folder = ZOO / name
     if not folder.exists():
-        ZOO.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=ZOO.parent) as scratch:
+        with scratch_folder() as scratch:
             partial = Path(scratch, name)
             partial.mkdir()
             _make(name, partial / "model.onnx")
             partial.rename(folder)
     return folder / "model.onnx"
+
+
+def link(name: str, folder: Path) -> Path:
+    """Puts the model in another repository's `folder`, where files can be added beside it."""
+    # Hard links, since external data must lie in the model's own folder.
+    shutil.copytree(fetch(name).parent, folder, copy_function=os.link)
+    return folder
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder on the zoo's disk, as `link` needs. /tmp may be too small, or held in memory."""
+    ZOO.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="scratch-", dir=ZOO.parent)
 
 
 def main() -> None:

@@ -1,0 +1,200 @@
+"""What it costs to change weights while serving, and to keep many fine-tunes resident."""
+
+import itertools
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tests.bench.compare import Case, Example, Figures, Row, alternate, check_answer, cost_row, gain_row, quantity
+from tests.bench.engine import time_onnx_runtime
+from tests.bench.processes import Traffic, serve_repository
+from tests.bench.serving import quickest_to_load
+from tests.harness import Server, save_safetensors
+from tests.models import zoo
+from tests.models.networks import NETWORKS, build, fine_tune, make_inputs, run_pytorch
+
+HEAD = "classifier."
+ROTATION = 3  # The live and the previous snapshot stay resident, so it takes three for each load to read its file.
+BUDGET_MS = 10
+TRAFFIC_SECONDS = 3
+FINE_TUNES = 50
+SWAPS = 1000
+
+
+class FineTunes:
+    """A classifier in a repository, with its checkpoint beside it, and PyTorch's answer for each of its snapshots."""
+
+    def __init__(self, repository: Path, name: str) -> None:
+        self.name = name
+        self.folder = zoo.link(f"{name}-dynamo", repository / name / "1")
+        self._network = NETWORKS[name]
+        self._model = build(self._network, pretrained=True)
+        self.inputs = make_inputs(self._network.inputs, batch=1, length=32)
+        self.examples: dict[str, list[Example]] = {}
+        self._save("base", self.folder / "model.safetensors")
+
+    def _save(self, snapshot: str, path: Path, prefix: str = "") -> None:
+        weights = {name: tensor.numpy() for name, tensor in self._model.state_dict().items() if name.startswith(prefix)}
+        save_safetensors(weights, path, {"format": "pt"})
+        self.examples[snapshot] = [Example(self.inputs, run_pytorch(self._model, self._network, self.inputs))]
+
+    def path(self, snapshot: str) -> Path:
+        return self.folder / "snapshots" / f"{snapshot}.safetensors"
+
+    def add(self, count: int, trained: str = "", saved: str = "") -> list[str]:
+        """Trains the parameters with one prefix, and saves those with the other."""
+        snapshots = [f"tuned-{len(self.examples) + number}" for number in range(count)]
+        for snapshot in snapshots:
+            fine_tune(self._model, len(self.examples), trained)
+            self._save(snapshot, self.path(snapshot), saved)
+        os.sync()  # Otherwise the server's first fsync would wait for these files.
+        return snapshots
+
+    def check(self, server: Server, snapshot: str, model: str | None = None, **options: Any) -> None:
+        check_answer(server.infer(model or self.name, self.inputs, **options), self.examples[snapshot][0].outputs)
+
+    def traffic(self, connections: int) -> Traffic:
+        return Traffic(self.name, self.examples, connections)
+
+
+def _milliseconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return (time.perf_counter() - start) * 1e3
+
+
+def _swap_time(server: Server, bert: FineTunes, rotation: Iterator[str]) -> Row:
+    def swap() -> Figures:
+        snapshot = next(rotation)
+        elapsed = _milliseconds(lambda: server.load(bert.name, snapshot).ok())
+        bert.check(server, snapshot)
+        return {"load_ms": elapsed}
+
+    hearth, peer = alternate(swap, partial(time_onnx_runtime, quickest_to_load("bert")), rounds=5)
+    return gain_row("time", "ms", hearth["load_ms"], peer["load_ms"], 4, "a new session")
+
+
+def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[], object]) -> Row:
+    swaps = []
+
+    def swap_back_to_back() -> None:
+        end = time.monotonic() + TRAFFIC_SECONDS
+        while time.monotonic() < end:
+            swaps.append(_milliseconds(swap))
+
+    traffic.run_for(server, 0.3)
+    swapping, steady = alternate(
+        partial(traffic.run_during, server, swap_back_to_back), partial(traffic.run_for, server, TRAFFIC_SECONDS), 2
+    )
+    what = f"p99 on {what} during {len(swaps)} swaps of {quantity(statistics.median(swaps), 'ms')}"
+    return cost_row(what, "ms", swapping["p99_ms"], steady["p99_ms"], 2, "steady")
+
+
+def _full_swaps(repository: Path) -> list[Row]:
+    bert, other = FineTunes(repository, "bert-classifier"), FineTunes(repository, "minilm-classifier")
+    rotation = itertools.cycle(bert.add(ROTATION))
+    with serve_repository(repository) as server:
+
+        def swap() -> None:
+            server.load(bert.name, next(rotation)).ok()
+
+        return [
+            _swap_time(server, bert, rotation),
+            _tail_latency("it", server, bert.traffic(connections=2), swap),
+            _tail_latency("MiniLM", server, other.traffic(connections=2), swap),
+        ]
+
+
+def _budget_row(what: str, samples: list[float], run: float = 0) -> Row:
+    elapsed = statistics.median(samples)
+    one_run, target = (f"{quantity(run, 'ms')} (one request)", " plus one run") if run else ("", "")
+    return Row(what, quantity(elapsed, "ms"), one_run, "", f"{BUDGET_MS} ms{target}", elapsed <= BUDGET_MS + run)
+
+
+def _head_swaps(repository: Path) -> list[Row]:
+    bert = FineTunes(repository, "bert-classifier")
+    heads = bert.add(15, trained=HEAD, saved=HEAD)
+    loads, runs, rollbacks = [], [], []
+    with serve_repository(repository) as server:
+
+        def load(head: str) -> None:
+            server.load(bert.name, head, over="base").ok()
+
+        for head in heads:
+            loads.append(_milliseconds(partial(load, head)))
+            bert.check(server, head)
+            runs.append(_milliseconds(partial(server.infer, bert.name, bert.inputs)))
+            rollbacks.append(_milliseconds(lambda: server.rollback(bert.name).ok()))
+            bert.check(server, "base")
+    return [_budget_row("swap", loads, statistics.median(runs)), _budget_row("rollback", rollbacks)]
+
+
+def _many_fine_tunes(repository: Path) -> list[Row]:
+    minilm = FineTunes(repository, "minilm-classifier")
+    snapshots = minilm.add(FINE_TUNES, trained=HEAD)
+    with serve_repository(repository) as server:
+        minilm.check(server, "base")
+        one = server.status()["resident"] / 1e6
+        for snapshot in snapshots:
+            server.load(minilm.name, snapshot, traffic=0).ok()
+        for snapshot in snapshots:
+            minilm.check(server, snapshot, parameters={"snapshot": snapshot})
+        as_snapshots = server.status()["resident"] / 1e6
+
+    for snapshot in snapshots:
+        (repository / snapshot).mkdir()
+        (repository / snapshot / "model.yaml").write_text(f"from: {minilm.name}\n")
+        minilm.path(snapshot).rename(repository / snapshot / "model.safetensors")
+    with serve_repository(repository) as server:
+        for snapshot in snapshots:
+            minilm.check(server, snapshot, model=snapshot)
+        as_tenants = server.status()["resident"] / 1e6
+    return [
+        cost_row("memory as snapshots", "MB", as_snapshots, one, 1.2, "one"),
+        cost_row("memory as tenants", "MB", as_tenants, one, 1.2, "one"),
+    ]
+
+
+def _many_swaps(repository: Path) -> list[Row]:
+    minilm = FineTunes(repository, "minilm-classifier")
+    rotation = itertools.cycle(minilm.add(ROTATION, trained=HEAD, saved=HEAD))
+    statuses = []
+    with serve_repository(repository) as server:
+
+        def swap_all() -> None:
+            for snapshot in itertools.islice(rotation, SWAPS):
+                server.load(minilm.name, snapshot, over="base").ok()
+                statuses.append(server.status())
+
+        requests = minilm.traffic(connections=8).run_during(server, swap_all)["requests"]
+
+    # Medians over the second and the last tenth: the first fills the caches.
+    tenth = SWAPS // 10
+    early, late = (
+        {key: statistics.median_high(status[key] for status in part) for key in part[0]}
+        for part in (statuses[tenth : 2 * tenth], statuses[-tenth:])
+    )
+    return [
+        Row("failed or mixed replies", f"0 of {requests:,}", "", "", "0", True),  # Any would have raised.
+        cost_row("memory at the end", "MB", late["resident"] / 1e6, early["resident"] / 1e6, 1.05, "early"),
+        *(
+            Row(f"{key} at the end", str(late[key]), f"{early[key]} (early)", "", "level", late[key] <= early[key])
+            for key in ("descriptors", "threads")
+        ),
+    ]
+
+
+def _in_new_repository(measure: Callable[[Path], list[Row]]) -> list[Row]:
+    with zoo.scratch_folder() as repository:
+        return measure(Path(repository))
+
+
+def cases() -> Iterator[Case]:
+    yield Case("Full swap of BERT-base", partial(_in_new_repository, _full_swaps))
+    yield Case("Classifier head of BERT-base", partial(_in_new_repository, _head_swaps))
+    yield Case(f"{FINE_TUNES} head-only fine-tunes of MiniLM", partial(_in_new_repository, _many_fine_tunes))
+    yield Case(f"{SWAPS:,} swaps of MiniLM's head under 8 clients", partial(_in_new_repository, _many_swaps))
