@@ -10,6 +10,8 @@ TIDY_FILES := $(filter %.c %.cc,$(FILES))
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 
 TIDY_FLAGS = $(PREPROCESS) $(if $(filter %.cc,$<),$(CXX_FLAGS),$(C_FLAGS))
+# No carets: that silences the count of warnings hidden in system headers. GCC checks formats, and allows for va_list.
+CLANG_ONLY_FLAGS := -fno-caret-diagnostics -Wno-format-nonliteral -Wno-unknown-warning-option
 
 .PHONY: lint lint-files lint-python format
 lint: setup ## Check with clang-format, clang-tidy, ruff and mypy; FILES='a.c b.py' picks some
@@ -35,11 +37,10 @@ $(LINT)/%.format: % .clang-format
 	@clang-format --dry-run --Werror $<
 	@touch $@
 
-# Without carets clang does not print its count of the warnings hidden in system headers; clang-tidy's own keep theirs.
 $(LINT)/%.tidy: % .clang-tidy | $(SCHEMAS:=.h)
 	@mkdir -p $(@D)
 	@$(CC) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) -fno-caret-diagnostics -Wno-unknown-warning-option
+	@clang-tidy --quiet $< -- $(TIDY_FLAGS) $(CLANG_ONLY_FLAGS)
 	@touch $@
 
 -include $(wildcard $(TIDY_FILES:%=$(LINT)/%.tidy.d))
