@@ -3,19 +3,12 @@
  * Any thread may call anything between start and stop. Loads run on the repository's own threads, and nothing in this
  * header waits for one. Changes are asked for through control.h. */
 #pragma once
-#include "engine/engine.h"
+#include "config/model_settings.h"
 
-struct model_config;
 struct repository;
 
 /* In place of a version: the one that model.yaml pins, else the highest that serves. */
 enum { VERSION_DEFAULT = -1 };
-
-enum control_mode {
-    CONTROL_POLL,     /* loads every model, and follows changes on disk */
-    CONTROL_NONE,     /* loads every model once, and refuses V2's load and unload */
-    CONTROL_EXPLICIT, /* loads only the models that it is told to */
-};
 
 /* Borrowed, strings too, until the repository stops. */
 struct repository_options {
@@ -26,6 +19,7 @@ struct repository_options {
     enum control_mode control;
     const char *const *load_models; /* what CONTROL_EXPLICIT starts with; "*" is every model */
     int load_model_count;
+    double poll_seconds; /* between looks at the disk; 0 leaves it to the repository */
     bool strict_readiness;
     enum precision precision; /* for models that choose none */
 
@@ -47,6 +41,8 @@ void repository_stop(struct repository *repository);
 
 /* Under strict readiness, whether every model found at start-up serves, but for those unloaded on purpose. */
 bool repository_ready(struct repository *repository);
+/* Whether the loading that began at start-up is over, well or not. */
+bool repository_settled(struct repository *repository);
 /* Takes the value of an Authorization header, or NULL. Fails with ERR_UNAUTHORIZED. */
 MUST_USE bool repository_authorize(struct repository *repository, const char *authorization, struct error *err);
 
@@ -65,12 +61,13 @@ struct lease {
     const char *model;
     int64_t version;
     const char *folder; /* the model's own, which holds its settings and labels */
-    const struct model_config *config;
+    const struct model_settings *settings;
     struct device *device;
     void *attachment;
     struct snapshot *snapshot;
     const char *snapshot_name;
-    struct resident *held;
+    struct lineup *lineup; /* the repository's own, like the next */
+    struct resident *resident;
 };
 
 /* Fails with ERR_NOT_FOUND, or with ERR_UNAVAILABLE and the reason. */
