@@ -28,6 +28,7 @@ struct node *build_activation(struct graph *graph, struct node *x, struct activa
 struct node *build_reshape(struct graph *graph, struct node *x, const struct shape *shape);
 /* Axis i of the result is axis order[i] of x. */
 struct node *build_transpose(struct graph *graph, struct node *x, const int order[]);
+struct node *build_swap_axes(struct graph *graph, struct node *x, int first, int second);
 /* `count` elements from `start`, `step` apart, all of which the caller has brought within the axis. */
 struct node *build_slice(struct graph *graph, struct node *x, int axis, int64_t start, int64_t step, int64_t count);
 /* Broadcasts x and `shape` against each other. */

@@ -29,6 +29,7 @@ struct node {
     /* The packed elements of a constant; or of a small variable, or a small result of such, in the weights that came
      * with the graph. Nothing may rely on the second kind without graph_pin. */
     const void *known;
+    int known_depth;          /* the longest chain of ops behind `known` */
     bool pinned;              /* a variable that has become a constant */
     struct node *replacement; /* set by a rewrite; graph_sweep redirects the users */
 
@@ -73,6 +74,8 @@ void graph_destroy(struct graph *graph);
 static inline bool graph_failed(const struct graph *graph) { return graph->error.code != ERR_NONE; }
 /* Records a failure under the present scope, unless there is one already. Returns NULL. */
 struct node *graph_fail(struct graph *graph, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
+/* Passes `got` on, and fails the graph if it is false. */
+bool graph_got_memory(struct graph *graph, bool got);
 /* Hands over the failure, if any. */
 MUST_USE bool graph_check(struct graph *graph, struct error *err);
 /* Copies `name`. */
@@ -99,6 +102,10 @@ void graph_pin(struct node *node);
 /* Applies replacements, merges equal nodes, drops unused ones and renumbers the rest, in an order that depends only on
  * the graph's structure. Nodes are not freed, so pointers to them stay valid. */
 void graph_sweep(struct graph *graph);
+/* What stands for `node` after all replacements. Accepts NULL. */
+struct node *node_current(struct node *node);
+/* From its inputs' stages. */
+enum stage node_stage(const struct node *node);
 /* Covers the op, its type, shape and attributes, and a constant's elements; not its inputs. */
 void node_digest(const struct graph *graph, const struct node *node, struct digest *digest);
 /* Binds the symbols to the shapes of a request, one for each input, and checks the guards. */

@@ -9,6 +9,7 @@
  * FP16 and BF16 are worked in FP32. Integers and BOOL are worked in 64 bits, and wrap into their type after each step.
  */
 #pragma once
+#include "engine/base/dtype.h"
 
 /* Reals and integers. */
 #define NUMERIC_FORMULAS(X)                                                                                 \
@@ -82,5 +83,7 @@ enum formula {
 
 /* In lower case. */
 const char *formula_name(enum formula formula);
+bool formula_compares(enum formula formula);
+bool formula_takes(enum formula formula, enum dtype dtype);
 /* How many earlier results it reads. */
 int formula_operands(enum formula formula);

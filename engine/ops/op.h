@@ -45,6 +45,7 @@ struct op {
     /* Whether each part of the output follows from the same part of the inputs, and how it is then shared. It is asked
      * when an input is split or the output's shape mentions the rows. NULL means never. */
     bool (*sbp)(const struct sbp_query *query, struct sbp *out);
+    bool in_doubles; /* the reference sees every real operand as FP64 */
     /* Plain, and precise before it is fast. The output is not empty. */
     bool (*reference)(const struct operands *operands, struct error *err);
 };
@@ -54,15 +55,35 @@ extern const struct op *const ops[OP_COUNT];
 OPS(X)
 #undef X
 
+/* Runs an op's reference kernel, on operands of any types that the compiler gives it. */
+MUST_USE bool op_reference(enum op_kind op, const struct operands *operands, struct error *err);
+
 /* For ops without a shape rule: adds one with the given type and shape. */
 struct node *graph_add_shaped(struct graph *graph, enum op_kind op, struct node *input, const union attributes *as,
                               enum dtype dtype, const struct shape *shape);
 /* The rule of an op whose first input alone may be split, on none of the axes in the bit mask `coupled`, and whose
  * output keeps that axis in place. */
 bool sbp_along_free_axis(const struct sbp_query *query, unsigned coupled, struct sbp *out);
+/* The same, where the last input, if present, is split as the first is. */
+bool sbp_with_residual(const struct sbp_query *query, int residual, unsigned coupled, struct sbp *out);
 /* Brings an index that may be negative within 0 to extent - 1. */
 MUST_USE bool index_resolve(int64_t *index, int64_t extent, struct error *err);
-/* The strided form of a VIEW of `x`, with an actual shape and attributes. */
+/* These three fail the graph where its operands do not suit an op. An absent operand suits any. */
+bool require_type(struct graph *graph, const struct node *operand, enum dtype dtype);
+bool require_real(struct graph *graph, const struct node *operand);
+bool require_shape(struct graph *graph, const struct node *operand, const struct shape *shape, const char *subject);
+/* NumPy's broadcast of two symbolic shapes, with its guards. */
+struct shape shape_broadcast(struct graph *graph, const struct shape *a, const struct shape *b);
+bool sbp_equal(const struct sbp *a, const struct sbp *b);
+
+struct view_attributes view_identity(int rank);
+/* These two take actual shapes and attributes. Whether a VIEW stays within its input; and its strided form. */
+MUST_USE bool view_check(const struct shape *x, const struct view_attributes *view, const struct shape *shape,
+                         struct error *err);
 struct strided view_apply(const struct strided *x, const struct view_attributes *view, const struct shape *shape);
-/* Applies an activation in double precision. */
+
+/* The formula of a MAP that applies just one, to its inputs in order. FORMULA_COUNT for any other node. */
+enum formula node_formula(const struct node *node);
+/* These two work in double precision. */
+double formula_apply(enum formula formula, double a, double b);
 double activation_apply(const struct activation *activation, double x);

@@ -4,7 +4,7 @@
 #include "engine/base/tensor.h"
 #include "engine/ops/formulas.h"
 
-/* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name. */
+/* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the three leaves in op.c. */
 #define OPS(X)              \
     X(INPUT, input)         \
     X(VARIABLE, variable)   \

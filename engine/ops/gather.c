@@ -1,0 +1,106 @@
+#include "engine/graph/build.h"
+#include "engine/ops/range.h"
+#include <string.h>
+
+static void infer(struct graph *graph, struct node *node) {
+    const struct node *data = node->inputs[0], *indices = node->inputs[1];
+    if (indices->dtype != DTYPE_I32) require_type(graph, indices, DTYPE_I64);
+    int axis = (int)node->as.along.axis, added = indices->shape.rank;
+    node->dtype = data->dtype;
+    node->shape.rank = data->shape.rank - 1 + added;
+    for (int i = 0; i < MIN(node->shape.rank, MAX_RANK); i++)
+        node->shape.dim[i] = i < axis           ? data->shape.dim[i]
+                             : i < axis + added ? indices->shape.dim[i - axis]
+                                                : data->shape.dim[i - added + 1];
+}
+
+/* A view of `data` with `coordinates` selecting along that many axes, from the gather's own on. */
+static struct node *select_by_ranges(struct graph *graph, const struct node *node, struct node *data,
+                                     const struct range_attributes coordinates[], int count) {
+    const struct shape *picked = &node->inputs[1]->shape;
+    int axis = (int)node->as.along.axis;
+    struct view_attributes view = view_identity(node->shape.rank);
+    for (int i = axis; i < node->shape.rank; i++)
+        view.axis[i] = i < axis + picked->rank ? -1 : i - picked->rank + count;
+    for (int i = 0; i < count; i++)
+        if (!range_select(graph, &coordinates[i], picked, axis, axis + i, &view)) return NULL;
+    return range_view(graph, data, &view, &node->shape);
+}
+
+/* flat[row * width + column], which is how PyTorch exports mask[row, column]. */
+static struct node *select_from_flattened(struct graph *graph, const struct node *node,
+                                          const struct range_attributes *range) {
+    struct node *flat = node->inputs[0];
+    int axis = (int)node->as.along.axis, row_axis = 0;
+    while (row_axis < MAX_RANK && (range->step[row_axis] == 0 || range->step[row_axis] == 1)) row_axis++;
+    if (row_axis == MAX_RANK || range->start != 0 || flat->op != OP_RESHAPE || flat->shape.rank == MAX_RANK)
+        return NULL;
+    struct range_attributes coordinates[] = {{0}, *range};
+    coordinates[0].step[row_axis] = 1;
+    coordinates[1].step[row_axis] = 0;
+    /* Columns that ran past the width would reach into the next row, so the width must be the one that was flattened.
+     */
+    int64_t width = range->step[row_axis];
+    const struct shape *whole = &flat->inputs[0]->shape;
+    if (axis + 1 >= whole->rank || whole->dim[axis + 1] != width) return NULL;
+    for (int i = 0; i < MAX_RANK; i++) {
+        int64_t columns = node->inputs[1]->shape.dim[i];
+        if (coordinates[1].step[i] != 0 && (coordinates[1].step[i] != 1 || dim_less(graph->dims, width, columns) == 1))
+            return NULL;
+    }
+    struct shape grid = flat->shape;
+    memmove(&grid.dim[axis + 1], &grid.dim[axis], (size_t)(grid.rank++ - axis) * sizeof(int64_t));
+    grid.dim[axis + 1] = width;
+    if (!dim_divides(graph->dims, flat->shape.dim[axis], width, &grid.dim[axis])) return NULL;
+    return select_by_ranges(graph, node, build_reshape(graph, flat, &grid), coordinates, 2);
+}
+
+static struct node *simplify(struct graph *graph, const struct node *node) {
+    struct node *data = node->inputs[0], *indices = node->inputs[1];
+    if (indices->known && indices->stage == STAGE_CONSTANT) indices = build_cast(graph, indices, DTYPE_I64);
+    struct range_attributes range;
+    if (!indices || !range_of_node(indices, &indices->shape, &range)) return NULL;
+    if (range.start < 0 && dim_span(graph->dims, &indices->shape, 0, indices->shape.rank) == 1) {
+        int64_t extent = data->shape.dim[node->as.along.axis];
+        if (!graph_require(graph, -range.start, RELATION_AT_MOST, extent, "the reach of an index")) return NULL;
+        range.start = dim_max(graph->dims, dim_add(graph->dims, range.start, extent), 0);
+    }
+    struct node *view = select_by_ranges(graph, node, data, &range, 1);
+    return view ? view : select_from_flattened(graph, node, &range);
+}
+
+static bool sbp(const struct sbp_query *query, struct sbp *out) {
+    const struct sbp *data = &query->inputs[0], *indices = &query->inputs[1];
+    int axis = (int)query->as->along.axis;
+    if (indices->kind == SBP_SPLIT) {
+        *out = (struct sbp){SBP_SPLIT, axis + indices->axis, indices->inner};
+        return data->kind == SBP_BROADCAST;
+    }
+    if (!sbp_along_free_axis(query, 1U << axis, out)) return false;
+    if (out->axis > axis) out->axis += query->shapes[1].rank - 1;
+    return true;
+}
+
+static bool reference(const struct operands *operands, struct error *err) {
+    const struct tensor *data = &operands->in[0], *indices = &operands->in[1];
+    int axis = (int)operands->as->along.axis;
+    int64_t extent = data->shape.dim[axis], count = shape_elements(&indices->shape);
+    size_t bytes = (size_t)shape_span(&data->shape, axis + 1, data->shape.rank) * dtype_size(data->dtype);
+    char *out = operands->out->data;
+    for (int64_t outer = 0; outer < shape_span(&data->shape, 0, axis); outer++)
+        for (int64_t i = 0; i < count; i++, out += bytes) {
+            int64_t index = dtype_integer_at(indices->dtype, indices->data, i);
+            if (!index_resolve(&index, extent, err)) return false;
+            memcpy(out, (const char *)data->data + (size_t)(outer * extent + index) * bytes, bytes);
+        }
+    return true;
+}
+
+const struct op op_gather = {.name = "gather",
+                             .required_inputs = 2,
+                             .most_inputs = 2,
+                             .attribute_bytes = sizeof(struct axis_attributes),
+                             .infer = infer,
+                             .simplify = simplify,
+                             .sbp = sbp,
+                             .reference = reference};
