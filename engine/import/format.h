@@ -1,0 +1,45 @@
+/* engine/import/format.h: what the reader of one format gives, and what it is given. */
+#pragma once
+#include "engine/import/import.h"
+#include <stdatomic.h>
+
+/* A file that holds some of a model's tensors. */
+struct source {
+    const char *path;
+    int descriptor;
+    uint64_t bytes;
+};
+
+struct model_file {
+    atomic_int references;
+    const struct format *format;
+    struct pool pool;        /* owns everything below */
+    struct source **sources; /* the model's own file comes first */
+    struct stored *tensors;
+    int source_count, tensor_count;
+    struct digest_table sources_by_path;
+    const void *structure; /* the format's own */
+};
+
+struct format {
+    const char *platform;
+    /* Reads sources[0], and fills in `structure` and `tensors`. Those up to SMALL_TENSOR are left in memory. */
+    bool (*open)(struct model_file *file, struct error *err);
+    /* Changes nothing in `file`. Failures go to the graph. */
+    void (*build)(const struct model_file *file, const struct stored *const overrides[], struct graph *graph);
+};
+
+extern const struct format onnx_format;
+
+/* Picks a reader by the file's first bytes, or says what the file is instead. */
+MUST_USE bool format_detect(const struct source *source, const struct format **out, struct error *err);
+/* Opens a file that the model names, once. It must lie in or under the model's own folder. */
+MUST_USE bool model_file_source(struct model_file *file, const char *relative, const struct source **out,
+                                struct error *err);
+/* Adds stored tensor `index`, or its stand-in, as a variable. FP16 and BF16 become FP32. */
+struct node *model_file_variable(const struct model_file *file, const struct stored *const overrides[], int index,
+                                 struct graph *graph);
+/* The type in which values of `dtype` are computed. */
+static inline enum dtype dtype_widened(enum dtype dtype) { return dtype_is_half(dtype) ? DTYPE_F32 : dtype; }
+/* Whether Git LFS has left its stand-in where the file should be. */
+bool is_lfs_pointer(const struct source *source);

@@ -1,0 +1,110 @@
+/* The life of a model file, whatever its format. */
+#include "engine/import/format.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool open_source(struct model_file *file, const char *path, const struct source **out, struct error *err) {
+    struct digest key = digest_of(path, strlen(path));
+    if ((*out = digest_table_find(&file->sources_by_path, key))) return true;
+    struct source *source = POOL_NEW(&file->pool, struct source, 1);
+    if (!source) return error_no_memory(err);
+    *source = (struct source){pool_copy(&file->pool, path, strlen(path) + 1), .descriptor = -1};
+    if (!source->path || !POOL_APPEND(&file->pool, file->sources, file->source_count, source) ||
+        !digest_table_put(&file->sources_by_path, key, source))
+        return error_no_memory(err);
+
+    struct stat status;
+    source->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for its writer */
+    if (source->descriptor < 0 || fstat(source->descriptor, &status))
+        return error_from_errno(err, errno, "cannot open %s", path);
+    if (!S_ISREG(status.st_mode)) return error_set(err, ERR_INVALID, "%s is not a regular file", path);
+    source->bytes = (uint64_t)status.st_size;
+    if (is_lfs_pointer(source))
+        return error_set(err, ERR_INVALID, "%s is a Git LFS pointer: fetch the real file with `git lfs pull`", path);
+    *out = source;
+    return true;
+}
+
+static bool leaves_folder(const char *relative) {
+    for (const char *part = relative; part; part = strchr(part, '/') ? strchr(part, '/') + 1 : NULL)
+        if (strcspn(part, "/") == 2 && !strncmp(part, "..", 2)) return true;
+    return relative[0] == '/';
+}
+
+bool model_file_source(struct model_file *file, const char *relative, const struct source **out, struct error *err) {
+    if (leaves_folder(relative)) return error_set(err, ERR_INVALID, "'%s' is outside the model's folder", relative);
+    const char *own = file->sources[0]->path, *slash = strrchr(own, '/');
+    const char *path = pool_format(&file->pool, "%.*s%s", slash ? (int)(slash + 1 - own) : 0, own, relative);
+    return path ? open_source(file, path, out, err) : error_no_memory(err);
+}
+
+bool model_file_open(const char *path, struct model_file **out, struct error *err) {
+    struct model_file *file = calloc(1, sizeof *file);
+    *out = NULL;
+    if (!file) return error_no_memory(err);
+    file->references = 1;
+    const struct source *source;
+    if (!open_source(file, path, &source, err) || !format_detect(source, &file->format, err) ||
+        !file->format->open(file, err)) {
+        model_file_release(file);
+        return false;
+    }
+    *out = file;
+    return true;
+}
+
+struct model_file *model_file_retain(struct model_file *file) {
+    file->references++;
+    return file;
+}
+
+void model_file_release(struct model_file *file) {
+    if (!file || --file->references) return;
+    model_file_detach(file);
+    digest_table_free(&file->sources_by_path);
+    pool_free(&file->pool);
+    free(file);
+}
+
+const char *model_file_platform(const struct model_file *file) { return file->format->platform; }
+
+const struct stored *model_file_tensors(const struct model_file *file, int *count) {
+    *count = file->tensor_count;
+    return file->tensors;
+}
+
+void model_file_detach(struct model_file *file) {
+    /* The system reuses descriptors, so a stale one would read some other file. */
+    for (int i = 0; i < file->tensor_count; i++)
+        if (file->tensors[i].descriptor >= 0) file->tensors[i].descriptor = -1;
+    for (int i = 0; i < file->source_count; i++) {
+        if (file->sources[i]->descriptor >= 0) close(file->sources[i]->descriptor);
+        file->sources[i]->descriptor = -1;
+    }
+}
+
+struct node *model_file_variable(const struct model_file *file, const struct stored *const overrides[], int index,
+                                 struct graph *graph) {
+    const struct stored *stored = overrides && overrides[index] ? overrides[index] : &file->tensors[index];
+    enum dtype dtype = dtype_widened(file->tensors[index].dtype);
+    int64_t count = shape_elements(&stored->shape), elements[SMALL_TENSOR];
+    struct error err;
+    if (count <= SMALL_TENSOR && !stored_read(stored, 0, count, dtype, elements, &err))
+        return graph_fail(graph, err.code, "%s", err.message);
+    return graph_variable(graph, index, dtype, &stored->shape, count <= SMALL_TENSOR ? elements : NULL);
+}
+
+bool model_file_build(const struct model_file *file, const struct stored *const overrides[], struct graph **out,
+                      struct error *err) {
+    if (!graph_create(out, err)) return false;
+    file->format->build(file, overrides, *out);
+    if (!graph_failed(*out)) graph_sweep(*out);
+    if (graph_check(*out, err)) return true;
+    graph_destroy(*out);
+    *out = NULL;
+    return false;
+}

@@ -1,0 +1,127 @@
+/* Ops that make tensors from attributes and shapes. */
+#include "engine/import/onnx/step.h"
+#include <math.h>
+
+static struct node *attribute_tensor(struct step *step, const Onnx__Attribute *attribute) {
+    struct value value = lower_tensor(step, attribute->t);
+    step->declared = value.declared;
+    return value.node;
+}
+
+static struct node *constant(struct step *step) {
+    struct graph *graph = step->graph;
+    const struct shape scalar = {0};
+    const Onnx__Attribute *given;
+    if ((given = find_attribute(step, "value", ATTRIBUTE_TENSOR))) return attribute_tensor(step, given);
+    if ((given = find_attribute(step, "value_float", ATTRIBUTE_REAL)))
+        return graph_constant(graph, DTYPE_F32, &scalar, &given->f);
+    if ((given = find_attribute(step, "value_int", ATTRIBUTE_INTEGER)))
+        return graph_constant(graph, DTYPE_I64, &scalar, &given->i);
+    if ((given = find_attribute(step, "value_floats", ATTRIBUTE_REALS)))
+        return spend_work(step, given->n_floats / SMALL_TENSOR)
+                   ? graph_constant(graph, DTYPE_F32, &SHAPE((int64_t)given->n_floats), given->floats)
+                   : NULL;
+    if ((given = find_attribute(step, "value_ints", ATTRIBUTE_INTEGERS)))
+        return spend_work(step, given->n_ints / SMALL_TENSOR)
+                   ? graph_constant(graph, DTYPE_I64, &SHAPE((int64_t)given->n_ints), given->ints)
+                   : NULL;
+    return graph_fail(graph, ERR_INVALID, "Constant has no value");
+}
+
+static struct node *constant_of_shape(struct step *step) {
+    struct list dims = list_input(step, 0, "input");
+    struct shape shape = shape_from_list(step, &dims);
+    const Onnx__Attribute *given = find_attribute(step, "value", ATTRIBUTE_TENSOR);
+    struct node *value = given ? attribute_tensor(step, given) : build_scalar(step->graph, DTYPE_F32, 0);
+    return build_expand(step->graph, build_reshape(step->graph, value, &(struct shape){0}), &shape);
+}
+
+static int clamped_axis(int64_t axis, int rank) { return (int)MAX(MIN(axis < 0 ? axis + rank : axis, rank), 0); }
+
+static struct node *shape(struct step *step) {
+    const struct shape *whole = &step->in[0]->shape;
+    int start = clamped_axis(integer_attribute(step, "start", 0), whole->rank);
+    int end = clamped_axis(integer_attribute(step, "end", whole->rank), whole->rank);
+    return build_dims(step->graph, DTYPE_I64, &SHAPE(MAX(end - start, 0)), whole->dim + start);
+}
+
+static struct node *size(struct step *step) {
+    const struct shape *whole = &step->in[0]->shape;
+    return dim_scalar(step->graph, DTYPE_I64, dim_span(step->dims, whole, 0, whole->rank));
+}
+
+static struct node *real_range(struct step *step) {
+    struct graph *graph = step->graph;
+    double start[SMALL_TENSOR] = {0}, limit[SMALL_TENSOR] = {0}, delta[SMALL_TENSOR] = {1};
+    reals_input(step, 0, "start", start);
+    reals_input(step, 1, "limit", limit);
+    reals_input(step, 2, "delta", delta);
+    double count = ceil((limit[0] - start[0]) / delta[0]);
+    if (!REQUIRE(graph, count <= MAX_ELEMENTS, "the range has no end")) return NULL;
+    struct node *steps = positions(graph, step->in[0]->dtype, (int64_t)MAX(count, 0), 0, 1);
+    return shifted(graph, scaled(graph, steps, delta[0]), start[0]);
+}
+
+static struct node *range(struct step *step) {
+    if (dtype_is_real(step->in[0]->dtype)) return real_range(step);
+    int64_t start = dim_input(step, 0, "start", 0), limit = dim_input(step, 1, "limit", 0);
+    int64_t delta = number_input(step, 2, "delta", 1);
+    if (!REQUIRE(step->graph, delta, "the range has a step of 0")) return NULL;
+    int64_t span = delta > 0 ? dim_subtract(step->dims, limit, start) : dim_subtract(step->dims, start, limit);
+    int64_t count = dim_max(step->dims, dim_ceil_divide(step->dims, span, MAX(delta, -delta)), 0);
+    return build_cast(step->graph, build_range(step->graph, start, delta, count), step->in[0]->dtype);
+}
+
+/* The number of each element's diagonal, for the last two axes of x. */
+static struct node *diagonals(struct graph *graph, const struct node *x) {
+    return subtract(graph, positions(graph, DTYPE_I64, extent_of(x, -1), 1, 2),
+                    positions(graph, DTYPE_I64, extent_of(x, -2), 0, 2));
+}
+
+static struct node *eye_like(struct step *step) {
+    struct graph *graph = step->graph;
+    if (!require_rank(step, 0, 2, 2)) return NULL;
+    struct node *k = dim_scalar(graph, DTYPE_I64, integer_attribute(step, "k", 0));
+    return cast_as_declared(step, equal(graph, diagonals(graph, step->in[0]), k),
+                            dtype_attribute(step, "dtype", step->inputs[0].declared));
+}
+
+static struct node *triangle(struct step *step) {
+    struct graph *graph = step->graph;
+    if (!require_rank(step, 0, 2, MAX_RANK)) return NULL;
+    struct node *x = step->in[0], *diagonal = diagonals(graph, x);
+    struct node *k = step->in[1] ? scalar_input(step, 1) : build_scalar(graph, DTYPE_I64, 0);
+    struct node *kept = integer_attribute(step, "upper", 1) ? at_most(graph, k, diagonal) : at_most(graph, diagonal, k);
+    return build_select(graph, kept, x, scalar_like(graph, x, 0));
+}
+
+static struct node *one_hot(struct step *step) {
+    struct graph *graph = step->graph;
+    int64_t depth = 0;
+    if (dtype_is_real(step->in[1]->dtype)) {
+        double real[SMALL_TENSOR] = {0};
+        reals_input(step, 1, "depth", real);
+        if (real[0] >= 1 && real[0] <= MAX_ELEMENTS) depth = (int64_t)real[0];
+    } else {
+        depth = dim_input(step, 1, "depth", 0);
+    }
+    int rank = step->in[0]->shape.rank + 1, axis = axis_attribute(step, "axis", -1, rank);
+    if (!REQUIRE(graph, depth > 0, "the depth must be positive")) return NULL;
+    struct node *index = insert_axis(graph, build_cast(graph, step->in[0], DTYPE_I64), axis);
+    index = index_from_end(graph, index, depth);
+    struct node *hot = equal(graph, index, positions(graph, DTYPE_I64, depth, axis, rank));
+    step->declared = step->inputs[2].declared;
+    return build_select(graph, hot, pick(graph, step->in[2], 0, 1), pick(graph, step->in[2], 0, 0));
+}
+
+const struct onnx_operator onnx_constant_operators[] = {
+    {"Constant", 1, 0, 0, constant, 0, "value value_float value_floats value_int value_ints"},
+    {"ConstantOfShape", 9, 1, 1, constant_of_shape, 0, "value", "Static: `input`"},
+    {"EyeLike", 9, 1, 1, eye_like, 0, "dtype k"},
+    {"OneHot", 9, 3, 3, one_hot, 0, "axis", "Static: `depth`"},
+    {"Range", 11, 3, 3, range, 0, NULL, "Static: `start`, `limit`, `delta`"},
+    {"Shape", 1, 1, 1, shape, 0, "start end"},
+    {"Size", 1, 1, 1, size},
+    {"Trilu", 14, 1, 2, triangle, 0, "upper"},
+    {0},
+};
