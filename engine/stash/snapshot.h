@@ -21,7 +21,7 @@ struct load_options {
     bool job_names;          /* the caller vouches that the file uses the job's names */
     bool may_change_outputs; /* for a tenant */
 };
-/* Checks, prepares and warms other weights for `base`, a result of snapshot_open. `path` is a safetensors or ONNX file,
+/* Checks, prepares and warms other weights for the model of `base`. `path` is a safetensors or ONNX file,
  * or a folder with shards, external data or OneFlow's variables. */
 MUST_USE bool snapshot_load(struct snapshot *base, const char *path, const struct load_options *options,
                             struct snapshot **out, struct error *err);
@@ -34,8 +34,12 @@ void snapshot_release(struct snapshot *snapshot);
 const struct job *snapshot_job(const struct snapshot *snapshot);
 struct weights *snapshot_weights(struct snapshot *snapshot);
 const char *snapshot_platform(const struct snapshot *snapshot);
-/* Of the graph and the variables' contents. It is kept in state folders, so it depends on neither the device, the
- * precision, the compiler's passes nor the release. */
+/* Whether both have the graph of one model file, as they do unless one stems from an ONNX file with another graph. What
+ * is saved from that one must be loaded with it as `base` or `over`. */
+bool snapshot_same_model(const struct snapshot *a, const struct snapshot *b);
+/* Of the type, shape and contents of each tensor that the model file stores, in the file's order, with this snapshot's
+ * values in place. It is kept in state folders, so it owes nothing to the job: not to the device, the precision, the
+ * lowerings, the passes or the release. Nor does it cover the graph's nodes. */
 struct digest snapshot_digest(const struct snapshot *snapshot);
 
 struct memory_use {
@@ -48,7 +52,7 @@ struct memory_use stash_memory(void);
 
 /* In the job's names. */
 const struct port_info *snapshot_variables(const struct snapshot *snapshot, int *count);
-/* `slice` is NULL for everything, or as in Python: "0:4,:". The caller frees the tensor. */
+/* `slice` is NULL for everything, or as in NumPy: "0:4,:". The caller frees the tensor. */
 MUST_USE bool snapshot_read(struct snapshot *snapshot, const char *name, const char *slice, struct tensor *out,
                             struct error *err);
 /* A new snapshot, which differs from `from` in that slice. Of a large table, only the pages that it touches are new. */

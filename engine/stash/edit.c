@@ -1,0 +1,179 @@
+/* Reads and assigns slices of variables. */
+#include "engine/base/host.h"
+#include "engine/stash/mapping.h"
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* As in NumPy: a range keeps its axis, and an index drops it. */
+struct slice {
+    int64_t start[MAX_RANK], step[MAX_RANK];
+    struct shape counts; /* on every axis */
+    struct shape shape;  /* of the result */
+};
+
+/* Leaves `number` alone where there is none. */
+static bool parse_number(const char **at, int64_t *number) {
+    char *end;
+    long long parsed = strtoll(*at, &end, 10);
+    bool found = end != *at;
+    if (found) *number = MAX(MIN(parsed, MAX_ELEMENTS), -MAX_ELEMENTS);
+    *at = end + strspn(end, " ");
+    return found;
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t extent, int64_t step) {
+    int64_t lowest = step > 0 ? 0 : -1;
+    return MAX(MIN(bound < 0 ? bound + extent : bound, extent + lowest), lowest);
+}
+
+static bool parse_axis(const char **at, int axis, int64_t extent, struct slice *slice, struct error *err) {
+    int64_t start = 0, stop = 0, step = 1, count = 1;
+    bool has_start = parse_number(at, &start);
+    if (**at == ':') {
+        ++*at;
+        bool has_stop = parse_number(at, &stop);
+        if (**at == ':') ++*at, parse_number(at, &step);
+        if (step == 0) return error_set(err, ERR_INVALID, "a step cannot be 0");
+        start = has_start ? clamp_bound(start, extent, step) : step > 0 ? 0 : extent - 1;
+        stop = has_stop ? clamp_bound(stop, extent, step) : step > 0 ? extent : -1;
+        count = CEIL_DIV(MAX(step > 0 ? stop - start : start - stop, 0), llabs(step));
+        slice->shape.dim[slice->shape.rank++] = count;
+    } else if (!has_start) {
+        return error_set(err, ERR_INVALID, "expected an index or a range for each axis, as in 0:4,:");
+    } else if (start < -extent || start >= extent) {
+        return error_set(err, ERR_INVALID, "index %" PRId64 " is outside axis %d, of size %" PRId64, start, axis,
+                         extent);
+    } else if (start < 0) {
+        start += extent;
+    }
+    slice->start[axis] = count ? start : 0;
+    slice->step[axis] = count > 1 ? step : 1;
+    slice->counts.dim[axis] = count;
+    return true;
+}
+
+static bool parse_slice(const char *text, const struct shape *shape, struct slice *slice, struct error *err) {
+    const char *at = text ? text + strspn(text, " ") : "";
+    *slice = (struct slice){.step = {1}, .counts = {shape->rank, {1}}};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        const char *everything = ":";
+        if (!parse_axis(*at ? &at : &everything, axis, shape->dim[axis], slice, err)) return false;
+        if (*at && *at++ != ',') return error_set(err, ERR_INVALID, "unexpected '%c'", at[-1]);
+    }
+    return !*at || error_set(err, ERR_INVALID, "it has more axes than the shape %s", shape_text(shape).text);
+}
+
+/* The rows of a variable that a slice touches, in ascending order. */
+struct selection {
+    int tensor;
+    struct source source;
+    struct slice slice;
+    int64_t lowest, spacing;
+    struct tensor rows;
+    struct strided view; /* the slice within `rows`, with all its axes */
+};
+
+static bool find_slice(const struct snapshot *snapshot, const char *name, const char *text, struct selection *out,
+                       struct error *err) {
+    out->tensor = origin_find(snapshot->schema->origin, name);
+    if (out->tensor < 0 || snapshot->schema->entries[out->tensor].role == ROLE_UNUSED)
+        return error_set(err, ERR_NOT_FOUND, "the model has no variable '%s'", name);
+    out->source = snapshot_source(snapshot, out->tensor);
+    return parse_slice(text, &out->source.shape, &out->slice, err) ||
+           error_wrap(err, "slice '%s' of variable '%s'", text, name);
+}
+
+static bool read_selection(struct selection *selection, struct error *err) {
+    const struct slice *slice = &selection->slice;
+    struct shape shape = selection->source.shape;
+    int64_t count = shape.dim[0] = slice->counts.dim[0];
+    size_t row_bytes = paging_of(selection->source.dtype, &shape).row_bytes;
+    selection->spacing = llabs(slice->step[0]);
+    selection->lowest = slice->start[0] + MIN(slice->step[0], 0) * (count - 1);
+    /* The rows, and the slice that is cut from them. */
+    if (count * row_bytes > 1 << 20 && 2 * count * row_bytes > host_memory_available())
+        return error_set(err, ERR_NO_MEMORY, "the slice does not fit in the memory that is available");
+    if (!tensor_allocate(&selection->rows, selection->source.dtype, &shape, err)) return false;
+    struct reader reader = {&selection->source};
+    bool ok = true;
+    for (int64_t i = 0, run = selection->spacing == 1 ? count : 1; ok && i < count; i += run)
+        ok = reader_rows(&reader, selection->lowest + i * selection->spacing, run,
+                         (char *)selection->rows.data + i * row_bytes, err);
+    reader_close(&reader);
+    struct strided *view = &selection->view;
+    *view = strided_of(&selection->rows);
+    view->shape = slice->counts;
+    for (int axis = 0; axis < shape.rank && shape_elements(&slice->counts); axis++) {
+        int64_t start = axis ? slice->start[axis] : slice->step[0] < 0 ? count - 1 : 0;
+        view->data = (char *)view->data + start * view->stride[axis] * (int64_t)dtype_size(view->dtype);
+        view->stride[axis] *= axis ? slice->step[axis] : slice->step[0] / selection->spacing;
+    }
+    return ok;
+}
+
+bool snapshot_read(struct snapshot *snapshot, const char *name, const char *slice, struct tensor *out,
+                   struct error *err) {
+    struct selection selection = {0};
+    *out = (struct tensor){0};
+    bool ok = find_slice(snapshot, name, slice, &selection, err) && read_selection(&selection, err) &&
+              tensor_allocate(out, selection.source.dtype, &selection.slice.shape, err);
+    if (ok) {
+        struct strided to = strided_packed(out->dtype, &selection.slice.counts, NULL, out->data);
+        strided_copy(&to, &selection.view);
+    }
+    tensor_free(&selection.rows);
+    return ok;
+}
+
+static bool check_value(const struct selection *selection, const char *name, const struct tensor *value,
+                        struct error *err) {
+    if (!dtype_widens(value->dtype, selection->source.dtype))
+        return error_set(err, ERR_INVALID, "variable '%s' has type %s, but the value has %s", name,
+                         dtype_name(selection->source.dtype), dtype_name(value->dtype));
+    return shape_equal(&value->shape, &selection->slice.shape) ||
+           shape_equal(&value->shape, &selection->slice.counts) ||
+           error_set(err, ERR_INVALID, "that slice of variable '%s' has shape %s, but the value has %s", name,
+                     shape_text(&selection->slice.shape).text, shape_text(&value->shape).text);
+}
+
+/* A new snapshot, in which the selection's rows replace those that they were read from. */
+static bool put_back(struct snapshot *from, const struct selection *selection, struct snapshot **out,
+                     struct error *err) {
+    const struct source *old = &selection->source;
+    struct stored changed = {.dtype = old->dtype, .shape = selection->rows.shape, .bytes = selection->rows.data};
+    int64_t count = selection->slice.counts.dim[0], *rows = calloc((size_t)count + 1, sizeof *rows);
+    uint64_t small[SMALL_TENSOR];
+    struct source *sources = snapshot_sources(from);
+    bool ok = (rows && sources) || error_no_memory(err);
+    for (int64_t i = 0; ok && i < count; i++) rows[i] = selection->lowest + i * selection->spacing;
+    if (ok && old->resident && old->shape.rank) {
+        sources[selection->tensor].stored = &changed;
+        sources[selection->tensor].rows = rows;
+    } else if (ok && (ok = source_read(old, small, NULL, err))) { /* a scalar, or a pinned tensor */
+        size_t row_bytes = paging_of(old->dtype, &old->shape).row_bytes;
+        for (int64_t i = 0; i < count && row_bytes; i++)
+            memcpy((char *)small + rows[i] * row_bytes, (char *)selection->rows.data + i * row_bytes, row_bytes);
+        changed = (struct stored){.dtype = old->dtype, .shape = old->shape, .bytes = small};
+        sources[selection->tensor] = source_of(&changed);
+    }
+    ok = ok && snapshot_derive(from, sources, false, out, err);
+    free(sources);
+    free(rows);
+    return ok;
+}
+
+bool snapshot_assign(struct snapshot *from, const char *name, const char *slice, const struct tensor *value,
+                     struct snapshot **out, struct error *err) {
+    struct selection selection = {0};
+    *out = NULL;
+    bool ok = find_slice(from, name, slice, &selection, err) && check_value(&selection, name, value, err) &&
+              read_selection(&selection, err);
+    if (ok) {
+        struct strided given = strided_packed(value->dtype, &selection.slice.counts, NULL, value->data);
+        strided_copy(&selection.view, &given);
+        ok = put_back(from, &selection, out, err);
+    }
+    tensor_free(&selection.rows);
+    return ok;
+}

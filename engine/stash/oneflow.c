@@ -1,0 +1,173 @@
+/* A OneFlow snapshot is a folder for each variable, with its bytes in `out` and perhaps its shape and type in `meta`.
+ * The folders bear the variables' names, unless a `pickled_data` beside them says which is which. */
+#include "engine/stash/formats.h"
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { LARGEST_META = 4096, LARGEST_PICKLE = 16 << 20 };
+static const char pickle_name[] = "pickled_data", done_name[] = "snapshot_done", version_name[] = "hearth_format";
+
+static const char *const dtype_names[DTYPE_COUNT] = {
+    [DTYPE_F32] = "kFloat", [DTYPE_F64] = "kDouble", [DTYPE_F16] = "kFloat16", [DTYPE_BF16] = "kBFloat16",
+    [DTYPE_I8] = "kInt8",   [DTYPE_I16] = "kInt16",  [DTYPE_I32] = "kInt32",   [DTYPE_I64] = "kInt64",
+    [DTYPE_U8] = "kUInt8",  [DTYPE_U16] = "kUInt16", [DTYPE_U32] = "kUInt32",  [DTYPE_U64] = "kUInt64",
+    [DTYPE_BOOL] = "kBool",
+};
+
+static bool holds(const char *folder, const char *name, const char *inner) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s%s", folder, name, inner) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+bool oneflow_claims(const struct listing *listing) {
+    for (int i = 0; i < listing->count; i++)
+        if (holds(listing->folder, listing->names[i], "/out")) return true;
+    return holds(listing->folder, pickle_name, "") || holds(listing->folder, done_name, "");
+}
+
+/* `shape { dim: 3 dim: 4 } data_type: kFloat`, in which only the words matter. */
+static bool parse_meta(char *text, struct stored *stored, struct error *err) {
+    static const char between[] = " \t\r\n{}[]<>:,;\xef\xbb\xbf";
+    char *rest, *end;
+    const char *field = "";
+    stored->shape.rank = 0;
+    stored->dtype = DTYPE_COUNT;
+    for (const char *word = strtok_r(text, between, &rest); word; word = strtok_r(NULL, between, &rest)) {
+        if (strcmp(word, "shape") == 0 || strcmp(word, "dim") == 0 || strcmp(word, "data_type") == 0) {
+            field = word;
+        } else if (strcmp(field, "dim") == 0 && stored->shape.rank < MAX_RANK) {
+            stored->shape.dim[stored->shape.rank++] = strtoll(word, &end, 10);
+            if (*end) return error_set(err, ERR_INVALID, "its meta has the dimension '%s'", word);
+        } else if (strcmp(field, "data_type") == 0) {
+            for (stored->dtype = 0; stored->dtype < DTYPE_COUNT && strcmp(word, dtype_names[stored->dtype]) != 0;)
+                stored->dtype++;
+            if (stored->dtype == DTYPE_COUNT) return error_set(err, ERR_UNSUPPORTED, "type %s is not supported", word);
+        } else {
+            return error_set(err, ERR_INVALID, "its meta has an unexpected '%s'", word);
+        }
+    }
+    if (stored->dtype == DTYPE_COUNT) return error_set(err, ERR_INVALID, "its meta has no data_type");
+    return shape_check(&stored->shape, err);
+}
+
+struct reading {
+    struct archive *archive;
+    const char *folder;
+};
+
+static bool list_variable(const struct reading *reading, const char *name, const char *inner, struct error *err) {
+    struct archive *archive = reading->archive;
+    const char *folder, *out, *meta;
+    struct archive_file file;
+    if (!archive_path(archive, reading->folder, inner, &folder, err) ||
+        !archive_path(archive, folder, "out", &out, err) || !archive_path(archive, folder, "meta", &meta, err))
+        return false;
+    if (!holds(folder, "out", "")) return error_set(err, ERR_INVALID, "%s/out is missing", inner);
+    if (!archive_add_file(archive, out, false, &file, err)) return false;
+    struct item item = {{.name = pool_format(&archive->pool, "%s", name),
+                         .dtype = DTYPE_U8,
+                         .shape = SHAPE((int64_t)file.bytes),
+                         .descriptor = -1,
+                         .path = out},
+                        .untyped = !holds(folder, "meta", "")};
+    char *text;
+    size_t bytes;
+    if (!item.untyped &&
+        !(archive_read_file(archive, meta, LARGEST_META, &text, &bytes, err) && parse_meta(text, &item.stored, err)))
+        return false;
+    bytes = (size_t)shape_elements(&item.stored.shape) * dtype_size(item.stored.dtype);
+    if (bytes != file.bytes)
+        return error_set(err, ERR_INVALID, "it has %zu bytes, but %s %s takes %zu", (size_t)file.bytes,
+                         dtype_name(item.stored.dtype), shape_text(&item.stored.shape).text, bytes);
+    return archive_add_item(archive, &item, err);
+}
+
+static bool add_variable(void *context, const char *name, const char *inner, struct error *err) {
+    return list_variable(context, name, inner, err) || error_wrap(err, "variable '%s'", name);
+}
+
+/* Other frameworks' names can hold a slash, so Hearth writes what a folder cannot be called as %XX. */
+static void escape(const char *name, char out[NAME_MAX + 4]) {
+    bool reserved =
+        *name == '.' || !strcmp(name, pickle_name) || !strcmp(name, done_name) || !strcmp(name, version_name);
+    int length = 0;
+    for (const char *at = name; *at && length <= NAME_MAX; at++)
+        if (*at == '/' || *at == '%' || (reserved && at == name))
+            length += snprintf(out + length, 4, "%%%02X", *at);
+        else
+            out[length++] = *at;
+    out[length] = '\0';
+}
+
+static void unescape(const char *name, char out[NAME_MAX + 1]) {
+    for (; *name; name++, out++) {
+        *out = *name;
+        if (*name != '%' || !isxdigit((unsigned char)name[1]) || !isxdigit((unsigned char)name[2])) continue;
+        *out = (char)strtol((char[]){name[1], name[2], '\0'}, NULL, 16);
+        name += 2;
+    }
+    *out = '\0';
+}
+
+bool oneflow_read(struct archive *archive, const struct listing *listing, struct error *err) {
+    struct reading reading = {archive, listing->folder};
+    const char *path;
+    char *text, name[NAME_MAX + 1];
+    size_t bytes;
+    archive->from_oneflow = true;
+    if (holds(listing->folder, pickle_name, ""))
+        return archive_path(archive, listing->folder, pickle_name, &path, err) &&
+               archive_read_file(archive, path, LARGEST_PICKLE, &text, &bytes, err) &&
+               (pickle_list_tensors(text, bytes, add_variable, &reading, err) || error_wrap(err, pickle_name));
+    if (holds(listing->folder, version_name, "") &&
+        !(archive_path(archive, listing->folder, version_name, &path, err) &&
+          archive_read_file(archive, path, LARGEST_META, &text, &bytes, err) &&
+          archive_accept_version(archive, text, err)))
+        return false;
+    for (int i = 0; i < listing->count; i++) {
+        const char *inner = listing->names[i];
+        if (!holds(listing->folder, inner, "/out") && !holds(listing->folder, inner, "/meta")) continue;
+        unescape(inner, name);
+        if (!add_variable(&reading, archive->from_hearth ? name : inner, inner, err)) return false;
+    }
+    return true;
+}
+
+static bool join(char path[PATH_MAX], const char *folder, const char *name, struct error *err) {
+    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ||
+           error_from_errno(err, ENAMETOOLONG, "cannot create %s in %s", name, folder);
+}
+
+static bool make_folder(const char *path, struct error *err) {
+    return mkdir(path, 0777) == 0 || error_from_errno(err, errno, "cannot create %s", path);
+}
+
+static bool write_text(const char *folder, const char *name, const char *text, struct error *err) {
+    char path[PATH_MAX];
+    return join(path, folder, name, err) && file_create(path, text, strlen(text), NULL, 0, err);
+}
+
+static bool write_variable(const char *root, const struct parcel *parcel, struct error *err) {
+    char name[NAME_MAX + 4], folder[PATH_MAX], path[PATH_MAX], meta[LARGEST_META] = "shape {\n";
+    for (int i = 0; i < parcel->source.shape.rank; i++)
+        snprintf(meta + strlen(meta), sizeof meta - strlen(meta), "  dim: %lld\n",
+                 (long long)parcel->source.shape.dim[i]);
+    snprintf(meta + strlen(meta), sizeof meta - strlen(meta), "}\ndata_type: %s\n", dtype_names[parcel->source.dtype]);
+    escape(parcel->name, name);
+    return join(folder, root, name, err) && make_folder(folder, err) && write_text(folder, "meta", meta, err) &&
+           join(path, folder, "out", err) && file_create(path, NULL, 0, parcel, 1, err) && folder_sync(folder, err);
+}
+
+bool oneflow_write(const struct shipment *shipment, const char *path, struct error *err) {
+    char version[16];
+    snprintf(version, sizeof version, "%d\n", ARCHIVE_VERSION);
+    bool ok = make_folder(path, err) && write_text(path, version_name, version, err);
+    for (int i = 0; ok && i < shipment->count; i++) ok = write_variable(path, &shipment->parcels[i], err);
+    return ok && write_text(path, done_name, "", err) && folder_sync(path, err);
+}

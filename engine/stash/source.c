@@ -1,0 +1,188 @@
+#include "engine/stash/source.h"
+#include "engine/base/host.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+bool stored_fetch(const struct stored *stored, int64_t first, int64_t count, enum dtype as, void *out,
+                  struct error *err) {
+    if (count == 0) return true;
+    if (stored->bytes || stored->descriptor >= 0) return stored_read(stored, first, count, as, out, err);
+    struct stored opened = *stored;
+    opened.descriptor = open(stored->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (opened.descriptor < 0) return error_from_errno(err, errno, "cannot open %s", stored->path);
+    bool ok = stored_read(&opened, first, count, as, out, err);
+    close(opened.descriptor);
+    return ok;
+}
+
+enum { BAND = 16 }; /* rows that fill a cache line of each row of the transpose */
+
+/* out[column * out_stride + row] = band[row * columns + column], for a full band and a multiple of 4 columns. */
+static void transpose_band(const uint32_t *band, int64_t columns, uint32_t *out, int64_t out_stride) {
+    typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
+    for (int64_t column = 0; column < columns; column += 4)
+        for (int64_t row = 0; row < BAND; row += 4) {
+            const uint32_t *from = band + row * columns + column;
+            uint32_t *to = out + column * out_stride + row;
+            quad a = *(const quad *)from, b = *(const quad *)(from + columns);
+            quad c = *(const quad *)(from + 2 * columns), d = *(const quad *)(from + 3 * columns);
+            quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
+            quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+            *(quad *)to = (quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+            *(quad *)(to + out_stride) = (quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+            *(quad *)(to + 2 * out_stride) = (quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+            *(quad *)(to + 3 * out_stride) = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+        }
+}
+
+static bool read_transposed(const struct source *source, char *out, struct error *err) {
+    int64_t rows = source->shape.dim[1], columns = source->shape.dim[0]; /* as stored */
+    size_t size = dtype_size(source->dtype);
+    void *band = malloc(MAX((size_t)(MIN(BAND, rows) * columns) * size, 1));
+    bool ok = band || error_no_memory(err);
+    for (int64_t row = 0; ok && row < rows; row += BAND) {
+        struct shape shape = SHAPE(MIN(BAND, rows - row), columns);
+        struct strided to = {source->dtype, shape, {1, rows}, out + (size_t)row * size};
+        struct strided from = strided_packed(source->dtype, &shape, NULL, band);
+        ok = stored_fetch(source->stored, row * columns, shape_elements(&shape), source->dtype, band, err);
+        if (ok && size == sizeof(uint32_t) && shape.dim[0] == BAND && columns % 4 == 0)
+            transpose_band(band, columns, to.data, rows);
+        else if (ok)
+            strided_copy(&to, &from);
+    }
+    free(band);
+    return ok;
+}
+
+static bool read_from_weight(const struct source *source, void *out, struct error *err) {
+    const struct place *place = source->resident->place;
+    size_t size = dtype_size(source->dtype), bytes = (size_t)shape_elements(&place->shape) * size;
+    struct strided to = strided_packed(source->dtype, &source->shape, NULL, out), from = place->within;
+    char *weight = source->resident->home->data, *unpacked = NULL;
+    if (place->unpack) {
+        bool same = bytes == source_bytes(source) && strided_is_packed(&from, NULL);
+        if (!same && !(unpacked = host_allocate(bytes))) return error_no_memory(err);
+        struct strided target = strided_packed(source->dtype, &place->shape, NULL, same ? out : unpacked);
+        place->unpack(place->variant, weight, &target);
+        if (same) return true;
+        weight = unpacked;
+    }
+    from.data = weight + (size_t)place->start * size;
+    strided_copy(&to, &from);
+    host_free(unpacked, bytes);
+    return true;
+}
+
+/* The first entry of `rows` that is at least `row`. */
+static int64_t first_replaced(const struct source *source, int64_t row) {
+    int64_t low = 0, high = source->stored->shape.dim[0];
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (source->rows[middle] < row)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+bool source_replaces(const struct source *source, int64_t first, int64_t count) {
+    if (!source->stored || !source->resident) return source->stored != NULL;
+    return first_replaced(source, first) < first_replaced(source, first + count);
+}
+
+static bool replace_rows(const struct source *source, int64_t first, int64_t count, char *out, struct error *err) {
+    if (!source->stored || !source->resident) return true;
+    struct paging paging = paging_of(source->dtype, &source->shape);
+    const int64_t *rows = source->rows;
+    for (int64_t at = first_replaced(source, first), end = first_replaced(source, first + count), run; at < end;
+         at += run) {
+        for (run = 1; at + run < end && rows[at + run] == rows[at] + run;) run++;
+        if (!stored_fetch(source->stored, at * paging.row_elements, run * paging.row_elements, source->dtype,
+                          out + (size_t)(rows[at] - first) * paging.row_bytes, err))
+            return false;
+    }
+    return true;
+}
+
+static bool reads_in_part(const struct source *source) {
+    return source->resident ? source->resident->place->kind != PLACE_WEIGHT : !source->transposed;
+}
+
+static bool read_rows(const struct source *source, int64_t first, int64_t count, char *out, struct error *err) {
+    struct paging paging = paging_of(source->dtype, &source->shape);
+    if (!source->resident)
+        return stored_fetch(source->stored, first * paging.row_elements, count * paging.row_elements, source->dtype,
+                            out, err);
+    const struct buffer *home = source->resident->home;
+    for (int64_t row = first, run; row < first + count; row += run) {
+        int64_t page = row >> paging.shift, within = row - (page << paging.shift);
+        const char *from = home->pages ? home->pages[page]->data : (char *)home->data + page * paging.page_bytes;
+        run = MIN(paging_rows(&paging, page) - within, first + count - row);
+        memcpy(out + (row - first) * paging.row_bytes, from + within * paging.row_bytes, run * paging.row_bytes);
+    }
+    return replace_rows(source, first, count, out, err);
+}
+
+bool source_read(const struct source *source, void *out, struct content *content, struct error *err) {
+    struct paging paging = paging_of(source->dtype, &source->shape);
+    bool in_part = reads_in_part(source);
+    if (!in_part && paging.pages) {
+        bool ok = source->transposed ? read_transposed(source, out, err) : read_from_weight(source, out, err);
+        if (!ok || !replace_rows(source, 0, paging.rows, out, err)) return false;
+    }
+    if (content) *content = content_start(source->dtype, &source->shape);
+    for (int64_t page = 0; page < paging.pages; page++) {
+        char *at = (char *)out + page * paging.page_bytes;
+        int64_t rows = paging_rows(&paging, page);
+        if (in_part && !read_rows(source, page << paging.shift, rows, at, err)) return false;
+        if (!content) continue;
+        struct content part = content_of_page(source->dtype, at, rows * paging.row_bytes);
+        content_join(content, page, &part);
+    }
+    return true;
+}
+
+bool source_content(const struct source *source, struct content *content, struct error *err) {
+    if (source_is_resident(source)) {
+        *content = source->resident->content;
+        return true;
+    }
+    struct paging paging = paging_of(source->dtype, &source->shape);
+    struct reader reader = {source};
+    void *elements = malloc(MAX(paging.page_bytes, 1));
+    bool ok = elements || error_no_memory(err);
+    *content = content_start(source->dtype, &source->shape);
+    for (int64_t page = 0; ok && page < paging.pages; page++) {
+        int64_t rows = paging_rows(&paging, page);
+        ok = reader_rows(&reader, page << paging.shift, rows, elements, err);
+        if (!ok) break;
+        struct content part = content_of_page(source->dtype, elements, rows * paging.row_bytes);
+        content_join(content, page, &part);
+    }
+    reader_close(&reader);
+    free(elements);
+    return ok;
+}
+
+bool reader_rows(struct reader *reader, int64_t first, int64_t count, void *out, struct error *err) {
+    const struct source *source = reader->source;
+    size_t row_bytes = paging_of(source->dtype, &source->shape).row_bytes;
+    if (count == 0 || row_bytes == 0) return true;
+    if (reads_in_part(source)) return read_rows(source, first, count, out, err);
+    if (!reader->whole) {
+        reader->whole = host_allocate(source_bytes(source));
+        if (!reader->whole) return error_no_memory(err);
+        if (!source_read(source, reader->whole, NULL, err)) return false;
+    }
+    memcpy(out, (char *)reader->whole + first * row_bytes, count * row_bytes);
+    return true;
+}
+
+void reader_close(struct reader *reader) {
+    if (reader->whole) host_free(reader->whole, source_bytes(reader->source));
+    reader->whole = NULL;
+}
