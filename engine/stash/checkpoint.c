@@ -211,8 +211,9 @@ static bool source_through(const struct translation *work, const struct link *li
     const struct parameter *parameter = &work->lesson->parameters[link->parameter];
     const struct stored *given = work->given[link->parameter];
     const struct stored *own = &work->mapping->from->schema->origin->tensors[link->tensor];
-    *out = (struct source){own->dtype, given->shape, .stored = given, .transposed = link->transposed};
-    if (given->dtype != parameter->dtype && !dtype_widens(given->dtype, own->dtype))
+    *out = (struct source){source_of(own).dtype, given->shape, .stored = given, .transposed = link->transposed,
+                           .rounding = own->dtype};
+    if (given->dtype != parameter->dtype && !dtype_widens(given->dtype, out->dtype))
         return error_set(err, ERR_INVALID, "variable '%s' has type %s, but the model has %s", given->name,
                          dtype_name(given->dtype), dtype_name(own->dtype));
     bool reshaped = !link->transposed && !shape_equal(&parameter->shape, &own->shape);

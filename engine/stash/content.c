@@ -1,4 +1,5 @@
 #include "engine/stash/content.h"
+#include "engine/base/pace.h"
 #include <string.h>
 
 /* Small enough to stay in the cache from its read to its hash, and large enough to be worth an upload. */
@@ -58,6 +59,7 @@ static bool all_finite(enum dtype dtype, const char *elements, size_t bytes) {
 }
 
 struct content content_of_page(enum dtype dtype, const void *elements, size_t bytes) {
+    if (bytes > LARGEST_PAGE / 4) pace();
     size_t size = dtype_size(dtype);
     struct content content = {.digest = digest_of(elements, bytes),
                               .finite = !dtype_is_real(dtype) || all_finite(dtype, elements, bytes),

@@ -21,7 +21,6 @@ const char *parameter_name(struct pool *pool, const char *name) {
 
 bool parameter_content(const struct stored *stored, struct content *content, struct error *err) {
     struct source source = source_of(stored);
-    if (dtype_is_half(source.dtype)) source.dtype = DTYPE_F32;
     return source_content(&source, content, err);
 }
 
@@ -96,7 +95,7 @@ static bool differ(double a, double b) { return a < b || a > b; }
 /* Finds the tensors that one parameter equals, as it is or transposed. */
 static bool match_parameter(struct study *study, int parameter, bool transposed, struct error *err) {
     const struct stored *stored = &study->archive.items[parameter].stored;
-    struct source source = {.dtype = DTYPE_COUNT, .stored = stored, .transposed = transposed};
+    struct source source = {0};
     struct content content;
     double second = 0, last = 0;
     bool hashed = false;
@@ -105,9 +104,11 @@ static bool match_parameter(struct study *study, int parameter, bool transposed,
         if (!may_become(&stored->shape, &own->shape, transposed) || !is_candidate(study, tensor) ||
             (own->dtype != stored->dtype && !(dtype_is_real(own->dtype) && dtype_is_real(stored->dtype))))
             continue;
-        if (source.dtype != own->dtype || !shape_equal(&source.shape, &own->shape)) {
-            source.dtype = own->dtype;
-            source.shape = own->shape;
+        if (!source.stored || source.rounding != own->dtype || !shape_equal(&source.shape, &own->shape)) {
+            source = source_of(own);
+            source.stored = stored;
+            source.rounding = own->dtype;
+            source.transposed = transposed;
             hashed = false;
             int64_t next = transposed && stored->shape.dim[0] > 1 ? stored->shape.dim[1] : 1;
             if (!sample(stored, next, own->dtype, &second, err) ||

@@ -66,6 +66,12 @@ static bool is_view(const struct node *node) {
     return weight_view(node, &origin, &view);
 }
 
+static bool is_join(const struct node *node) {
+    bool join = node->op == OP_CONCAT;
+    for (int i = 0; join && i < node->input_count; i++) join = is_view(node->inputs[i]);
+    return join;
+}
+
 void job_places(const struct job *job, enum making makings[], struct place places[]) {
     bool host = device_is_host(job_device(job));
     int count;
@@ -76,6 +82,7 @@ void job_places(const struct job *job, enum making makings[], struct place place
         makings[i] = packing && packing->paged                     ? MAKING_PAGES
                      : host && !packing && is_whole_variable(node) ? MAKING_SHARED
                      : is_view(node)                               ? MAKING_VIEWED
+                     : is_join(node)                               ? MAKING_JOINED
                                                                    : MAKING_EVALUATED;
         if (makings[i] == MAKING_PAGES) places[weights[i].variables[0]].kind = PLACE_PAGES;
     }

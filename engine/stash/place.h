@@ -7,6 +7,7 @@ enum making {
     MAKING_SHARED,    /* it is the variable's own row-major buffer */
     MAKING_PAGES,     /* it is the variable's table of pages, or a device's copy of that */
     MAKING_VIEWED,    /* copied or packed from a strided view of one variable */
+    MAKING_JOINED,    /* copied or packed from several such views, side by side */
     MAKING_EVALUATED, /* copied or packed from what the interpreter computes */
 };
 

@@ -1,6 +1,7 @@
 /* Replays a job's prepare program, weight by weight. A variable is read when its first weight needs it and dropped
  * after its last, so a load holds little beyond its results, and what it has just read is still in the cache. */
 #include "engine/base/host.h"
+#include "engine/base/pace.h"
 #include "engine/graph/eager.h"
 #include "engine/stash/budget.h"
 #include "engine/stash/resident.h"
@@ -159,6 +160,7 @@ static bool weight_key(const struct preparation *work, const struct weight *weig
 static bool store_weight(struct preparation *work, const struct weight *weight, const struct strided *value,
                          struct buffer **out, struct error *err) {
     const struct packing *packing = weight_packing(weight);
+    pace();
     if (!buffer_create(work->device, weight_bytes(weight), out, err)) return false;
     if (!packing && strided_is_packed(value, NULL)) return buffer_write(*out, value->data, err);
     struct block *staging = work->device ? take_block(work, (*out)->bytes, err) : NULL;
@@ -173,13 +175,45 @@ static bool store_weight(struct preparation *work, const struct weight *weight, 
     return buffer_write(*out, packed.data, err);
 }
 
+static bool view_of(struct preparation *work, const struct node *node, struct strided *out, struct error *err) {
+    const struct node *leaf = node;
+    while (leaf->op != OP_VARIABLE) leaf = leaf->inputs[0];
+    return need_elements(work, (int)leaf->as.leaf.position, err) &&
+           weight_view(node, work->arrivals[leaf->as.leaf.position].elements, out);
+}
+
+/* The whole is laid out like its first part, so that joining transposed matrices transposes nothing. */
+static bool join_views(struct preparation *work, const struct node *node, void *elements, struct strided *whole,
+                       struct error *err) {
+    static const int columns_first[] = {1, 0};
+    int64_t axis = node->as.along.axis, start = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        struct strided part;
+        if (!view_of(work, node->inputs[i], &part, err)) return false;
+        bool transposed = part.shape.rank == 2 && part.stride[0] < part.stride[1];
+        if (i == 0) *whole = strided_packed(node->dtype, &node->shape, transposed ? columns_first : NULL, elements);
+        struct strided to = *whole;
+        to.shape = part.shape;
+        to.data = (char *)elements + start * whole->stride[axis] * dtype_size(node->dtype);
+        strided_copy(&to, &part);
+        start += part.shape.dim[axis];
+        pace();
+    }
+    return true;
+}
+
 static bool compute_weight(struct preparation *work, int index, struct buffer **out, struct error *err) {
     const struct weight *weight = &work->schema->weights[index];
     struct strided value;
     if (work->schema->makings[index] == MAKING_VIEWED)
-        return need_elements(work, weight->variables[0], err) &&
-               weight_view(weight->node, work->arrivals[weight->variables[0]].elements, &value) &&
-               store_weight(work, weight, &value, out, err);
+        return view_of(work, weight->node, &value, err) && store_weight(work, weight, &value, out, err);
+    if (work->schema->makings[index] == MAKING_JOINED) {
+        struct block *block = take_block(work, node_bytes(weight->node), err);
+        bool ok = block && join_views(work, weight->node, block->data, &value, err) &&
+                  store_weight(work, weight, &value, out, err);
+        if (block) block->busy = false;
+        return ok;
+    }
     struct tensor result;
     if (!eager_evaluate(job_graph(work->schema->job), &weight->node, 1, NULL, lend_variable, work, &result, err))
         return false;
@@ -263,7 +297,7 @@ static bool estimate(const struct preparation *work, bool exact, struct memory_u
         if (making == MAKING_SHARED || making == MAKING_PAGES || (weight_key(work, weight, &key) && buffer_exists(key)))
             continue;
         *(work->device ? &need->device : &need->host) += weight_bytes(weight);
-        size_t bytes = making == MAKING_EVALUATED ? 2 * node_bytes(weight->node) : 0;
+        size_t bytes = node_bytes(weight->node) * (making == MAKING_EVALUATED ? 2 : making == MAKING_JOINED);
         if (work->device) bytes += weight_bytes(weight);
         for (int i = 0; i < weight->variable_count; i++)
             if (schema->places[weight->variables[i]].kind != PLACE_PLAIN)

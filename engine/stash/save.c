@@ -1,4 +1,5 @@
 /* Writes snapshots, whole or as changes, in the job's names. */
+#include "engine/base/pace.h"
 #include "engine/stash/formats.h"
 #include "engine/stash/mapping.h"
 #include <errno.h>
@@ -28,6 +29,7 @@ static bool write_source(FILE *file, const char *path, const struct source *sour
     bool ok = elements || error_no_memory(err);
     for (int64_t page = 0; ok && page < paging.pages; page++) {
         int64_t rows = paging_rows(&paging, page);
+        pace();
         ok = reader_rows(&reader, page << paging.shift, rows, elements, err) &&
              write_bytes(file, path, elements, rows * paging.row_bytes, err);
     }

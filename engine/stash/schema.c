@@ -77,14 +77,16 @@ static bool describe_job(struct schema *schema, const struct binding *binding, s
     schema->places = POOL_NEW(&schema->pool, struct place, schema->variable_count + 1);
     schema->makings = POOL_NEW(&schema->pool, enum making, schema->weight_count + 1);
     if (!schema->tensors || !schema->ports || !schema->places || !schema->makings) return error_no_memory(err);
-    for (int i = 0; i < binding->pinned_count; i++) schema->entries[binding->pinned[i]].role = ROLE_PINNED;
+    for (int i = 0; i < binding->pinned_count; i++) {
+        schema->entries[binding->pinned[i]].role = ROLE_PINNED;
+        schema->entries[binding->pinned[i]].pinned = true;
+    }
     for (int i = 0; i < schema->variable_count; i++) {
         int tensor = schema->tensors[i] = binding->stored[i];
         struct entry *entry = &schema->entries[tensor];
         const char *name = schema->origin->names[tensor];
-        if (entry->role != ROLE_UNUSED || entry->stored.dtype != nodes[i]->dtype ||
-            !shape_equal(&entry->stored.shape, &nodes[i]->shape))
-            return error_set(err, ERR_INTERNAL, "tensor '%s' is not exactly one variable of its job", name);
+        if (entry->stored.dtype != nodes[i]->dtype || !shape_equal(&entry->stored.shape, &nodes[i]->shape))
+            return error_set(err, ERR_INTERNAL, "tensor '%s' differs from its variable in the job", name);
         entry->role = ROLE_VARIABLE;
         entry->position = i;
         schema->ports[i] = (struct port_info){name, nodes[i]->dtype, nodes[i]->shape};
@@ -172,7 +174,7 @@ static bool find_misfit(const struct schema *schema, const struct source sources
     for (int i = 0; i < schema->origin->tensor_count && *misfit < 0; i++) {
         const struct entry *entry = &schema->entries[i];
         struct content content;
-        if (entry->role != ROLE_PINNED || sources[i].stored == &entry->stored) continue;
+        if (!entry->pinned || sources[i].stored == &entry->stored) continue;
         if (!source_content(&sources[i], &content, err)) return false;
         if (!digest_equal(content.digest, entry->digest)) *misfit = i;
     }

@@ -21,6 +21,7 @@ enum role { ROLE_UNUSED, ROLE_PINNED, ROLE_VARIABLE };
 
 struct entry {
     enum role role;
+    bool pinned;          /* a variable can be too, where it is read in two places */
     int position;         /* of a variable, in the job */
     struct stored stored; /* what the job was built from; only a small one can be read, and has a `digest` */
     struct digest digest;
@@ -59,7 +60,4 @@ int origin_find(const struct origin *origin, const char *name);
 /* Whether clients of the job `old` can use `new`. */
 MUST_USE bool signature_check(const struct job *old, const struct job *new, bool may_change_outputs, struct error *err);
 
-static inline struct source source_of(const struct stored *stored) {
-    return (struct source){.dtype = stored->dtype, .shape = stored->shape, .stored = stored};
-}
 struct digest name_key(const char *name);

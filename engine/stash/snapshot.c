@@ -133,6 +133,14 @@ bool snapshot_open(const char *path, const struct model_options *options, struct
     return keep_if(ok && warm(*out, err), out);
 }
 
+/* A file that reads one tensor in two places has the job of one that has a tensor for each, but cannot stand for it. */
+static bool binds_by_position(const struct schema *base, const struct schema *schema) {
+    bool binds = schema->job == base->job;
+    for (int i = 0; binds && i < base->variable_count; i++)
+        binds = schema->tensors[base->entries[base->tensors[i]].position] == schema->tensors[i];
+    return binds;
+}
+
 /* The same job takes the file's variables by position, under the names that `base` has for them. */
 static bool load_by_position(struct snapshot *base, const struct schema *schema, struct snapshot **out,
                              struct error *err) {
@@ -151,7 +159,8 @@ static bool load_model(struct snapshot *base, const char *path, bool may_change_
     struct schema *schema;
     if (!schema_open(path, job_device(job), base->schema->precision, &schema, err)) return false;
     bool ok = signature_check(job, schema->job, may_change_outputs, err) &&
-              (schema->job == job ? load_by_position(base, schema, out, err) : create_original(schema, base, out, err));
+              (binds_by_position(base->schema, schema) ? load_by_position(base, schema, out, err)
+                                                       : create_original(schema, base, out, err));
     model_file_detach(schema->origin->file);
     schema_release(schema);
     return ok && warm(*out, err);

@@ -1,5 +1,6 @@
 #include "engine/stash/source.h"
 #include "engine/base/host.h"
+#include "engine/base/pace.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -16,6 +17,18 @@ bool stored_fetch(const struct stored *stored, int64_t first, int64_t count, enu
     bool ok = stored_read(&opened, first, count, as, out, err);
     close(opened.descriptor);
     return ok;
+}
+
+static bool read_stored(const struct source *source, int64_t first, int64_t count, void *out, struct error *err) {
+    if (!dtype_is_half(source->rounding)) return stored_fetch(source->stored, first, count, source->dtype, out, err);
+    uint16_t halves[16384];
+    for (int64_t done = 0; done < count; done += COUNT(halves)) {
+        int64_t size = MIN(count - done, (int64_t)COUNT(halves));
+        if (!stored_fetch(source->stored, first + done, size, source->rounding, halves, err)) return false;
+        dtype_convert(source->dtype, (char *)out + done * dtype_size(source->dtype), 1, source->rounding, halves, 1,
+                      size);
+    }
+    return true;
 }
 
 enum { BAND = 16 }; /* rows that fill a cache line of each row of the transpose */
@@ -47,7 +60,8 @@ static bool read_transposed(const struct source *source, char *out, struct error
         struct shape shape = SHAPE(MIN(BAND, rows - row), columns);
         struct strided to = {source->dtype, shape, {1, rows}, out + (size_t)row * size};
         struct strided from = strided_packed(source->dtype, &shape, NULL, band);
-        ok = stored_fetch(source->stored, row * columns, shape_elements(&shape), source->dtype, band, err);
+        pace();
+        ok = read_stored(source, row * columns, shape_elements(&shape), band, err);
         if (ok && size == sizeof(uint32_t) && shape.dim[0] == BAND && columns % 4 == 0)
             transpose_band(band, columns, to.data, rows);
         else if (ok)
@@ -115,8 +129,7 @@ static bool reads_in_part(const struct source *source) {
 static bool read_rows(const struct source *source, int64_t first, int64_t count, char *out, struct error *err) {
     struct paging paging = paging_of(source->dtype, &source->shape);
     if (!source->resident)
-        return stored_fetch(source->stored, first * paging.row_elements, count * paging.row_elements, source->dtype,
-                            out, err);
+        return read_stored(source, first * paging.row_elements, count * paging.row_elements, out, err);
     const struct buffer *home = source->resident->home;
     for (int64_t row = first, run; row < first + count; row += run) {
         int64_t page = row >> paging.shift, within = row - (page << paging.shift);

@@ -19,11 +19,16 @@ struct source {
     const struct stored *stored; /* the value or, along with `resident`, the rows that replace its own */
     const int64_t *rows;         /* which those are, in ascending order */
     bool transposed;             /* `stored` is a matrix, and the value is its transpose */
+    enum dtype rounding;         /* if a half type: `stored` is first rounded to it, as an exporter did */
 };
 
 static inline bool source_is_resident(const struct source *source) { return !source->stored; }
 static inline size_t source_bytes(const struct source *source) {
     return (size_t)shape_elements(&source->shape) * dtype_size(source->dtype);
+}
+/* Halves become FP32, as they do in a graph. */
+static inline struct source source_of(const struct stored *stored) {
+    return (struct source){dtype_is_half(stored->dtype) ? DTYPE_F32 : stored->dtype, stored->shape, .stored = stored};
 }
 /* Whether any of these rows differ from the resident variable's. */
 bool source_replaces(const struct source *source, int64_t first, int64_t count);
