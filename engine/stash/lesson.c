@@ -196,12 +196,12 @@ static bool match_names(struct study *study, struct error *err) {
     return ok || error_no_memory(err);
 }
 
-/* A weight of the model that is no parameter. Scalars and unnamed runs of one value are the graph's own constants. */
+/* A weight of the model that is no parameter. Scalars and small unnamed tensors are the graph's own constants. */
 static bool is_unexplained(const struct study *study, int tensor) {
     const struct stored *own = &study->origin->tensors[tensor];
     if (!is_candidate(study, tensor) || !dtype_is_real(own->dtype) || study->tensors[tensor].named) return false;
-    if (is_distinctive(study, tensor)) return !study->tensors[tensor].matched;
-    return shape_elements(&own->shape) > 1 && (!own->unnamed || is_matrix(&own->shape));
+    if (shape_elements(&own->shape) <= (own->unnamed ? SMALL_TENSOR : 1)) return false;
+    return !is_distinctive(study, tensor) || !study->tensors[tensor].matched;
 }
 
 /* The length of the name of the largest module around a parameter in which nothing is known to be in use. */
