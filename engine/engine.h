@@ -7,6 +7,7 @@
 #include "engine/base/error.h"
 #include "engine/base/host.h"
 #include "engine/base/log.h"
+#include "engine/base/pace.h"
 #include "engine/base/pool.h"
 #include "engine/base/tensor.h"
 #include "engine/runtime/call.h"

@@ -1,11 +1,13 @@
 #include "engine/base/stored.h"
+#include "engine/base/pace.h"
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 bool file_read_at(int descriptor, const char *path, uint64_t offset, size_t bytes, void *out, struct error *err) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(descriptor, (char *)out + done, bytes - done, (off_t)(offset + done));
+    enum { PIECE = 512 << 10 };
+    for (size_t done = 0; done < bytes; pace()) {
+        ssize_t got = pread(descriptor, (char *)out + done, MIN(bytes - done, PIECE), (off_t)(offset + done));
         if (got == 0) return error_set(err, ERR_INVALID, "%s is cut short", path);
         if (got < 0 && errno != EINTR) return error_from_errno(err, errno, "cannot read %s", path);
         done += (size_t)MAX(got, 0);

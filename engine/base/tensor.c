@@ -1,6 +1,7 @@
 #include "engine/base/tensor.h"
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,13 +36,19 @@ bool shape_next(const struct shape *shape, int64_t index[]) {
     return false;
 }
 
+void phrase_append(struct phrase *phrase, const char *format, ...) {
+    size_t length = strlen(phrase->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase->text + length, sizeof phrase->text - length, format, arguments);
+    va_end(arguments);
+}
+
 struct phrase shape_text(const struct shape *shape) {
     struct phrase phrase = {"["};
-    size_t length = 1;
     for (int axis = 0; axis < shape->rank; axis++)
-        length += (size_t)snprintf(phrase.text + length, sizeof phrase.text - length, "%s%" PRId64, axis ? ", " : "",
-                                   shape->dim[axis]);
-    phrase.text[length] = ']';
+        phrase_append(&phrase, "%s%" PRId64, axis ? ", " : "", shape->dim[axis]);
+    phrase_append(&phrase, "]");
     return phrase;
 }
 

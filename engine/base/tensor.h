@@ -41,6 +41,8 @@ bool shape_next(const struct shape *shape, int64_t index[]);
 struct phrase {
     char text[256];
 };
+/* What does not fit is cut off. */
+void phrase_append(struct phrase *phrase, const char *format, ...) PRINTF_LIKE(2);
 struct phrase shape_text(const struct shape *shape); /* "[2, 3]" */
 
 static inline size_t tensor_bytes(const struct tensor *tensor) {

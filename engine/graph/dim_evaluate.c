@@ -1,8 +1,6 @@
 /* Turns dims into numbers, into other dims and into text. */
 #include "engine/graph/polynomial.h"
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,40 +76,32 @@ void dim_digest(const struct dims *dims, int64_t dim, struct digest *digest) {
         digest_add(digest, &expression_of(dims, dim)->traits.digest, sizeof(struct digest));
 }
 
-PRINTF_LIKE(2) static void append(struct phrase *phrase, const char *format, ...) {
-    size_t length = strlen(phrase->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(phrase->text + length, sizeof phrase->text - length, format, arguments);
-    va_end(arguments);
-}
-
 static void append_dim(struct phrase *phrase, const struct dims *dims, int64_t dim);
 
 static void append_atom(struct phrase *phrase, const struct dims *dims, const struct atom *atom) {
     static const char *const names[] = {"", "quotient", "min", "max", "broadcast", "less", "equal"};
-    append(phrase, "%s", atom->kind == ATOM_SYMBOL ? atom->name : names[atom->kind]);
+    phrase_append(phrase, "%s", atom->kind == ATOM_SYMBOL ? atom->name : names[atom->kind]);
     if (atom->kind == ATOM_SYMBOL || strlen(phrase->text) + 1 == sizeof phrase->text) return;
-    append(phrase, "(");
+    phrase_append(phrase, "(");
     append_dim(phrase, dims, atom->a);
-    append(phrase, ", ");
+    phrase_append(phrase, ", ");
     append_dim(phrase, dims, atom->b);
-    append(phrase, ")");
+    phrase_append(phrase, ")");
 }
 
 static void append_dim(struct phrase *phrase, const struct dims *dims, int64_t dim) {
     if (dim_is_number(dim)) {
-        append(phrase, "%" PRId64, dim);
+        phrase_append(phrase, "%" PRId64, dim);
         return;
     }
     const struct expression *expression = expression_of(dims, dim);
     for (int i = 0; i < expression->count; i++) {
         const struct term *term = &expression->term[i];
-        append(phrase, "%s", term->coefficient < 0 ? (i ? " - " : "-") : (i ? " + " : ""));
+        phrase_append(phrase, "%s", term->coefficient < 0 ? (i ? " - " : "-") : (i ? " + " : ""));
         bool shows_number = llabs(term->coefficient) != 1 || term->degree == 0;
-        if (shows_number) append(phrase, "%lld", llabs(term->coefficient));
+        if (shows_number) phrase_append(phrase, "%lld", llabs(term->coefficient));
         for (int f = 0; f < term->degree; f++) {
-            if (f || shows_number) append(phrase, "*");
+            if (f || shows_number) phrase_append(phrase, "*");
             append_atom(phrase, dims, &dims->atoms[term->factor[f]]);
         }
     }
@@ -126,9 +116,9 @@ struct phrase dim_text(const struct dims *dims, int64_t dim) {
 struct phrase dim_shape_text(const struct dims *dims, const struct shape *shape) {
     struct phrase phrase = {"["};
     for (int axis = 0; axis < shape->rank; axis++) {
-        if (axis) append(&phrase, ", ");
+        if (axis) phrase_append(&phrase, ", ");
         append_dim(&phrase, dims, shape->dim[axis]);
     }
-    append(&phrase, "]");
+    phrase_append(&phrase, "]");
     return phrase;
 }

@@ -1,4 +1,5 @@
 #include "engine/graph/eager.h"
+#include "engine/base/pace.h"
 #include "engine/ops/op.h"
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,7 @@ static bool compute(const struct evaluation *work, const struct node *node, stru
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) finish_reading(&work->blobs[node->inputs[i]->index]);
     free(in);
+    pace();
     return ok || error_wrap(err, "node '%s'", node->name);
 }
 

@@ -3,7 +3,7 @@
 #include "engine/base/pool.h"
 #include "engine/graph/dim.h"
 
-enum { MAX_FACTORS = 7, MAX_TERMS = 48 };
+enum { MAX_FACTORS = 9, MAX_TERMS = 48 };
 
 struct interval {
     int64_t low, high;

@@ -56,11 +56,17 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *last) {
+    (void)as;
+    return 4 * (double)last->dim[2];
+}
+
 const struct op op_attention = {.name = "attention",
                                 .required_inputs = 3,
                                 .most_inputs = 4,
                                 .attribute_bytes = sizeof(struct attention_attributes),
                                 .infer = infer,
                                 .sbp = sbp,
+                                .cost = cost,
                                 .in_doubles = true,
                                 .reference = reference};

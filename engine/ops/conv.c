@@ -65,6 +65,11 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *last) {
+    (void)as;
+    return 2 * (double)shape_span(last, 1, last->rank);
+}
+
 const struct op op_conv = {.name = "conv",
                            .required_inputs = 2,
                            .most_inputs = 4,
@@ -72,5 +77,6 @@ const struct op op_conv = {.name = "conv",
                            .attribute_dims = 2 * MAX_SPACE,
                            .infer = infer,
                            .sbp = sbp,
+                           .cost = cost,
                            .in_doubles = true,
                            .reference = reference};

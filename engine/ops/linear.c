@@ -23,11 +23,17 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *last) {
+    (void)as;
+    return 2 * (double)last->dim[0];
+}
+
 const struct op op_linear = {.name = "linear",
                              .required_inputs = 2,
                              .most_inputs = 4,
                              .attribute_bytes = sizeof(struct linear_attributes),
                              .infer = infer,
                              .sbp = sbp,
+                             .cost = cost,
                              .in_doubles = true,
                              .reference = reference};

@@ -51,10 +51,16 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *last) {
+    (void)as;
+    return 2 * (double)last->dim[last->rank - 2];
+}
+
 const struct op op_matmul = {.name = "matmul",
                              .required_inputs = 2,
                              .most_inputs = 2,
                              .infer = infer,
                              .sbp = sbp,
+                             .cost = cost,
                              .in_doubles = true,
                              .reference = reference};

@@ -43,9 +43,12 @@ bool op_reference(enum op_kind op, const struct operands *operands, struct error
     return ops[op]->in_doubles ? reference_in_doubles(ops[op], operands, err) : ops[op]->reference(operands, err);
 }
 
+bool index_refuse(int64_t index, int64_t extent, struct error *err) {
+    return error_set(err, ERR_INVALID, "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
+}
+
 bool index_resolve(int64_t *index, int64_t extent, struct error *err) {
-    if (*index < -extent || *index >= extent)
-        return error_set(err, ERR_INVALID, "index %" PRId64 " is out of range for an axis of %" PRId64, *index, extent);
+    if (*index < -extent || *index >= extent) return index_refuse(*index, extent, err);
     if (*index < 0) *index += extent;
     return true;
 }

@@ -45,6 +45,8 @@ struct op {
     /* Whether each part of the output follows from the same part of the inputs, and how it is then shared. It is asked
      * when an input is split or the output's shape mentions the rows. NULL means never. */
     bool (*sbp)(const struct sbp_query *query, struct sbp *out);
+    /* Optional. Arithmetic operations for each element of the output, given the last required input's shape. Else 1. */
+    double (*cost)(const union attributes *as, const struct shape *last);
     bool in_doubles; /* the reference sees every real operand as FP64 */
     /* Plain, and precise before it is fast. The output is not empty. */
     bool (*reference)(const struct operands *operands, struct error *err);
@@ -68,6 +70,7 @@ bool sbp_along_free_axis(const struct sbp_query *query, unsigned coupled, struct
 bool sbp_with_residual(const struct sbp_query *query, int residual, unsigned coupled, struct sbp *out);
 /* Brings an index that may be negative within 0 to extent - 1. */
 MUST_USE bool index_resolve(int64_t *index, int64_t extent, struct error *err);
+bool index_refuse(int64_t index, int64_t extent, struct error *err);
 /* These three fail the graph where its operands do not suit an op. An absent operand suits any. */
 bool require_type(struct graph *graph, const struct node *operand, enum dtype dtype);
 bool require_real(struct graph *graph, const struct node *operand);

@@ -48,6 +48,12 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *last) {
+    double taps = 1;
+    for (int i = 0; i < last->rank - 2; i++) taps *= (double)as->pool.window.size[i];
+    return taps;
+}
+
 const struct op op_pool = {.name = "pool",
                            .required_inputs = 1,
                            .most_inputs = 1,
@@ -55,5 +61,6 @@ const struct op op_pool = {.name = "pool",
                            .attribute_dims = 2 * MAX_SPACE,
                            .infer = infer,
                            .sbp = sbp,
+                           .cost = cost,
                            .in_doubles = true,
                            .reference = reference};

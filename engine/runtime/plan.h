@@ -15,9 +15,10 @@ struct planned_step {
     const struct node *node; /* for a copy, the node that needs it */
     bool on_host;            /* it runs the reference kernel, and so ends a stretch of launches */
     struct place *in, out, scratch;
+    size_t staging; /* on the host: the offset of its output and inputs in a lane's staging area */
 };
 
-/* An input or output: row-major, in the arena. */
+/* An input or output, row-major. */
 struct planned_port {
     struct tensor tensor; /* without data */
     struct place place;

@@ -31,6 +31,7 @@ void trial_output(struct trial *trial, struct node *node);
 void trial_compile(struct trial *trial, trial_builder *build, const void *context, uint64_t seed, struct device *device,
                    enum precision precision);
 struct weights *trial_weights(struct trial *trial);
+struct lane *trial_lane(struct trial *trial);
 /* Seeded inputs, in which symbol "n" is sizes[n - 1]: reals within +-1, integers below `bound`. The trial owns them. */
 struct tensor *trial_inputs(struct trial *trial, const int64_t sizes[], int64_t bound);
 /* Runs on a serving lane. The outputs must be within `tolerance` of the interpreter's, and each step must verify. */

@@ -1,0 +1,46 @@
+/* The order of the passes. */
+#include "engine/compile/optimize.h"
+#include "engine/base/pace.h"
+#include "engine/compile/rewrite.h"
+
+static void rewrite(struct graph *graph, rewrite_rule *rule) {
+    for (int at = 0, end = graph->node_count; at < end && !graph_failed(graph); at++) {
+        struct node *node = graph->nodes[at];
+        for (int i = 0; i < node->input_count; i++) node->inputs[i] = node_current(node->inputs[i]);
+        if (node->stage != STAGE_RUN) continue;
+        graph->scope = node->name;
+        node->replacement = rule(graph, node);
+        if (node->replacement) node->replacement->uses += node->uses;
+    }
+    graph_sweep(graph);
+    pace();
+}
+
+/* Exporters store a mask's 0 and -inf anew for each layer. As constants they are equal, and the mask is made once. */
+static struct node *pin_selected_scalars(struct graph *graph, struct node *node) {
+    (void)graph;
+    double ignored;
+    for (int i = 1; node_formula(node) == FORMULA_SELECT && i < 3; i++)
+        if (node_scalar(node->inputs[i], &ignored)) graph_pin(node->inputs[i]);
+    return NULL;
+}
+
+/* A mask is cast, then reshaped, then compared. With the reshape first, the rest fuses. */
+static struct node *cast_after_view(struct graph *graph, struct node *node) {
+    if (node->op != OP_VIEW && node->op != OP_RESHAPE) return NULL;
+    struct node *cast = node->inputs[0];
+    if (node_formula(cast) != FORMULA_CAST || !used_once(cast) || dtype_is_real(cast->inputs[0]->dtype)) return NULL;
+    return build_cast(graph, rebuild(graph, node, cast->inputs), node->dtype);
+}
+
+bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err) {
+    static rewrite_rule *const rules[] = {pin_selected_scalars, fuse_attention,  fuse_norm,
+                                          recognize_activation, fuse_into_layer, fuse_norm_residual,
+                                          cast_after_view};
+    graph_sweep(graph);
+    for (size_t i = 0; i < COUNT(rules); i++) rewrite(graph, rules[i]);
+    if (options->merge_projections && !graph_failed(graph)) merge_projections(graph);
+    if (options->matrix_type != DTYPE_F32 && !graph_failed(graph)) lower_precision(graph, options->matrix_type);
+    for (int round = 0; round < 4 && !graph_failed(graph) && fuse_maps(graph); round++) graph_sweep(graph);
+    return graph_check(graph, err);
+}

@@ -1,0 +1,60 @@
+/* engine/runtime/compiled.h: what is inside a job. For the runtime alone. */
+#pragma once
+#include "engine/runtime/plan.h"
+#include <pthread.h>
+
+/* They bound what a request puts on the stack. */
+enum { MAX_PORTS = 2048, MAX_SYMBOLS = MAX_PORTS * MAX_RANK, MAX_CACHED_PLANS = 256 };
+
+/* How a job computes one node. */
+struct compiled_node {
+    struct task task;                /* no kernel for a leaf, a view, a concatenation or a reference kernel */
+    int weight;                      /* of the node as a row-major tensor, or -1 */
+    int packed_weight[MAX_OPERANDS]; /* of each input that its kernel packs, or -1 */
+    enum layout wanted;              /* by the last kernel that reads it */
+};
+
+struct plan_cache {
+    pthread_mutex_t lock;
+    struct digest_table by_key;
+    struct plan *plans[MAX_CACHED_PLANS];
+    int count;
+    uint64_t clock;
+};
+
+struct job {
+    int references; /* guarded by the table of jobs */
+    struct digest digest, key;
+    struct graph *graph; /* its pool holds the arrays below */
+    struct device *device;
+    enum precision precision;
+    struct signature signature;
+    const char *obstacle;
+    struct compiled_node *nodes; /* by index */
+    struct task copy;
+    const struct node **variables;
+    struct weight *weights;
+    int variable_count, weight_count;
+    struct plan_cache cache;
+};
+
+/* Chooses and compiles the kernels, and lists the weights that they read. */
+MUST_USE bool job_bind_kernels(struct job *job, struct error *err);
+void job_release_kernels(struct job *job);
+/* Whether the planner makes the node from strides and copies alone. */
+bool node_is_movement(const struct node *node);
+
+/* `plan` arrives zeroed but for its job and threads. After a failure it is fit only to be released. */
+MUST_USE bool plan_build(struct plan *plan, const struct shape shapes[], struct error *err);
+void plan_cache_clear(struct plan_cache *cache);
+/* Retains the most used plans for serving lanes, and returns how many. */
+int plan_cache_busiest(struct job *job, struct plan *plans[], int most);
+
+/* The parts of a run, for lane_run and for reports. */
+MUST_USE bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err);
+MUST_USE bool run_host_step(const struct run *run, const struct planned_step *planned, struct error *err);
+/* Waits for the lane, and reports a fault. */
+MUST_USE bool run_finish(const struct run *run, struct error *err);
+void *run_address(const struct run *run, struct place place);
+/* Roughly, for actual symbols. */
+double node_operations(const struct graph *graph, const struct node *node, const int64_t symbols[]);

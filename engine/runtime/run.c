@@ -1,0 +1,198 @@
+/* Executes a plan for a batch of calls. */
+#include "engine/base/pace.h"
+#include "engine/ops/op.h"
+#include "engine/runtime/compiled.h"
+#include <string.h>
+
+void *run_address(const struct run *run, struct place place) {
+    if (place.weight == PLACE_NOWHERE) return NULL;
+    return (char *)(place.weight == PLACE_ARENA ? run->lane->arena : run->weights->data[place.weight]) + place.offset;
+}
+
+/* Where the host reads or writes what the device has at `place`. */
+static char *host_address(const struct run *run, struct place place, size_t staging) {
+    return run->lane->device->backend->host_memory ? run_address(run, place) : (char *)run->lane->staging + staging;
+}
+
+static bool send(const struct run *run, void *to, const void *from, size_t bytes, struct error *err) {
+    return to == from || bytes == 0 || run->lane->device->backend->copy_in(run->lane, to, from, bytes, err);
+}
+
+static bool fetch(const struct run *run, void *to, const void *from, size_t bytes, struct error *err) {
+    return to == from || bytes == 0 || run->lane->device->backend->copy_out(run->lane, to, from, bytes, err);
+}
+
+/* Names the input that a node's indices come from, since that is what the caller can mend. */
+static bool blame(const struct node *node, struct error *err) {
+    const struct node *source = err->code == ERR_INVALID && node->input_count > 1 ? node->inputs[1] : NULL;
+    while (source && source->input_count == 1) source = source->inputs[0];
+    error_wrap(err, "node '%s'", node->name);
+    return source && source->op == OP_INPUT && error_wrap(err, "input '%s'", source->name);
+}
+
+bool run_steps(const struct run *run, int first, int end, struct error *err) {
+    for (const struct planned_step *planned = run->plan->steps + first; planned < run->plan->steps + end; planned++) {
+        struct launch launch = {run->lane, .out = run_address(run, planned->out),
+                                .scratch = run_address(run, planned->scratch), .fault = run->lane->fault};
+        for (int i = 0; i < planned->step.input_count; i++) launch.in[i] = run_address(run, planned->in[i]);
+        if (!planned->step.task->kernel->run(&planned->step, &launch, err))
+            return error_wrap(err, "node '%s'", planned->node->name);
+        if (run->lane->role == LANE_SIDE) pace();
+    }
+    return true;
+}
+
+bool run_finish(const struct run *run, struct error *err) {
+    const struct backend *backend = run->lane->device->backend;
+    if (backend->finish && !backend->finish(run->lane, err)) return false;
+    struct fault fault = *run->lane->fault;
+    if (fault.step == 0) return true;
+    index_refuse(fault.index, fault.extent, err);
+    return blame(run->plan->steps[fault.step - 1].node, err);
+}
+
+/* On a device with its own memory this is boxing: the operands go to the host and the result comes back. */
+bool run_host_step(const struct run *run, const struct planned_step *planned, struct error *err) {
+    const struct step *step = &planned->step;
+    struct tensor in[MAX_OPERANDS] = {0},
+                  out = {step->out.dtype, step->out.shape, host_address(run, planned->out, planned->staging)};
+    size_t staging = planned->staging + ROUND_UP(tensor_bytes(&out), DEVICE_ALIGNMENT);
+    for (int i = 0; i < step->input_count; i++) {
+        if (step->in[i].shape.rank < 0) continue;
+        in[i] = (struct tensor){step->in[i].dtype, step->in[i].shape, host_address(run, planned->in[i], staging)};
+        staging += ROUND_UP(tensor_bytes(&in[i]), DEVICE_ALIGNMENT);
+        if (!fetch(run, in[i].data, run_address(run, planned->in[i]), tensor_bytes(&in[i]), err)) return false;
+    }
+    if (step->input_count > 0 && !run_finish(run, err)) return false;
+    if (!op_reference(planned->node->op, &(struct operands){step->as, step->input_count, in, &out}, err))
+        return blame(planned->node, err);
+    return send(run, run_address(run, planned->out), out.data, tensor_bytes(&out), err);
+}
+
+static bool place_input(const struct run *run, int input, struct call *const calls[], int count, struct error *err) {
+    enum { PIECE = 2 << 20 }; /* the device takes one piece while the host copies the next */
+    const struct planned_port *port = &run->plan->inputs[input];
+    char *host = host_address(run, port->place, port->staging), *device = run_address(run, port->place);
+    size_t filled = 0, sent = 0, total = tensor_bytes(&port->tensor);
+    /* Rows of padding repeat real ones, whose values are known to be valid. */
+    for (int at = 0; filled < total; at = (at + 1) % count) {
+        const struct tensor *tensor = &calls[at]->inputs[input];
+        for (size_t done = 0, bytes = MIN(tensor_bytes(tensor), total - filled); done < bytes;) {
+            size_t piece = MIN(bytes - done, PIECE);
+            memcpy(host + filled, (const char *)tensor->data + done, piece);
+            done += piece;
+            filled += piece;
+            if (filled - sent < PIECE && filled < total) continue;
+            if (!send(run, device + sent, host + sent, filled - sent, err)) return false;
+            sent = filled;
+        }
+    }
+    return true;
+}
+
+bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
+    struct lane *lane = run->lane;
+    const struct plan *plan = run->plan;
+    if (lane->device->lost) return error_set(err, ERR_DEVICE, "device '%s' has failed", lane->device->name);
+    if (plan->arena_bytes > lane->arena_bytes || plan->staging_bytes > lane->staging_bytes || !lane->arena) {
+        size_t available = device_memory_available(lane->device) + lane->arena_bytes;
+        if (plan->arena_bytes > available)
+            return error_set(err, ERR_TOO_LARGE, "these shapes need %zu MB to run, and device '%s' has %zu MB free",
+                             plan->arena_bytes >> 20, lane->device->name, available >> 20);
+        if (!lane->device->backend->reserve(lane, MAX(plan->arena_bytes, DEVICE_ALIGNMENT), plan->staging_bytes, err))
+            return false;
+    }
+    *lane->fault = (struct fault){0};
+    for (int i = 0; i < plan->job->graph->input_count; i++)
+        if (!place_input(run, i, calls, count, err)) return false;
+    return true;
+}
+
+static bool run_all_steps(const struct run *run, struct error *err) {
+    const struct plan *plan = run->plan;
+    for (int first = 0, end; first < plan->step_count; first = end) {
+        end = first + 1;
+        while (!plan->steps[first].on_host && end < plan->step_count && !plan->steps[end].on_host) end++;
+        if (!(plan->steps[first].on_host ? run_host_step(run, &plan->steps[first], err)
+                                         : run->lane->device->backend->launch(run, first, end, err)))
+            return false;
+    }
+    return true;
+}
+
+/* Some calls, with `rows` between them, run as `padded` rows. Both are 0 for a lone call of a job that has none. */
+struct batch {
+    struct call *const *calls;
+    int count;
+    int64_t rows, padded;
+};
+
+static struct tensor share_of(const struct planned_port *port, const struct batch *batch, int64_t rows) {
+    struct tensor share = port->tensor;
+    if (batch->padded) share.shape.dim[0] = share.shape.dim[0] / batch->padded * rows;
+    return share;
+}
+
+static bool collect_outputs(const struct run *run, const struct batch *batch, struct error *err) {
+    const struct planned_port *ports = run->plan->outputs, *end = ports + run->plan->job->graph->output_count;
+    for (const struct planned_port *port = ports; port < end; port++) {
+        struct tensor real = share_of(port, batch, batch->rows);
+        if (!fetch(run, host_address(run, port->place, port->staging), run_address(run, port->place),
+                   tensor_bytes(&real), err))
+            return false;
+    }
+    if (!run_finish(run, err)) return false;
+    for (const struct planned_port *port = ports; port < end; port++) {
+        const char *next = host_address(run, port->place, port->staging);
+        for (int at = 0; at < batch->count; at++) {
+            struct call *call = batch->calls[at];
+            struct tensor share = share_of(port, batch, batch->padded ? call->inputs[0].shape.dim[0] : 0),
+                          *out = &call->outputs[port - ports];
+            if (!tensor_allocate(out, share.dtype, &share.shape, err)) return false;
+            memcpy(out->data, next, tensor_bytes(out));
+            next += tensor_bytes(out);
+        }
+    }
+    return true;
+}
+
+static bool run_batch(struct lane *lane, struct weights *weights, const struct batch *batch, struct error *err) {
+    const struct graph *graph = weights->job->graph;
+    struct shape shapes[graph->input_count + 1];
+    for (int i = 0; i < graph->input_count; i++) {
+        shapes[i] = batch->calls[0]->inputs[i].shape;
+        if (batch->padded) shapes[i].dim[0] = batch->padded;
+    }
+    for (int at = 0; at < batch->count; at++)
+        for (int i = 0; i < graph->output_count; i++) batch->calls[at]->outputs[i].data = NULL;
+    struct run run = {lane, .weights = weights};
+    if (!plan_acquire(weights->job, shapes, lane->threads, &run.plan, err)) return false;
+    bool ok = run_begin(&run, batch->calls, batch->count, err) && run_all_steps(&run, err) &&
+              collect_outputs(&run, batch, err);
+    struct error ignored;
+    /* What is still queued reads the plan and the weights. */
+    if (!ok && lane->device->backend->finish) lane->device->backend->finish(lane, &ignored);
+    for (int at = 0; !ok && at < batch->count; at++)
+        for (int i = 0; i < graph->output_count; i++) tensor_free(&batch->calls[at]->outputs[i]);
+    plan_release(run.plan);
+    return ok;
+}
+
+void lane_run(struct lane *lane, struct weights *weights, struct call *const calls[], int count) {
+    struct batch batch = {calls, count};
+    for (int at = 0; at < count; at++) {
+        calls[at]->error.code = ERR_NONE;
+        batch.rows += job_rows(weights->job, calls[at]->inputs);
+    }
+    batch.padded = lane->device->backend->pads_rows ? plan_padded_rows(batch.rows) : batch.rows;
+    struct error err;
+    if (count == 0 || run_batch(lane, weights, &batch, &err)) return;
+    if (count > 1) { /* Halving finds the calls at fault in few runs. */
+        lane_run(lane, weights, calls, count / 2);
+        lane_run(lane, weights, calls + count / 2, count - count / 2);
+        return;
+    }
+    bool was_padded = batch.padded != batch.rows;
+    batch.padded = batch.rows;
+    if (!was_padded || !run_batch(lane, weights, &batch, &err)) calls[0]->error = err;
+}

@@ -1,0 +1,132 @@
+/* Binds a job's nodes to kernels, and draws the line between prepare and run: the weights. */
+#include "engine/base/pace.h"
+#include "engine/ops/op.h"
+#include "engine/runtime/compiled.h"
+
+void packing_page_table(struct task *task) {
+    enum { PAGE_BYTES = 256 << 10, SMALLEST_TABLE = 4 << 20 };
+    const struct node *table = task->node->inputs[0];
+    if (table->op != OP_VARIABLE || task->node->as.along.axis != 0) return;
+    int64_t row_bytes = shape_span(&table->shape, 1, table->shape.rank) * (int64_t)dtype_size(table->dtype);
+    if (table->shape.dim[0] * row_bytes < SMALLEST_TABLE) return;
+    int shift = 0;
+    while (row_bytes << shift < PAGE_BYTES) shift++;
+    size_t pages = (size_t)CEIL_DIV(table->shape.dim[0], INT64_C(1) << shift);
+    task->packing[0] =
+        (struct packing){"pages", (uint64_t)shift, pages * sizeof(void *), .paged = true, .page_shift = shift};
+}
+
+bool node_is_movement(const struct node *node) {
+    if (node_formula(node) == FORMULA_CAST) return dtype_is_real(node->dtype) && dtype_is_real(node->inputs[0]->dtype);
+    return node->op == OP_VIEW || node->op == OP_RESHAPE || node->op == OP_CONCAT;
+}
+
+struct listing {
+    struct job *job;
+    struct pool pool;
+    const struct node **queue;
+    struct seen {
+        int weight, number; /* the last weight to reach this node, plus 1; and its place in that one's queue */
+    } * seen;
+};
+
+/* Walks what the weight is computed from, numbering nodes as it meets them, so the recipe owes nothing to their
+ * indices. */
+static bool describe_weight(struct listing *listing, struct weight *weight, int stamp) {
+    struct graph *graph = listing->job->graph;
+    int count = 1, *variables = NULL;
+    listing->queue[0] = weight->node;
+    for (int at = 0; at < count; at++) {
+        const struct node *node = listing->queue[at];
+        node_digest(graph, node, &weight->recipe);
+        if (node->op == OP_VARIABLE &&
+            !POOL_APPEND(&graph->pool, variables, weight->variable_count, (int)node->as.leaf.position))
+            return false;
+        for (int i = 0; i < node->input_count; i++) {
+            struct seen *seen = node->inputs[i] ? &listing->seen[node->inputs[i]->index] : NULL;
+            if (seen && seen->weight != stamp) {
+                *seen = (struct seen){stamp, count};
+                listing->queue[count++] = node->inputs[i];
+            }
+            digest_add_number(&weight->recipe, seen ? seen->number : -1);
+        }
+    }
+    weight->variables = variables;
+    if (!weight->task) return true;
+    const struct packing *packing = &weight->task->packing[weight->input];
+    digest_add_text(&weight->recipe, packing->name);
+    digest_add_number(&weight->recipe, (int64_t)packing->variant);
+    digest_add_number(&weight->recipe, (int64_t)packing->bytes);
+    return true;
+}
+
+static bool add_weight(struct listing *listing, struct weight weight, int *index) {
+    struct job *job = listing->job;
+    if (*index >= 0 || !weight.node || weight.node->stage == STAGE_RUN) return true;
+    *index = job->weight_count;
+    return describe_weight(listing, &weight, *index + 1) &&
+           POOL_APPEND(&job->graph->pool, job->weights, job->weight_count, weight);
+}
+
+static bool add_plain_weight(struct listing *listing, const struct node *node) {
+    return !node || add_weight(listing, (struct weight){node}, &listing->job->nodes[node->index].weight);
+}
+
+static bool list_weights(struct job *job) {
+    const struct graph *graph = job->graph;
+    struct listing listing = {job};
+    listing.queue = POOL_NEW(&listing.pool, const struct node *, graph->node_count);
+    listing.seen = POOL_NEW(&listing.pool, struct seen, graph->node_count);
+    bool ok = listing.queue && listing.seen;
+    FOR_EACH_NODE (node, graph) {
+        struct compiled_node *compiled = &job->nodes[node->index];
+        for (int i = 0; ok && node->stage == STAGE_RUN && i < node->input_count; i++)
+            ok = compiled->task.kernel && compiled->task.packing[i].name
+                     ? add_weight(&listing, (struct weight){node->inputs[i], &compiled->task, i},
+                                  &compiled->packed_weight[i])
+                     : add_plain_weight(&listing, node->inputs[i]);
+    }
+    for (int i = 0; ok && i < graph->output_count; i++) ok = add_plain_weight(&listing, graph->outputs[i].node);
+    pool_free(&listing.pool);
+    return ok;
+}
+
+static const struct kernel *choose_kernel(const struct device *device, const struct node *node) {
+    if (node->stage != STAGE_RUN || node_is_movement(node) || node->input_count > MAX_OPERANDS) return NULL;
+    for (int i = 0; device->backend->kernels[i]; i++) {
+        const struct kernel *kernel = device->backend->kernels[i];
+        if (kernel->op == node->op && !(device->barred >> i & 1) && (!kernel->accepts || kernel->accepts(device, node)))
+            return kernel;
+    }
+    return NULL;
+}
+
+bool job_bind_kernels(struct job *job, struct error *err) {
+    struct graph *graph = job->graph;
+    job->copy = (struct task){.kernel = job->device->backend->copy, .device = job->device, .precision = job->precision};
+    job->nodes = POOL_NEW(&graph->pool, struct compiled_node, graph->node_count);
+    if (!job->nodes) return error_no_memory(err);
+    FOR_EACH_NODE (node, graph) {
+        struct compiled_node *compiled = &job->nodes[node->index];
+        compiled->weight = -1;
+        for (int i = 0; i < MAX_OPERANDS; i++) compiled->packed_weight[i] = -1;
+        struct task *task = &compiled->task;
+        *task = (struct task){node, choose_kernel(job->device, node), job->device, job->precision};
+        if (!task->kernel) continue;
+        if (task->kernel->compile && !task->kernel->compile(task, err)) {
+            task->kernel = NULL;
+            return error_wrap(err, "node '%s'", node->name);
+        }
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i]) job->nodes[node->inputs[i]->index].wanted = task->input_layout[i];
+        pace();
+    }
+    return list_weights(job) || error_no_memory(err);
+}
+
+void job_release_kernels(struct job *job) {
+    for (int i = 0; job->nodes && i < job->graph->node_count; i++) {
+        struct task *task = &job->nodes[i].task;
+        if (task->kernel && task->kernel->release_task) task->kernel->release_task(task);
+    }
+}
