@@ -168,3 +168,27 @@ struct node *gather_elements(struct graph *graph, struct node *data, struct node
     data = move_axis(graph, data, axis, rank - 1);
     return move_axis(graph, build_gather_nd(graph, data, indices, rank - 1), rank - 1, axis);
 }
+
+struct node *scatter_nd(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
+                        int batch_axes, enum formula formula) {
+    return graph_add(graph, OP_SCATTER, (struct node *[]){data, indices, updates}, 3,
+                     &(union attributes){.scatter = {batch_axes, formula}});
+}
+
+struct node *scatter_elements(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
+                              int axis, enum formula formula) {
+    int rank = rank_of(data);
+    if (!REQUIRE(graph, rank_of(indices) == rank, "the data and the indices differ in rank")) return NULL;
+    for (int i = 0; i < rank; i++) {
+        int64_t reached = extent_of(indices, i), beyond = dim_subtract(graph->dims, extent_of(data, i), reached);
+        if (i == axis || !beyond) continue;
+        graph_require(graph, reached, RELATION_AT_MOST, extent_of(data, i), "the indices' dimension");
+        struct node *part =
+            scatter_elements(graph, build_slice(graph, data, i, 0, 1, reached), indices, updates, axis, formula);
+        return join(graph, part, build_slice(graph, data, i, reached, 1, beyond), i);
+    }
+    indices = insert_axis(graph, move_axis(graph, indices, axis, rank - 1), rank);
+    data = scatter_nd(graph, move_axis(graph, data, axis, rank - 1), indices, move_axis(graph, updates, axis, rank - 1),
+                      rank - 1, formula);
+    return move_axis(graph, data, rank - 1, axis);
+}

@@ -75,3 +75,8 @@ struct node *pad_axis(struct graph *graph, struct node *x, int axis, int64_t bef
 struct node *index_from_end(struct graph *graph, struct node *indices, int64_t extent);
 /* out[i, j, k] = data[i, indices[i, j, k], k], for an axis of 1. */
 struct node *gather_elements(struct graph *graph, struct node *data, struct node *indices, int axis);
+/* The inverses of build_gather_nd and gather_elements. `formula` is as for SCATTER. */
+struct node *scatter_nd(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
+                        int batch_axes, enum formula formula);
+struct node *scatter_elements(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
+                              int axis, enum formula formula);

@@ -5,27 +5,31 @@
 #include "engine/ops/formulas.h"
 
 /* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the three leaves in op.c. */
-#define OPS(X)              \
-    X(INPUT, input)         \
-    X(VARIABLE, variable)   \
-    X(CONSTANT, constant)   \
-    X(DIMS, dims)           \
-    X(RANGE, range)         \
-    X(MAP, map)             \
-    X(RESHAPE, reshape)     \
-    X(VIEW, view)           \
-    X(CONCAT, concat)       \
-    X(GATHER, gather)       \
-    X(GATHER_ND, gather_nd) \
-    X(REDUCE, reduce)       \
-    X(SCAN, scan)           \
-    X(SOFTMAX, softmax)     \
-    X(NORM, norm)           \
-    X(MATMUL, matmul)       \
-    X(LINEAR, linear)       \
-    X(CONV, conv)           \
-    X(POOL, pool)           \
-    X(ATTENTION, attention)
+#define OPS(X)                \
+    X(INPUT, input)           \
+    X(VARIABLE, variable)     \
+    X(CONSTANT, constant)     \
+    X(DIMS, dims)             \
+    X(RANGE, range)           \
+    X(MAP, map)               \
+    X(RESHAPE, reshape)       \
+    X(VIEW, view)             \
+    X(CONCAT, concat)         \
+    X(GATHER, gather)         \
+    X(GATHER_ND, gather_nd)   \
+    X(REDUCE, reduce)         \
+    X(SCAN, scan)             \
+    X(SOFTMAX, softmax)       \
+    X(NORM, norm)             \
+    X(MATMUL, matmul)         \
+    X(LINEAR, linear)         \
+    X(CONV, conv)             \
+    X(POOL, pool)             \
+    X(ATTENTION, attention)   \
+    X(SCATTER, scatter)       \
+    X(SORT, sort)             \
+    X(RECURRENCE, recurrence) \
+    X(REINTERPRET, reinterpret)
 
 enum op_kind {
 #define X(id, name) OP_##id,
@@ -161,6 +165,37 @@ struct attention_attributes {
     int64_t zero_empty_rows;
 };
 
+/* SCATTER(data, indices, updates): data, with the updates put where GATHER_ND would have read them, in order. The
+ * formula combines the old element with the new: ADD, MULTIPLY, MINIMUM or MAXIMUM, or LOAD to replace it. */
+struct scatter_attributes {
+    int64_t axis, formula;
+};
+
+/* SORT(x): the INT64 positions of the first `count` elements in order, along the last axis. Equal elements keep their
+ * order, and NaN is the largest. */
+struct sort_attributes {
+    int64_t count, descending;
+};
+
+/* RECURRENCE(drive [steps, batch, gates * hidden], weight [hidden, gates * hidden], initial [batch, state], extra?,
+ * lengths [batch]?) gives the state after each step, [steps, batch, state]. The drive is the input's share of each
+ * gate, with the biases. Past a sequence's length its state stands still. GRU gates are update, reset and candidate,
+ * and `extra` is the candidate's recurrent bias. LSTM gates are input, output, forget and candidate, `extra` is the
+ * first three's peepholes, and the state is the output and then the memory. */
+enum { RECURRENCE_DRIVE, RECURRENCE_WEIGHT, RECURRENCE_INITIAL, RECURRENCE_EXTRA, RECURRENCE_LENGTHS };
+enum cell { CELL_PLAIN, CELL_GRU, CELL_GRU_LATE_RESET, CELL_LSTM };
+static inline int cell_gates(enum cell cell) { return cell == CELL_PLAIN ? 1 : cell == CELL_LSTM ? 4 : 3; }
+struct recurrence_attributes {
+    int64_t cell, reverse;
+    int64_t formula[3]; /* for the gates, the candidate and the memory */
+    double clip;        /* of each gate before its formula */
+};
+
+/* REINTERPRET(x): the same bits as another type of the same size. */
+struct reinterpret_attributes {
+    int64_t dtype;
+};
+
 union attributes {
     int64_t words[64]; /* first, so that {0} clears them all */
     struct leaf_attributes leaf;
@@ -177,4 +212,8 @@ union attributes {
     struct conv_attributes conv;
     struct pool_attributes pool;
     struct attention_attributes attention;
+    struct scatter_attributes scatter;
+    struct sort_attributes sort;
+    struct recurrence_attributes recurrence;
+    struct reinterpret_attributes reinterpret;
 };

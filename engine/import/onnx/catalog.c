@@ -42,6 +42,10 @@ const struct onnx_operator *catalog_operator(const struct catalog *catalog, cons
     return digest_table_find(&catalog->operators, node_key(node));
 }
 
+const struct onnx_operator *catalog_standard(const struct catalog *catalog, const char *name) {
+    return digest_table_find(&catalog->operators, key_of("", name, ""));
+}
+
 const Onnx__Function *catalog_function(const struct catalog *catalog, const Onnx__Node *node) {
     return catalog->functions.count ? digest_table_find(&catalog->functions, node_key(node)) : NULL;
 }

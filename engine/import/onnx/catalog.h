@@ -19,6 +19,7 @@ struct catalog {
 MUST_USE bool catalog_fill(struct catalog *catalog, const Onnx__Model *model);
 void catalog_free(struct catalog *catalog);
 const struct onnx_operator *catalog_operator(const struct catalog *catalog, const Onnx__Node *node);
+const struct onnx_operator *catalog_standard(const struct catalog *catalog, const char *name);
 const Onnx__Function *catalog_function(const struct catalog *catalog, const Onnx__Node *node);
 /* False, naming them all, if the model has ops that are neither. */
 MUST_USE bool catalog_covers_model(const struct catalog *catalog, struct error *err);

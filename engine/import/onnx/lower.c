@@ -76,6 +76,17 @@ struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor) {
     return tensor_value(step->scope, tensor);
 }
 
+const int64_t *long_integers(const struct step *step, struct node *x) {
+    const struct lowering *lowering = step->scope->lowering;
+    if (x->op == OP_VARIABLE && x->dtype == DTYPE_I64 && !x->known) {
+        const struct stored *stored = &lowering->file->tensors[x->as.leaf.stored];
+        if (!stored->bytes || (lowering->overrides && lowering->overrides[x->as.leaf.stored])) return NULL;
+        x->known = pool_copy(&step->graph->pool, stored->bytes, (size_t)shape_elements(&x->shape) * sizeof(int64_t));
+        if (graph_got_memory(step->graph, x->known)) graph_pin(x);
+    }
+    return x->dtype == DTYPE_I64 && x->stage == STAGE_CONSTANT ? x->known : NULL;
+}
+
 void scope_define_initializers(struct scope *scope, const Onnx__Graph *graph) {
     if (graph->n_sparse_initializer) UNSUPPORTED(scope->lowering->graph, "sparse initializers are not supported");
     for (size_t i = 0; i < graph->n_initializer && !failed(scope); i++) {
@@ -136,17 +147,32 @@ static bool check_node(const struct step *step, const struct onnx_operator *row)
     return REQUIRE(graph, step->output_count, "%s has no output", row->name);
 }
 
-static void apply_operator(struct step *step, const struct onnx_operator *row) {
-    step->opset = opset_of(step->scope, onnx_domain(step->node->domain));
-    step->variant = row->variant;
-    if (!check_node(step, row)) return;
+static struct node *call_lowering(struct step *step, const struct onnx_operator *row) {
     int slots = row->most_inputs == ANY_NUMBER ? step->input_count : row->most_inputs;
-    if (!(step->in = allocate(step->scope, (size_t)slots, sizeof(struct node *)))) return;
+    step->variant = row->variant;
+    step->in = allocate(step->scope, (size_t)slots, sizeof(struct node *));
+    if (graph_failed(step->graph)) return NULL;
     for (int i = step->input_count - 1; i >= 0; i--) {
         step->in[i] = step->inputs[i].node;
         if (step->in[i] && dtype_is_real(step->in[i]->dtype)) step->declared = step->inputs[i].declared;
     }
-    struct node *first = row->lower(step);
+    return row->lower(step);
+}
+
+struct node *lower_as(const struct step *step, const char *op, struct node *const inputs[], int count) {
+    struct value *values = allocate(step->scope, (size_t)count + 1, sizeof *values);
+    if (!values) return NULL;
+    for (int i = 0; i < count; i++) values[i] = (struct value){inputs[i], dtype_of(inputs[i])};
+    struct step inner = *step;
+    inner.inputs = values, inner.input_count = count;
+    inner.outputs = values + count, inner.output_count = 1;
+    return call_lowering(&inner, catalog_standard(&step->scope->lowering->catalog, op));
+}
+
+static void apply_operator(struct step *step, const struct onnx_operator *row) {
+    step->opset = opset_of(step->scope, onnx_domain(step->node->domain));
+    if (!check_node(step, row)) return;
+    struct node *first = call_lowering(step, row);
     if (!step->outputs[0].node) set_output(step, 0, first);
     for (int i = 0; i < step->output_count; i++)
         if (wants_output(step, i) && !step->outputs[i].node)

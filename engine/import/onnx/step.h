@@ -37,17 +37,28 @@ struct onnx_operator {
 };
 
 /* X(name, domain): the rows `onnx_<name>_operators`, which end with an empty one, are in operators/<name>.c. */
-#define ONNX_FAMILIES(X) \
-    X(arithmetic, "")    \
-    X(activation, "")    \
-    X(constant, "")      \
-    X(layout, "")        \
-    X(indexing, "")      \
-    X(reduction, "")     \
-    X(normalization, "") \
-    X(product, "")       \
-    X(window, "")        \
-    X(control, "")
+#define ONNX_FAMILIES(X)                    \
+    X(arithmetic, "")                       \
+    X(activation, "")                       \
+    X(constant, "")                         \
+    X(layout, "")                           \
+    X(indexing, "")                         \
+    X(reduction, "")                        \
+    X(normalization, "")                    \
+    X(product, "")                          \
+    X(convolution, "")                      \
+    X(pooling, "")                          \
+    X(control, "")                          \
+    X(resize, "")                           \
+    X(sampling, "")                         \
+    X(quantization, "")                     \
+    X(attention, "")                        \
+    X(recurrent, "")                        \
+    X(loss, "")                             \
+    X(signal, "")                           \
+    X(microsoft_fused, "com.microsoft")     \
+    X(microsoft_attention, "com.microsoft") \
+    X(microsoft_quantized, "com.microsoft")
 #define X(name, domain) extern const struct onnx_operator onnx_##name##_operators[];
 ONNX_FAMILIES(X)
 #undef X
@@ -115,6 +126,11 @@ bool require_rank(const struct step *step, int index, int least, int most);
 bool spend_work(const struct step *step, size_t work);
 /* The attribute of that name, following references to the attributes of the calling function. */
 const Onnx__Attribute *scope_attribute(const struct scope *scope, const Onnx__Node *node, const char *name);
+/* The first output of one of ONNX's own ops, with this step's attributes and other inputs. */
+struct node *lower_as(const struct step *step, const char *op, struct node *const inputs[], int count);
+/* The elements of an INT64 variable that is past SMALL_TENSOR, which it pins. NULL unless its file keeps them at hand.
+ */
+const int64_t *long_integers(const struct step *step, struct node *x);
 struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor);
 /* Lowers a graph-valued attribute in place. It sees the values around it. */
 bool lower_subgraph(const struct step *step, const Onnx__Graph *body, const struct value inputs[], int input_count,

@@ -126,11 +126,21 @@ static bool find_external(struct model_file *file, const Onnx__Tensor *tensor, s
                          " are needed from byte %" PRIu64,
                          source->path, source->bytes, length, offset);
     place(out, source, offset);
-    if (shape_elements(&out->shape) > SMALL_TENSOR) return true;
-    void *bytes = pool_allocate(&file->pool, length, 1);
+    return true;
+}
+
+/* What a lowering may need by value must outlast the files: small tensors, and the sizes for a Split of many parts. */
+static bool keep_if_needed(struct model_file *file, struct stored *stored, struct error *err) {
+    enum { MOST_PARTS = 1024, MOST_TENSORS = 1 << 15 }; /* many tensors may name the same external bytes */
+    int64_t count = shape_elements(&stored->shape);
+    bool could_be_sizes = stored->dtype == DTYPE_I64 && stored->shape.rank == 1 && count <= MOST_PARTS &&
+                          file->tensor_count < MOST_TENSORS;
+    if (stored->bytes || (count > SMALL_TENSOR && !could_be_sizes)) return true;
+    void *bytes = pool_allocate(&file->pool, stored_bytes(stored), 1);
     if (!bytes) return error_no_memory(err);
-    out->bytes = bytes;
-    return file_read_at(source->descriptor, source->path, offset, length, bytes, err);
+    if (!stored_read(stored, 0, count, stored->dtype, bytes, err)) return false;
+    stored->bytes = bytes;
+    return true;
 }
 
 static bool find(struct model_file *file, const Onnx__Tensor *tensor, struct stored *out, struct error *err) {
@@ -162,7 +172,8 @@ static bool list_tensor(struct model_file *file, Onnx__Tensor *tensor, const cha
                         struct error *err) {
     struct stored stored;
     if (!describe(tensor, &stored, err) && err->code == ERR_UNSUPPORTED) return true;
-    if (!find(file, tensor, &stored, err)) return error_wrap(err, "%s: tensor '%s'", file->sources[0]->path, name);
+    if (!find(file, tensor, &stored, err) || !keep_if_needed(file, &stored, err))
+        return error_wrap(err, "%s: tensor '%s'", file->sources[0]->path, name);
     stored.name = name;
     stored.unnamed = is_exporters_own(&stored, is_node);
     tensor->has_stored = true;

@@ -1,19 +1,19 @@
-#include "engine/import/onnx/operators/activation.h"
+#include "engine/import/onnx/step.h"
 
 static struct node *by_sign(struct graph *graph, struct node *x, struct node *negative, struct node *otherwise) {
     return build_select(graph, less(graph, x, scalar_like(graph, x, 0)), negative, otherwise);
 }
 
-struct node *leaky_relu(struct graph *graph, struct node *x, struct node *slope) {
+static struct node *leaky_relu(struct graph *graph, struct node *x, struct node *slope) {
     return by_sign(graph, x, multiply(graph, x, slope), x);
 }
 
-struct node *hard_sigmoid(struct graph *graph, struct node *x, double alpha, double beta) {
+static struct node *hard_sigmoid(struct graph *graph, struct node *x, double alpha, double beta) {
     struct node *line = shifted(graph, scaled(graph, x, alpha), beta);
     return clamp(graph, line, scalar_like(graph, x, 0), scalar_like(graph, x, 1));
 }
 
-struct node *softsign(struct graph *graph, struct node *x) {
+static struct node *softsign(struct graph *graph, struct node *x) {
     return divide(graph, x, shifted(graph, build_unary(graph, FORMULA_ABSOLUTE, x), 1));
 }
 

@@ -1,4 +1,5 @@
 /* Arithmetic, comparisons, logic and casts. */
+#include "engine/import/fraction.h"
 #include "engine/import/onnx/step.h"
 #include <math.h>
 
@@ -83,6 +84,8 @@ static struct node *clip(struct step *step) {
 }
 
 static struct node *cast_to(struct step *step, enum dtype to) {
+    struct node *dims = to == DTYPE_I64 || to == DTYPE_I32 ? truncated_dims(step->graph, step->in[0], to) : NULL;
+    if (dims) return dims;
     return to == step->inputs[0].declared ? step->in[0] : cast_as_declared(step, step->in[0], to);
 }
 
@@ -92,6 +95,14 @@ static struct node *cast(struct step *step) {
 }
 
 static struct node *cast_like(struct step *step) { return cast_to(step, step->inputs[1].declared); }
+
+static struct node *bit_cast(struct step *step) {
+    enum dtype to = dtype_attribute(step, "to", step->inputs[0].declared);
+    struct node *bits = build_cast(step->graph, step->in[0], step->inputs[0].declared);
+    bits = graph_add(step->graph, OP_REINTERPRET, &bits, 1,
+                     &(union attributes){.reinterpret = {to == DTYPE_BOOL ? DTYPE_U8 : to}});
+    return cast_as_declared(step, bits, to);
+}
 
 const struct onnx_operator onnx_arithmetic_operators[] = {
     {"Abs", 1, 1, 1, unary, FORMULA_ABSOLUTE},
@@ -103,6 +114,7 @@ const struct onnx_operator onnx_arithmetic_operators[] = {
     {"Asinh", 9, 1, 1, unary, FORMULA_AREA_SINE},
     {"Atan", 7, 1, 1, unary, FORMULA_ARCTANGENT},
     {"Atanh", 9, 1, 1, unary, FORMULA_AREA_TANGENT},
+    {"BitCast", 26, 1, 1, bit_cast, 0, "to"},
     {"BitShift", 11, 2, 2, shift, 0, "direction"},
     {"BitwiseAnd", 18, 2, 2, chain, FORMULA_AND},
     {"BitwiseNot", 18, 1, 1, invert},

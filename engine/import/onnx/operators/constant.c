@@ -1,6 +1,6 @@
 /* Ops that make tensors from attributes and shapes. */
+#include "engine/import/fraction.h"
 #include "engine/import/onnx/step.h"
-#include <math.h>
 
 static struct node *attribute_tensor(struct step *step, const Onnx__Attribute *attribute) {
     struct value value = lower_tensor(step, attribute->t);
@@ -50,16 +50,26 @@ static struct node *size(struct step *step) {
     return dim_scalar(step->graph, DTYPE_I64, dim_span(step->dims, whole, 0, whole->rank));
 }
 
+/* ceil((limit - start) / delta), which may be negative. */
+static int64_t real_count(const struct step *step) {
+    struct graph *graph = step->graph;
+    struct node *span = subtract(graph, scalar_input(step, 1), scalar_input(step, 0));
+    struct node *count = build_unary(graph, FORMULA_ROUND_UP, divide(graph, span, scalar_input(step, 2)));
+    struct fraction exact;
+    double known;
+    if (node_scalar(count, &known) && REQUIRE(graph, known <= MAX_ELEMENTS, "the range has no end")) {
+        graph_pin(count);
+        return (int64_t)MAX(known, 0);
+    }
+    if (count && node_fraction(graph, count, 0, &exact)) return exact.top;
+    UNSUPPORTED(graph, "Range is supported only where its inputs follow from constants and shapes");
+    return 0;
+}
+
 static struct node *real_range(struct step *step) {
     struct graph *graph = step->graph;
-    double start[SMALL_TENSOR] = {0}, limit[SMALL_TENSOR] = {0}, delta[SMALL_TENSOR] = {1};
-    reals_input(step, 0, "start", start);
-    reals_input(step, 1, "limit", limit);
-    reals_input(step, 2, "delta", delta);
-    double count = ceil((limit[0] - start[0]) / delta[0]);
-    if (!REQUIRE(graph, count <= MAX_ELEMENTS, "the range has no end")) return NULL;
-    struct node *steps = positions(graph, step->in[0]->dtype, (int64_t)MAX(count, 0), 0, 1);
-    return shifted(graph, scaled(graph, steps, delta[0]), start[0]);
+    struct node *steps = positions(graph, step->in[0]->dtype, dim_max(step->dims, real_count(step), 0), 0, 1);
+    return add(graph, multiply(graph, steps, scalar_input(step, 2)), scalar_input(step, 0));
 }
 
 static struct node *range(struct step *step) {

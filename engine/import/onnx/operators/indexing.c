@@ -30,10 +30,68 @@ static struct node *reverse_sequence(struct step *step) {
     return move_axis(graph, x, 0, batch);
 }
 
+static enum formula combination(const struct step *step) {
+    static const enum formula formulas[] = {FORMULA_LOAD, FORMULA_ADD, FORMULA_MULTIPLY, FORMULA_MINIMUM,
+                                            FORMULA_MAXIMUM};
+    return formulas[choice_attribute(step, "reduction", "none add mul min max")];
+}
+
+static struct node *scatter_by_element(struct step *step) {
+    int axis = axis_attribute(step, "axis", 0, step->in[0]->shape.rank);
+    return scatter_elements(step->graph, step->in[0], step->in[1], step->in[2], axis, combination(step));
+}
+
+static struct node *scatter_by_coordinates(struct step *step) {
+    return scatter_nd(step->graph, step->in[0], step->in[1], step->in[2], 0, combination(step));
+}
+
+static struct node *tensor_scatter(struct step *step) {
+    struct graph *graph = step->graph;
+    struct node *cache = step->in[0], *update = step->in[1];
+    int axis = axis_attribute(step, "axis", -2, cache->shape.rank);
+    if (!REQUIRE(graph, axis > 0, "axis 0 is the batch")) return NULL;
+    struct node *at = positions(graph, DTYPE_I64, extent_of(update, axis), 1, 2);
+    if (step->in[2]) at = add(graph, at, along_axis(graph, step->in[2], 0, 2));
+    if (choice_attribute(step, "mode", "linear circular"))
+        at = modulo(graph, at, dim_scalar(graph, DTYPE_I64, extent_of(cache, axis)));
+    at = insert_axis(graph, broadcast_to(graph, at, &SHAPE(extent_of(cache, 0), extent_of(update, axis))), 2);
+    cache = scatter_nd(graph, move_axis(graph, cache, axis, 1), at, move_axis(graph, update, axis, 1), 1, FORMULA_LOAD);
+    return move_axis(graph, cache, 1, axis);
+}
+
+static struct node *top_k(struct step *step) {
+    struct graph *graph = step->graph;
+    struct node *x = step->in[0];
+    int axis = axis_attribute(step, "axis", -1, x->shape.rank), last = x->shape.rank - 1;
+    union attributes as = {.sort = {dim_input(step, 1, "K", integer_attribute(step, "k", -1)),
+                                    integer_attribute(step, "largest", 1) != 0}};
+    struct node *rows = move_axis(graph, x, axis, last);
+    struct node *order = move_axis(graph, graph_add(graph, OP_SORT, &rows, 1, &as), last, axis);
+    set_output(step, 1, order);
+    return gather_elements(graph, x, order, axis);
+}
+
+/* Before there was Range, exporters counted with the nonzero places of a vector of ones. */
+static struct node *nonzero(struct step *step) {
+    struct node *x = step->in[0], *source = x;
+    while (source->op == OP_VIEW || source->op == OP_RESHAPE) source = source->inputs[0];
+    double value;
+    if (x->shape.rank != 1 || !node_scalar(source, &value) || value == 0)
+        return UNSUPPORTED(step->graph, "NonZero is not supported where the shape of its output depends on data");
+    graph_pin(source);
+    return insert_axis(step->graph, build_range(step->graph, 0, 1, x->shape.dim[0]), 0);
+}
+
 const struct onnx_operator onnx_indexing_operators[] = {
     {"Gather", 1, 2, 2, gather, 0, "axis"},
     {"GatherElements", 11, 2, 2, gather_by_element, 0, "axis"},
     {"GatherND", 11, 2, 2, gather_nd, 0, "batch_dims"},
     {"ReverseSequence", 10, 2, 2, reverse_sequence, 0, "batch_axis time_axis"},
+    {"NonZero", 9, 1, 1, nonzero, 0, NULL, "Only of a vector filled with one constant, as old exporters spell Range"},
+    {"Scatter", 9, 3, 3, scatter_by_element, 0, "axis"},
+    {"ScatterElements", 11, 3, 3, scatter_by_element, 0, "axis reduction"},
+    {"ScatterND", 11, 3, 3, scatter_by_coordinates, 0, "reduction"},
+    {"TensorScatter", 24, 2, 3, tensor_scatter, 0, "axis mode"},
+    {"TopK", 1, 1, 2, top_k, 0, "axis k largest sorted", "Static: `K`"},
     {0},
 };

@@ -80,19 +80,36 @@ static struct node *concat(struct step *step) {
     return build_concat(step->graph, step->in, MAX(count, 1), axis_attribute(step, "axis", 0, step->in[0]->shape.rank));
 }
 
+/* Of all lists, only this one may be long. `room` holds a short one. */
+static const int64_t *part_sizes(const struct step *step, struct list *room, int64_t *count) {
+    const Onnx__Attribute *attribute = find_attribute(step, "split", ATTRIBUTE_INTEGERS);
+    const int64_t *sizes = attribute ? attribute->ints : NULL;
+    *count = attribute ? (int64_t)attribute->n_ints : extent_of(step->in[1], 0);
+    if (!attribute && *count > SMALL_TENSOR && rank_of(step->in[1]) == 1) sizes = long_integers(step, step->in[1]);
+    for (int64_t i = 0; sizes && i < *count; i++)
+        if (!REQUIRE(step->graph, sizes[i] >= 0 && sizes[i] <= MAX_ELEMENTS, "the length of a part is out of range"))
+            break;
+    if (sizes) return sizes;
+    *room = list_input(step, 1, "split");
+    *count = room->count;
+    return room->at;
+}
+
 static struct node *split(struct step *step) {
     struct graph *graph = step->graph;
     struct node *x = step->in[0];
     int axis = axis_attribute(step, "axis", 0, x->shape.rank), parts = step->output_count;
-    struct list sizes = list_operand(step, 1, "split");
+    struct list room;
+    int64_t given;
+    const int64_t *sizes = part_sizes(step, &room, &given);
     int64_t extent = extent_of(x, axis), start = 0, even = dim_divide(step->dims, extent, parts);
-    bool uneven = !sizes.count && step->opset >= 18 && dim_multiply(step->dims, even, parts) != extent;
+    bool uneven = !given && step->opset >= 18 && dim_multiply(step->dims, even, parts) != extent;
     if (uneven) even = dim_ceil_divide(step->dims, extent, parts);
-    if (!REQUIRE(graph, (sizes.count ? sizes.count : integer_attribute(step, "num_outputs", parts)) == parts,
+    if (!REQUIRE(graph, (given ? given : integer_attribute(step, "num_outputs", parts)) == parts,
                  "the number of parts is not the number of outputs, %d", parts))
         return NULL;
     for (int i = 0; i < parts && !graph_failed(graph); i++) {
-        int64_t size = sizes.count ? sizes.at[i] : even;
+        int64_t size = given ? sizes[i] : even;
         if (uneven && i == parts - 1) size = dim_subtract(step->dims, extent, start);
         int64_t end = dim_add(step->dims, start, size);
         graph_require(graph, 0, RELATION_AT_MOST, size, "the length of a part");

@@ -1,0 +1,79 @@
+#include "engine/ops/op.h"
+#include <string.h>
+
+enum { DATA, INDICES, UPDATES };
+
+static void infer(struct graph *graph, struct node *node) {
+    /* The updates are what a gather by the same indices would give. */
+    struct node gathered = {OP_GATHER_ND, .inputs = node->inputs, .as.along = {node->as.scatter.axis}};
+    op_gather_nd.infer(graph, &gathered);
+    if (graph_failed(graph)) return;
+    require_shape(graph, node->inputs[UPDATES], &gathered.shape, "the updates");
+    require_type(graph, node->inputs[UPDATES], gathered.dtype);
+    node->dtype = gathered.dtype;
+    node->shape = node->inputs[DATA]->shape;
+}
+
+static bool sbp(const struct sbp_query *query, struct sbp *out) {
+    *out = query->inputs[DATA];
+    if (out->kind != SBP_SPLIT) return false;
+    int shared = (int)query->as->scatter.axis, picked = query->shapes[INDICES].rank - 1;
+    if (out->axis < shared) return sbp_equal(out, &query->inputs[INDICES]) && sbp_equal(out, &query->inputs[UPDATES]);
+    int rest = shared + (int)query->shapes[INDICES].dim[picked];
+    return out->axis >= rest && query->inputs[INDICES].kind == SBP_BROADCAST &&
+           sbp_equal(&query->inputs[UPDATES], &(struct sbp){SBP_SPLIT, out->axis - rest + picked, out->inner});
+}
+
+static int64_t combine_integers(enum formula formula, bool is_unsigned, int64_t a, int64_t b) {
+    if (formula == FORMULA_ADD) return a + b;
+    if (formula == FORMULA_MULTIPLY) return a * b;
+    bool lower = is_unsigned ? (uint64_t)a < (uint64_t)b : a < b;
+    return lower == (formula == FORMULA_MINIMUM) ? a : b;
+}
+
+static void combine(enum formula formula, enum dtype dtype, char *out, const char *updates, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        void *at = out + (size_t)i * dtype_size(dtype);
+        if (dtype_is_real(dtype)) {
+            double real = formula_apply(formula, dtype_real_at(dtype, out, i), dtype_real_at(dtype, updates, i));
+            dtype_convert(dtype, at, 1, DTYPE_F64, &real, 1, 1);
+        } else {
+            int64_t integer = combine_integers(formula, dtype == DTYPE_U64, dtype_integer_at(dtype, out, i),
+                                               dtype_integer_at(dtype, updates, i));
+            dtype_convert(dtype, at, 1, DTYPE_I64, &integer, 1, 1);
+        }
+    }
+}
+
+static bool reference(const struct operands *operands, struct error *err) {
+    const struct tensor *out = operands->out, *indices = &operands->in[INDICES];
+    const struct scatter_attributes *scatter = &operands->as->scatter;
+    int shared = (int)scatter->axis, picked = indices->shape.rank - 1, width = (int)indices->shape.dim[picked];
+    int64_t per_batch = shape_span(&indices->shape, shared, picked), count = shape_span(&indices->shape, 0, picked);
+    int64_t run = shape_span(&out->shape, shared + width, out->shape.rank);
+    size_t bytes = (size_t)run * dtype_size(out->dtype);
+    memcpy(out->data, operands->in[DATA].data, tensor_bytes(out));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t row = i / per_batch;
+        for (int c = 0; c < width; c++) {
+            int64_t index = dtype_integer_at(indices->dtype, indices->data, i * width + c);
+            if (!index_resolve(&index, out->shape.dim[shared + c], err)) return false;
+            row = row * out->shape.dim[shared + c] + index;
+        }
+        char *to = (char *)out->data + (size_t)row * bytes;
+        const char *from = (const char *)operands->in[UPDATES].data + (size_t)i * bytes;
+        if (scatter->formula == FORMULA_LOAD)
+            memcpy(to, from, bytes);
+        else
+            combine(scatter->formula, out->dtype, to, from, run);
+    }
+    return true;
+}
+
+const struct op op_scatter = {.name = "scatter",
+                              .required_inputs = 3,
+                              .most_inputs = 3,
+                              .attribute_bytes = sizeof(struct scatter_attributes),
+                              .infer = infer,
+                              .sbp = sbp,
+                              .reference = reference};
