@@ -2,25 +2,29 @@
 SYSTEM_PYTHON ?= python3
 VENV ?= .venv
 MODELS_VENV ?= .venv-models
+CLIENTS_VENV ?= .venv-clients
 ZOO ?= build/zoo
 
 # A stamp is named after the pins' checksum, so a fresh checkout reuses an environment that already matches.
 stamp_of = $(1)/.installed-$(firstword $(shell cksum requirements/$(2).txt))
 VENV_STAMP := $(call stamp_of,$(VENV),test)
 MODELS_VENV_STAMP := $(call stamp_of,$(MODELS_VENV),models)
+CLIENTS_VENV_STAMP := $(call stamp_of,$(CLIENTS_VENV),clients)
 PYTHON := $(VENV)/bin/python
 MODELS_PYTHON := $(MODELS_VENV)/bin/python
 WITH_HEARTH = HEARTH=$(abspath $(BUILD)/hearth)
 
 TEST_TARGETS += test-e2e
 
-.PHONY: venv venv-models lock test-e2e test-models bench digits
+.PHONY: venv venv-models venv-clients lock test-e2e test-clients test-models bench digits
 venv: $(VENV_STAMP)
 venv-models: $(MODELS_VENV_STAMP)
+venv-clients: $(CLIENTS_VENV_STAMP)
 
 $(VENV_STAMP): PINS := requirements/test.txt
 $(MODELS_VENV_STAMP): PINS := requirements/models.txt
-$(VENV_STAMP) $(MODELS_VENV_STAMP):
+$(CLIENTS_VENV_STAMP): PINS := requirements/clients.txt
+$(VENV_STAMP) $(MODELS_VENV_STAMP) $(CLIENTS_VENV_STAMP):
 	@$(INSTALL_PACKAGES) python3-venv ca-certificates
 	@$(SYSTEM_PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set SYSTEM_PYTHON to Python 3.11 or later")'
 	@rm -f $(@D)/.installed-*
@@ -29,13 +33,17 @@ $(VENV_STAMP) $(MODELS_VENV_STAMP):
 	@touch $@
 
 lock: ## Pin requirements/*.in again for Python 3.11 and later (needs uv)
-	for name in test models; do \
+	for name in test models clients; do \
 	    uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 	        requirements/$$name.in --output-file requirements/$$name.txt || exit; \
 	done
 
 test-e2e: all $(VENV_STAMP) ## Run the end-to-end and ONNX operator tests; PYTEST_ARGS='-k swap' picks some
 	$(WITH_HEARTH) $(PYTHON) -m pytest $(wildcard tests/e2e tests/onnx) $(PYTEST_ARGS)
+
+test-clients: setup ## Drive the server with other projects' clients and tools
+	$(MAKE) -j$(shell nproc) all $(CLIENTS_VENV_STAMP)
+	$(WITH_HEARTH) PATH=$(abspath $(CLIENTS_VENV))/bin:"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
 test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes about 14 GB of disk)
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
