@@ -64,9 +64,9 @@ struct graph {
     struct error error; /* the first failure */
 };
 
-#define FOR_EACH_NODE(node, graph)                                                                                    \
-    for (struct node * node, **at_ = (graph)->nodes, **end_ = at_ + (graph)->node_count; at_ < end_ && (node = *at_); \
-         at_++)
+#define FOR_EACH_NODE(each, graph)                                                       \
+    for (struct node * each, **at_ = (graph)->nodes, **end_ = at_ + (graph)->node_count; \
+         at_ < end_ && ((each) = *at_); at_++)
 
 MUST_USE bool graph_create(struct graph **out, struct error *err);
 /* Accepts NULL. */
