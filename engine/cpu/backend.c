@@ -1,14 +1,37 @@
 /* The CPU as a device: its memory, its lanes and its table of kernels. */
-#include "engine/runtime/backend.h"
 #include "engine/base/host.h"
+#include "engine/cpu/kernels.h"
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int64_t cache_bytes;
+
+/* Virtual machines and some processors report no size, or that of a cache which several cores share. */
+static void find_cache_bytes(void) { cache_bytes = MIN(MAX(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10), 2 << 20); }
+
+int64_t cpu_cache_bytes(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_cache_bytes);
+    return cache_bytes;
+}
+
+bool cpu_accepts_floats(const struct device *device, const struct node *node) {
+    (void)device;
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->dtype != DTYPE_F32) return false;
+    return node->dtype == DTYPE_F32;
+}
 
 static bool open_device(struct device *device, struct error *err) {
-    (void)err;
+    const struct isa *isa;
+    if (!isa_choose(&isa, err)) return false;
+    device->state = (void *)isa;
     device->lanes = 1;
     if (device->threads <= 0) device->threads = host_cores();
-    snprintf(device->description, sizeof device->description, "%d threads", device->threads);
+    snprintf(device->description, sizeof device->description, "%s, %d thread%s", isa->name, device->threads, device->threads == 1 ? "" : "s");
     return true;
 }
 
@@ -35,14 +58,18 @@ static void release(struct device *device, void *data, size_t bytes) {
     host_free(data, bytes);
 }
 
-static bool open_lane(struct lane *lane, struct error *err) {
-    lane->fault = calloc(1, sizeof *lane->fault);
-    return lane->fault || error_no_memory(err);
-}
-
 static void close_lane(struct lane *lane) {
     host_free(lane->arena, lane->arena_bytes);
     free(lane->fault);
+    team_destroy(lane->state);
+}
+
+static bool open_lane(struct lane *lane, struct error *err) {
+    lane->fault = calloc(1, sizeof *lane->fault);
+    lane->state = team_create(lane->threads);
+    if (lane->fault && lane->state) return true;
+    close_lane(lane);
+    return error_no_memory(err);
 }
 
 static bool reserve(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err) {
@@ -56,26 +83,18 @@ static bool reserve(struct lane *lane, size_t arena_bytes, size_t staging_bytes,
 
 static bool copy_bytes(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err) {
     (void)lane, (void)err;
-    if (bytes) __builtin_memcpy(to, from, bytes);
+    if (bytes) memcpy(to, from, bytes);
     return true;
 }
 
-static bool run_copy(const struct step *step, const struct launch *launch, struct error *err) {
-    (void)err;
-    struct strided to = step->out, from = step->in[0];
-    to.data = launch->out, from.data = (void *)launch->in[0];
-    strided_copy(&to, &from);
-    return true;
-}
-
-static const struct kernel copy_kernel = {.name = "copy", .op = OP_VIEW, .run = run_copy};
-static const struct kernel *const kernels[] = {NULL};
+static const struct kernel *const kernels[] = {&cpu_linear, &cpu_matmul, &cpu_attention, &cpu_winograd, &cpu_depthwise, &cpu_conv, &cpu_pool,
+    &cpu_norm, &cpu_softmax, &cpu_reduce, &cpu_gather, &cpu_map, NULL};
 
 const struct backend cpu_backend = {
     .version = BACKEND_VERSION,
     .name = "cpu",
     .kernels = kernels,
-    .copy = &copy_kernel,
+    .copy = &cpu_copy,
     .host_memory = true,
     .merges_projections = true,
     .open = open_device,
@@ -89,5 +108,5 @@ const struct backend cpu_backend = {
     .reserve = reserve,
     .copy_in = copy_bytes,
     .copy_out = copy_bytes,
-    .launch = run_steps,
+    .launch = team_launch,
 };

@@ -1,0 +1,147 @@
+/* Depthwise convolution and pooling: windows in which each channel keeps to itself, so vectors run across channels. */
+#include "engine/cpu/geometry.h"
+
+struct channelwise {
+    struct share share;
+    struct geometry geometry;
+    int64_t most_taps; /* that can lie inside the image */
+};
+
+static bool plan_windows(struct step *step, const struct window *window, struct error *err) {
+    struct geometry geometry = geometry_of(step, window);
+    int64_t taps = 1, vectors = CEIL_DIV(geometry.channels, isa_of(step->task)->lanes);
+    for (int at = 0; at < MAX_SPACE; at++) taps *= MIN(geometry.axis[at].size, geometry.axis[at].in);
+    double cycles = (double)(geometry.batch * geometry.pixels * vectors) * (double)(taps + 2);
+    struct channelwise *plan = share_plan(step, sizeof *plan, cycles, err);
+    if (!plan) return false;
+    plan->geometry = geometry, plan->most_taps = taps;
+    share_scratch(step, 0, 2 * sizeof(int64_t) * (size_t)taps);
+    return true;
+}
+
+/* Returns how many lie inside the image. */
+static int64_t list_taps(const struct geometry *geometry, const struct stretch *stretch, int64_t pixel[], int64_t weight[]) {
+    const struct axis *z = &geometry->axis[AXIS_Z], *y = z + 1, *x = z + 2;
+    const struct reach *deep = &stretch->reach[AXIS_Z], *down = deep + 1, *across = deep + 2;
+    int64_t count = 0;
+    for (int64_t k = deep->first; k < deep->end; k++)
+        for (int64_t j = down->first; j < down->end; j++) {
+            int64_t row = (deep->origin + k * z->dilation) * z->pitch + (down->origin + j * y->dilation) * y->pitch;
+            for (int64_t i = across->first; i < across->end; i++, count++) {
+                pixel[count] = row + (across->origin + i * x->dilation) * x->pitch;
+                weight[count] = ((k * y->size + j) * x->size + i) * geometry->channels;
+            }
+        }
+    return count;
+}
+
+/* The taps that lie inside the image or its padding. */
+static double padded_taps(const struct geometry *geometry, const struct stretch *stretch) {
+    double count = 1;
+    for (int at = 0; at < MAX_SPACE; at++) {
+        struct axis padded = geometry->axis[at];
+        padded.in += padded.before + padded.after, padded.before = 0;
+        count *= (double)axis_reach(&padded, stretch->output[at]).end;
+    }
+    return count;
+}
+
+static void slide(const void *context, int64_t first, int64_t end, struct worker *worker) {
+    const struct step *step = ((const struct execution *)context)->step;
+    const struct launch *launch = ((const struct execution *)context)->launch;
+    const struct isa *isa = isa_of(step->task);
+    const struct channelwise *plan = step->state;
+    const struct geometry *geometry = &plan->geometry;
+    int64_t *pixel = worker->scratch, *weight = plan->most_taps ? pixel + plan->most_taps : NULL;
+    while (first < end) {
+        struct stretch stretch = geometry_stretch(geometry, first, end);
+        struct taps taps = {.count = list_taps(geometry, &stretch, pixel, weight),
+                            .pixel = pixel,
+                            .weight = weight,
+                            .windows = stretch.count,
+                            .channels = geometry->channels,
+                            .in = (const float *)launch->in[0] + stretch.image * geometry->image_pitch,
+                            .in_step = geometry->axis[AXIS_X].stride * geometry->channels,
+                            .out = (float *)launch->out + first * geometry->channels};
+        if (step->task->node->op == OP_CONV) {
+            isa->filter_taps(&taps, launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS],
+                             optional_at(launch->in[LAYER_RESIDUAL], first * geometry->channels), &step->as->conv.activation);
+        } else {
+            int64_t pooling = step->as->pool.pooling;
+            double count = pooling == POOL_MEAN_WITH_PADDING ? padded_taps(geometry, &stretch) : (double)taps.count;
+            isa->pool_taps(&taps, pooling == POOL_MAX, (float)(1 / count));
+        }
+        first += stretch.count;
+    }
+}
+
+static bool run(const struct step *step, const struct launch *launch, struct error *err) {
+    (void)err;
+    const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
+    team_split(step, launch, slide, &(struct execution){step, launch}, geometry->batch * geometry->pixels);
+    return true;
+}
+
+static bool accepts_depthwise(const struct device *device, const struct node *node) {
+    const struct node *weight = node->inputs[LAYER_WEIGHT];
+    return cpu_accepts_floats(device, node) && weight->stage != STAGE_RUN && weight->shape.dim[1] == 1 &&
+           weight->shape.dim[0] == node->as.conv.groups;
+}
+
+/* The filters with their first axis innermost. */
+static struct strided by_tap(const struct shape *shape, const void *packed) {
+    int order[MAX_RANK];
+    for (int i = 0; i < shape->rank; i++) order[i] = (i + 1) % shape->rank;
+    return strided_packed(DTYPE_F32, shape, order, (void *)packed);
+}
+
+static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
+    (void)task, (void)input, (void)err;
+    struct strided to = by_tap(&weight->shape, packed);
+    strided_copy(&to, weight);
+    return true;
+}
+
+static void unpack(uint64_t variant, const void *packed, const struct strided *weight) {
+    (void)variant;
+    struct strided from = by_tap(&weight->shape, packed);
+    strided_copy(weight, &from);
+}
+
+static bool compile_depthwise(struct task *task, struct error *err) {
+    (void)err;
+    const struct shape *filters = &task->node->inputs[LAYER_WEIGHT]->shape;
+    geometry_request_layout(task);
+    task->packing[LAYER_WEIGHT] = (struct packing){.name = "taps",
+                                                   .variant = (uint64_t)filters->dim[0],
+                                                   .bytes = sizeof(float) * (size_t)shape_elements(filters),
+                                                   .pack = pack,
+                                                   .unpack = unpack};
+    return true;
+}
+
+static bool plan_depthwise(struct step *step, struct error *err) { return plan_windows(step, &step->as->conv.window, err); }
+
+const struct kernel cpu_depthwise = {.name = "depthwise",
+                                     .op = OP_CONV,
+                                     .accepts = accepts_depthwise,
+                                     .compile = compile_depthwise,
+                                     .plan = plan_depthwise,
+                                     .release_step = share_release,
+                                     .run = run};
+
+static bool compile_pool(struct task *task, struct error *err) {
+    (void)err;
+    geometry_request_layout(task);
+    return true;
+}
+
+static bool plan_pool(struct step *step, struct error *err) { return plan_windows(step, &step->as->pool.window, err); }
+
+const struct kernel cpu_pool = {.name = "pool",
+                                .op = OP_POOL,
+                                .accepts = cpu_accepts_floats,
+                                .compile = compile_pool,
+                                .plan = plan_pool,
+                                .release_step = share_release,
+                                .run = run};

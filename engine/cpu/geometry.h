@@ -1,0 +1,42 @@
+/* engine/cpu/geometry.h: where the windows of a convolution or a pool fall on a channels-last image. */
+#pragma once
+#include "engine/cpu/kernels.h"
+
+/* Every image has three axes here: those that it lacks come first, with a size of 1. */
+enum { AXIS_Z, AXIS_Y, AXIS_X };
+
+struct axis {
+    int64_t in, out, size, stride, dilation, before, after;
+    int64_t pitch; /* elements from one input pixel to the next */
+};
+
+struct geometry {
+    int64_t batch, channels, taps;
+    int64_t image_pitch, pixels; /* elements in an input image, and pixels in an output image */
+    struct axis axis[MAX_SPACE];
+};
+
+struct geometry geometry_of(const struct step *step, const struct window *window);
+/* For `compile`: asks for the image, the residual and the output to be channels-last. */
+void geometry_request_layout(struct task *task);
+
+/* The taps `first` to `end` - 1 of a window lie inside the image. Tap 0 is at coordinate `origin`. */
+struct reach {
+    int64_t origin, first, end;
+};
+
+static inline struct reach axis_reach(const struct axis *axis, int64_t output) {
+    struct reach reach = {output * axis->stride - axis->before, 0, axis->size};
+    if (reach.origin < 0) reach.first = MIN(CEIL_DIV(-reach.origin, axis->dilation), axis->size);
+    if (reach.origin + (axis->size - 1) * axis->dilation >= axis->in)
+        reach.end = MAX(CEIL_DIV(MAX(axis->in - reach.origin, 0), axis->dilation), reach.first);
+    return reach;
+}
+
+/* Neighbouring output pixels, of one row, whose windows have the same taps inside the image. */
+struct stretch {
+    int64_t image, output[MAX_SPACE], count;
+    struct reach reach[MAX_SPACE];
+};
+/* The longest that starts at `pixel`, counted through the whole batch, and ends by `end`. */
+struct stretch geometry_stretch(const struct geometry *geometry, int64_t pixel, int64_t end);

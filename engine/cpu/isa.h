@@ -1,0 +1,100 @@
+/* engine/cpu/isa.h: the inner loops, which isa/ builds from one source for each instruction set.
+ * Any thread may call them. They work on the caller's memory, at any alignment, and strides count elements. */
+#pragma once
+#include "engine/ops/ops.h"
+
+enum {
+    /* A register tile is up to this many rows by one panel. */
+    TILE_ROWS = 6,
+    /* A pass covers this much of the depth, so that its part of a panel stays in cache for all the rows. */
+    PASS_DEPTH = 768,
+};
+
+/* out = activation(a b + bias + residual).
+ * b is packed: its columns are cut into panels of `panel` columns, each row-major, one after another. The last may be
+ * narrower, and is filled with zeros to a whole number of vectors. */
+struct block {
+    int64_t rows, columns, depth;
+    const float *a, *b;
+    const float *bias, *residual; /* optional. The residual has the stride of `out` */
+    float *out;
+    int64_t a_stride, out_stride;
+    const struct activation *activation; /* optional */
+    bool accumulates;                    /* `out` takes the place of the bias */
+    bool streams;                        /* b comes from far away: fetch it, and what follows it, ahead of use */
+};
+
+/* Windows that differ only in where they start, over pixels whose channels are packed. */
+struct taps {
+    int64_t count;
+    const int64_t *pixel, *weight; /* for each tap, its offset from `in`, and from a filter's `weights` */
+    int64_t windows, channels;
+    const float *in;
+    int64_t in_step;
+    float *out; /* [windows][channels] */
+};
+
+/* Rows of attention scores, and what the earlier blocks of keys left of their softmax. */
+struct scores {
+    float *data; /* each row has room for a whole number of vectors */
+    int64_t rows, columns, stride;
+    float scale;
+    const float *mask; /* optional, with a stride of 1 along a row */
+    int64_t mask_stride;
+    float *peak, *total; /* for each row, updated: the largest score, and the sum of exp(score - peak) */
+    float *decay;        /* for each row, set: the factor that carries earlier sums over to the new peak */
+};
+
+/* One tile of a Winograd convolution: `size` squared outputs, from size + 2 squared inputs. Its transformed form is
+ * size + 2 squared runs of channels, `plane` apart. */
+struct patch {
+    int size; /* 2 or 4 */
+    int64_t channels, plane;
+    int64_t row_stride, column_stride; /* of the pixels */
+    int top, bottom, left, right;      /* the rows and columns that lie within the image, as half-open ranges */
+};
+
+/* X(name, parameters) */
+#define ISA_FUNCTIONS(X)                                                                                               \
+    X(multiply, (const struct block *block))                                                                           \
+    /* Writes a matrix with any strides as rows `to_stride` apart. */                                                  \
+    X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,        \
+                    int64_t rows, int64_t columns))                                                                    \
+    /* In place. */                                                                                                    \
+    X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))     \
+    /* A comparison writes int64_t. The output may be a real operand. */                                                \
+    X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))                  \
+    X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))       \
+    X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count))    \
+    /* These three take one row. NORM's operands are indexed as its inputs are. */                                     \
+    X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))        \
+    X(softmax, (float *out, const float *in, int64_t count, bool logarithm))                                           \
+    X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                         \
+    /* Folds in[i] into totals[i]. */                                                                                  \
+    X(reduce_across, (enum reduction reduction, double *totals, const float *in, int64_t count))                       \
+    /* Replaces each score with exp(score - peak). */                                                                  \
+    X(weigh_scores, (const struct scores *scores))                                                                     \
+    X(scale, (float *out, const float *in, float factor, int64_t count))                                               \
+    /* `bias` and `residual` are optional. */                                                                          \
+    X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,           \
+                    const struct activation *activation))                                                              \
+    X(pool_taps, (const struct taps *taps, bool largest, float factor))                                                \
+    /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                                  \
+    X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                        \
+    /* `pixels` is the first that lies within the image. */                                                            \
+    X(winograd_input, (const struct patch *patch, float *to, const float *pixels))                                     \
+    X(winograd_output, (const struct patch *patch, float *pixels, const float *from, const float *bias,                \
+                        const float *residual, const struct activation *activation))
+
+struct isa {
+    const char *name;
+    int lanes, panel; /* floats in a vector, and columns in a panel */
+#define X(function, parameters) void(*function) parameters; /* NOLINT(bugprone-macro-parentheses) */
+    ISA_FUNCTIONS(X)
+#undef X
+};
+
+/* The best that this processor runs, up to the one that HEARTH_CPU_ISA names. */
+MUST_USE bool isa_choose(const struct isa **out, struct error *err);
+/* Those that it runs, from the portable one up, and then NULL. */
+const struct isa *isa_supported(int index);

@@ -1,0 +1,120 @@
+/* A vector loop for each elementwise formula. */
+#include "engine/cpu/isa/maths.h"
+
+#define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
+/* One case of a switch on the formula, over operands `left` and `right`. */
+#define LOOP(id, operands, expression, operand_type, result_type)        \
+    case FORMULA_##id:                                                   \
+        EACH({                                                           \
+            __attribute__((unused)) const enum formula at_hand = FORMULA_##id; \
+            __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
+            ((result_type *)out)[i] = (expression);                      \
+        })                                                               \
+        break;
+
+#define K(x) x##F
+#define DIVIDE(a, b) ((a) / (b))
+#define REMAINDER fmodf
+#define POWER powf
+#define EXP exponential
+#define LOG logarithm
+#define LOG1P logarithm_of_one_plus
+#define SQRT sqrtf
+#define ERF(x) (at_hand == FORMULA_GELU ? coarse_error_function(x) : error_function(x))
+#define FLOOR floorf
+#define CEIL ceilf
+#define RINT rintf
+#define SIN sinf
+#define COS cosf
+#define TAN tanf
+#define ASIN asinf
+#define ACOS acosf
+#define ATAN atanf
+#define SINH sinhf
+#define COSH coshf
+#define TANH hyperbolic_tangent
+#define ASINH asinhf
+#define ACOSH acoshf
+#define ATANH atanhf
+
+/* Whether all are one small whole number, as the exponents of a model's squares and cubes are. */
+static bool is_small_exponent(const float *exponents, int64_t count) {
+    int same = exponents[0] == 2 || exponents[0] == 3;
+    _Pragma("omp simd reduction(&:same)") for (int64_t i = 0; i < count; i++) same &= exponents[i] == exponents[0];
+    return same;
+}
+
+void OWN(real_formula)(enum formula formula, void *out, const float *left, const float *right, int64_t count) {
+    if (formula == FORMULA_RAISE && is_small_exponent(right, count)) {
+        EACH(((float *)out)[i] = left[i] * left[i] * (right[i] == 3 ? left[i] : 1));
+        return;
+    }
+    switch (formula) {
+#define X(id, operands, expression) LOOP(id, operands, expression, float, float)
+        NUMERIC_FORMULAS(X)
+        REAL_FORMULAS(X)
+#undef X
+#define X(id, operands, expression) LOOP(id, operands, expression, float, int64_t)
+        COMPARISON_FORMULAS(X)
+#undef X
+    default: break;
+    }
+}
+
+void OWN(activate)(const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride) {
+    /* Short rows are brought together, since a formula's steps wait on one another unless many vectors are in flight. */
+    enum { BATCH = 512 };
+    enum formula formula = (enum formula)activation->formula;
+    float batch[BATCH] __attribute__((aligned(64)));
+    if (stride == columns) columns *= rows, rows = 1;
+    if (columns > BATCH / 2) {
+        for (float *row = data; rows > 0; rows--, row += stride) OWN(real_formula)(formula, row, row, NULL, columns);
+        return;
+    }
+    for (int64_t row = 0, most = BATCH / columns; row < rows; row += most) {
+        int64_t count = MIN(most, rows - row);
+        OWN(copy_matrix)(batch, columns, data + row * stride, stride, 1, count, columns);
+        OWN(real_formula)(formula, batch, batch, NULL, count * columns);
+        OWN(copy_matrix)(data + row * stride, stride, batch, columns, 1, count, columns);
+    }
+}
+
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    int64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+#undef DIVIDE
+#undef REMAINDER
+#undef POWER
+#define DIVIDE(a, b) ((b) == 0 ? 0 : (b) == -1 ? -(a) : (a) / (b))
+#define REMAINDER(a, b) ((b) == 0 || (b) == -1 ? 0 : (a) % (b))
+#define POWER integer_power
+
+void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *left, const int64_t *right, int64_t count) {
+    switch (formula) {
+#define X(id, operands, expression) LOOP(id, operands, expression, int64_t, int64_t)
+        NUMERIC_FORMULAS(X)
+        COMPARISON_FORMULAS(X)
+        INTEGER_FORMULAS(X)
+#undef X
+    default: break;
+    }
+}
+
+#define SELECT(type)                                              \
+    EACH({                                                        \
+        type then = ((const type *)a)[i], otherwise = ((const type *)b)[i]; \
+        ((type *)out)[i] = condition[i] ? then : otherwise;       \
+    })
+
+void OWN(select)(enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count) {
+    if (dtype == DTYPE_F32) {
+        SELECT(float)
+    } else {
+        SELECT(int64_t)
+    }
+}

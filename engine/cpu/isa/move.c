@@ -1,0 +1,67 @@
+/* Copies and transposes of four-byte elements, whose bits are kept whatever they mean. */
+#include "engine/cpu/isa/vector.h"
+
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+/* Four elements from each of LANES / 4 places, `step` apart. */
+INLINE vec load_quads(const float *from, int64_t step) {
+#define QUAD(i) (*(const quad *)(from + (i)*step))
+#define PAIR(i) __builtin_shufflevector(QUAD(i), QUAD((i) + 1), 0, 1, 2, 3, 4, 5, 6, 7)
+#if LANES == 4
+    return QUAD(0);
+#elif LANES == 8
+    return PAIR(0);
+#else
+    return __builtin_shufflevector(PAIR(0), PAIR(2), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+#endif
+}
+
+/* Within each four lanes, interleaves single elements or pairs from one half of two vectors. */
+#define SINGLES(i, half) ((i) / 4 * 4 + (half)*2 + (i) % 4 / 2 + (i) % 2 * LANES)
+#define PAIRS(i, half) ((i) / 4 * 4 + (half)*2 + (i) % 2 + (i) % 4 / 2 * LANES)
+
+/* Four rows of one vector each, from LANES columns that each run along memory. */
+INLINE void transpose_four(float *to, int64_t to_stride, const float *from, int64_t stride) {
+    vec a = load_quads(from, 4 * stride), b = load_quads(from + stride, 4 * stride);
+    vec c = load_quads(from + 2 * stride, 4 * stride), d = load_quads(from + 3 * stride, 4 * stride);
+    vec ab_low = SHUFFLE(a, b, SINGLES, 0), ab_high = SHUFFLE(a, b, SINGLES, 1);
+    vec cd_low = SHUFFLE(c, d, SINGLES, 0), cd_high = SHUFFLE(c, d, SINGLES, 1);
+    store(to, SHUFFLE(ab_low, cd_low, PAIRS, 0));
+    store(to + to_stride, SHUFFLE(ab_low, cd_low, PAIRS, 1));
+    store(to + 2 * to_stride, SHUFFLE(ab_high, cd_high, PAIRS, 0));
+    store(to + 3 * to_stride, SHUFFLE(ab_high, cd_high, PAIRS, 1));
+}
+
+/* Goes by squares of whole cache lines. At an edge, it steps back and writes some elements twice. */
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t stride, int64_t rows, int64_t columns) {
+    enum { SIDE = 16, BAND = 64 };
+    for (int64_t band = 0; band < columns; band += BAND)
+        for (int64_t top = 0; top < rows; top += SIDE)
+            for (int64_t left = band; left < MIN(band + BAND, columns); left += LANES)
+                for (int64_t next = top; next < MIN(top + SIDE, rows); next += 4) {
+                    int64_t row = MIN(next, rows - 4), column = MIN(left, columns - LANES);
+                    transpose_four(to + row * to_stride + column, to_stride, from + column * stride + row, stride);
+                }
+}
+
+void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,
+                      int64_t rows, int64_t columns) {
+    if (column_stride == 1 && columns >= LANES) {
+        for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride) {
+            for (int64_t column = 0; column < columns - LANES; column += LANES) store(to + column, load(from + column));
+            store(to + columns - LANES, load(from + columns - LANES));
+        }
+    } else if (row_stride == 1 && rows >= 4 && columns >= LANES) {
+        transpose(to, to_stride, from, column_stride, rows, columns);
+    } else if (columns < 8) {
+        enum { BAND = 128 };
+        for (int64_t top = 0; top < rows; top += BAND)
+            for (int64_t column = 0; column < columns; column++)
+                for (int64_t row = top; row < MIN(top + BAND, rows); row++)
+                    memcpy(to + row * to_stride + column, from + row * row_stride + column * column_stride, 4);
+    } else {
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t column = 0; column < columns; column++)
+                memcpy(to + row * to_stride + column, from + row * row_stride + column * column_stride, 4);
+    }
+}

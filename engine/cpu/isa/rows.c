@@ -1,0 +1,143 @@
+/* Loops along one row: norms, softmaxes and reductions. */
+#include "engine/cpu/isa/maths.h"
+
+/* Runs the statements for each vector of a row, with `at` its offset and `part` its number of elements. Whole vectors
+ * get a copy of their own, which has no masks. */
+#define EACH_VECTOR(count, ...)                       \
+    do {                                              \
+        int64_t at = 0;                               \
+        _Pragma("GCC unroll 2") for (; at + LANES <= (count); at += LANES) { \
+            const int64_t part = LANES;               \
+            __VA_ARGS__;                              \
+        }                                             \
+        if (at < (count)) {                           \
+            const int64_t part = (count)-at;          \
+            __VA_ARGS__;                              \
+        }                                             \
+    } while (0)
+
+INLINE vec padded(vec x, int64_t part, float padding) {
+    return part == LANES ? x : choose(first_lanes(part), x, splat(padding));
+}
+
+/* The sum of x - center, or of its squares. It moves to double precision before FP32's rounding can build up. */
+INLINE double sum_about(const float *x, int64_t count, float center, bool squares) {
+    enum { CHAINS = 4, STRETCH = 64 * CHAINS * LANES };
+    double total = 0;
+    for (; count > 0; count -= STRETCH, x += STRETCH) {
+        vec sums[CHAINS] = {0};
+        int64_t length = MIN(count, STRETCH), done = 0;
+        for (; done + CHAINS * LANES <= length; done += CHAINS * LANES) UNROLLED for (int c = 0; c < CHAINS; c++) {
+            vec term = load(x + done + c * LANES) - center;
+            sums[c] += squares ? term * term : term;
+        }
+        EACH_VECTOR(length - done, {
+            vec term = padded(load_part(x + done + at, part) - center, part, 0);
+            sums[0] += squares ? term * term : term;
+        });
+        total += sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+        if (count <= STRETCH) break;
+    }
+    return total;
+}
+
+void OWN(normalize)(const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count) {
+    const float *x = operands[NORM_X], *residual = operands[NORM_RESIDUAL];
+    const float *scale = operands[NORM_SCALE], *shift = operands[NORM_SHIFT];
+    if (residual) {
+        EACH_VECTOR(count, store_part(out + at, load_part(x + at, part) + load_part(residual + at, part), part));
+        x = out;
+    }
+    float mean = as->centered ? (float)(sum_about(x, count, 0, false) / (double)count) : 0;
+    float factor = 1 / sqrtf((float)(sum_about(x, count, mean, true) / (double)count + as->epsilon));
+    EACH_VECTOR(count, {
+        vec y = (load_part(x + at, part) - mean) * factor;
+        if (scale) y *= load_part(scale + at, part);
+        if (shift) y += load_part(shift + at, part);
+        store_part(out + at, y, part);
+    });
+}
+
+void OWN(scale)(float *out, const float *in, float factor, int64_t count) {
+    EACH_VECTOR(count, store_part(out + at, load_part(in + at, part) * factor, part));
+}
+
+void OWN(softmax)(float *out, const float *in, int64_t count, bool take_logarithm) {
+    vec peaks = splat(-INFINITY);
+    EACH_VECTOR(count, peaks = larger(padded(load_part(in + at, part), part, -INFINITY), peaks));
+    float peak = largest_lane(peaks);
+    EACH_VECTOR(count, store_part(out + at, exp_of_nonpositive(load_part(in + at, part) - peak), part));
+    double total = sum_about(out, count, 0, false);
+    if (take_logarithm) {
+        float offset = (float)log(total);
+        EACH_VECTOR(count, store_part(out + at, load_part(in + at, part) - peak - offset, part));
+    } else {
+        OWN(scale)(out, out, (float)(1 / total), count);
+    }
+}
+
+/* Scales and masks a row, fills its last vector with -inf, and returns its largest score. */
+INLINE float prepare_scores(float *row, int64_t count, float scale, bool masked, const float *mask) {
+    vec peaks = splat(-INFINITY), others = peaks;
+    EACH_VECTOR(count, {
+        vec score = load(row + at) * scale;
+        score = padded(masked ? score + load_part(mask + at, part) : score, part, -INFINITY);
+        store(row + at, score);
+        vec waiting = others;
+        others = larger(score, peaks);
+        peaks = waiting;
+    });
+    return largest_lane(larger(peaks, others));
+}
+
+void OWN(weigh_scores)(const struct scores *scores) {
+    const int64_t count = scores->columns;
+    /* Peaks first, for every row, so that no row's exponentials wait for its peak. */
+    for (int64_t r = 0; r < scores->rows; r++) {
+        float *row = scores->data + r * scores->stride, before = scores->peak[r];
+        float peak = scores->mask ? prepare_scores(row, count, scores->scale, true, scores->mask + r * scores->mask_stride)
+                                  : prepare_scores(row, count, scores->scale, false, NULL);
+        scores->peak[r] = MAX(peak, before);
+        scores->decay[r] = before == -INFINITY ? 0 : exponential(before - scores->peak[r]);
+    }
+    for (int64_t r = 0; r < scores->rows; r++) {
+        float *row = scores->data + r * scores->stride;
+        vec sum = {0}, peak = splat(scores->peak[r] == -INFINITY ? 0 : scores->peak[r]);
+        for (int64_t at = 0; at < count; at += LANES) {
+            vec weight = exp_of_nonpositive(load(row + at) - peak);
+            store(row + at, weight);
+            sum += weight;
+        }
+        scores->total[r] = scores->total[r] * scores->decay[r] + sum_of_lanes(sum);
+    }
+}
+
+/* Both keep NaN, from either side. */
+#define GREATER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define LESSER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+
+void OWN(reduce_along)(enum reduction reduction, double *total, const float *in, int64_t count) {
+    if (reduction != REDUCE_MAX && reduction != REDUCE_MIN) {
+        *total += sum_about(in, count, 0, false);
+        return;
+    }
+    float sign = reduction == REDUCE_MAX ? 1 : -1;
+    vec peaks = splat(-INFINITY), unordered = {0};
+    EACH_VECTOR(count, {
+        vec x = padded(load_part(in + at, part) * sign, part, -INFINITY);
+        peaks = larger(x, peaks);
+        unordered = (vec)((vec_mask)unordered | (x != x));
+    });
+    double best = sign * largest_lane(peaks) + sum_of_lanes(unordered);
+    *total = reduction == REDUCE_MAX ? GREATER(best, *total) : LESSER(best, *total);
+}
+
+void OWN(reduce_across)(enum reduction reduction, double *totals, const float *in, int64_t count) {
+    if (reduction == REDUCE_MAX) {
+        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = GREATER((double)in[i], totals[i]);
+    } else if (reduction == REDUCE_MIN) {
+        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = LESSER((double)in[i], totals[i]);
+    } else {
+        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] += in[i];
+    }
+}

@@ -1,0 +1,13 @@
+/* Gathers one instruction set's functions. */
+#include "engine/cpu/isa/vector.h"
+
+#define QUOTE_(word) #word
+#define QUOTE(word) QUOTE_(word)
+
+const struct isa JOIN(isa, ISA) = {.name = QUOTE(ISA),
+                                   .lanes = LANES,
+                                   .panel = PANEL,
+#define X(function, parameters) .function = OWN(function),
+                                   ISA_FUNCTIONS(X)
+#undef X
+};

@@ -1,0 +1,136 @@
+/* engine/cpu/isa/vector.h: the vector type of one instruction set. The build supplies ISA, its name, and LANES. */
+#pragma once
+#include "engine/cpu/isa.h"
+#include <math.h>
+#include <string.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define JOIN_(a, b) a##_##b
+#define JOIN(a, b) JOIN_(a, b)
+/* This instruction set's form of one of ISA_FUNCTIONS. */
+#define OWN(function) JOIN(function, ISA)
+#define X(function, parameters) void OWN(function) parameters;
+ISA_FUNCTIONS(X)
+#undef X
+
+/* Sizes are passed as constants to such functions, so that their loops unroll and their arrays stay in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define VECTORIZED _Pragma("omp simd")
+
+/* Six rows of accumulators take 12 of 16 registers, or 24 of AVX-512's 32. */
+#define PANEL_VECTORS (LANES == 16 ? 4 : 2)
+enum { PANEL = PANEL_VECTORS * LANES };
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef int32_t vec_mask __attribute__((vector_size(LANES * 4)));
+
+INLINE vec splat(float value) { return value - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec value) { *(unaligned_vec *)to = value; }
+INLINE vec choose(vec_mask mask, vec a, vec b) { return (vec)((mask & (vec_mask)a) | (~mask & (vec_mask)b)); }
+
+INLINE vec_mask first_lanes(int64_t count) {
+    vec_mask index;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) index[lane] = lane;
+    return index < (int32_t)count;
+}
+
+/* These two touch only the first `count` elements, if that is less than a vector. The other lanes load as 0. */
+INLINE vec load_part(const float *from, int64_t count) {
+    if (__builtin_expect(count >= LANES, true)) return load(from);
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif defined(__AVX2__)
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, (size_t)count * sizeof(float));
+    return load(lanes);
+#endif
+}
+
+INLINE void store_part(float *to, vec value, int64_t count) {
+    if (__builtin_expect(count >= LANES, true)) {
+        store(to, value);
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
+#elif defined(__AVX2__)
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+#else
+    memcpy(to, &value, (size_t)count * sizeof(float));
+#endif
+}
+
+/* These two give b where either is NaN. */
+INLINE vec larger(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(a, b);
+#else
+    return choose(a > b, a, b);
+#endif
+}
+
+INLINE vec smaller(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
+}
+
+/* The vector whose lane i is lane index(i, argument) of a followed by b. */
+#define FOUR_LANES(index, i, n) index((i), n), index((i) + 1, n), index((i) + 2, n), index((i) + 3, n)
+#if LANES == 4
+#define ALL_LANES(index, n) FOUR_LANES(index, 0, n)
+#elif LANES == 8
+#define ALL_LANES(index, n) FOUR_LANES(index, 0, n), FOUR_LANES(index, 4, n)
+#else
+#define ALL_LANES(index, n) \
+    FOUR_LANES(index, 0, n), FOUR_LANES(index, 4, n), FOUR_LANES(index, 8, n), FOUR_LANES(index, 12, n)
+#endif
+#define SHUFFLE(a, b, index, argument) __builtin_shufflevector(a, b, ALL_LANES(index, argument))
+
+#define PARTNER(i, distance) (((i) ^ (distance)) % LANES)
+#define FOLD_LANES(v, combine)                          \
+    if (LANES > 8) v = combine(v, SHUFFLE(v, v, PARTNER, 8)); \
+    if (LANES > 4) v = combine(v, SHUFFLE(v, v, PARTNER, 4)); \
+    v = combine(v, SHUFFLE(v, v, PARTNER, 2));          \
+    v = combine(v, SHUFFLE(v, v, PARTNER, 1))
+
+INLINE vec plus(vec a, vec b) { return a + b; }
+
+INLINE float sum_of_lanes(vec v) {
+    FOLD_LANES(v, plus);
+    return v[0];
+}
+
+INLINE float largest_lane(vec v) {
+    FOLD_LANES(v, larger);
+    return v[0];
+}
+
+/* The part of an activation that is cheap enough to do in registers. Whatever is left is a formula. */
+struct bounds {
+    float low, high;
+    bool clips, formula_left;
+};
+
+INLINE struct bounds bounds_of(const struct activation *activation) {
+    if (!activation || activation->kind == ACTIVATION_NONE) return (struct bounds){-INFINITY, INFINITY};
+    if (activation->kind == ACTIVATION_CLIP) return (struct bounds){activation->low, activation->high, true};
+    if (activation->formula == FORMULA_RELU) return (struct bounds){0, INFINITY, true};
+    return (struct bounds){-INFINITY, INFINITY, false, true};
+}
+
+/* Keeps NaN. */
+INLINE vec clip(vec x, vec low, vec high) { return smaller(high, larger(low, x)); }

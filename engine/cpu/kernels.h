@@ -1,0 +1,31 @@
+/* engine/cpu/kernels.h: the CPU's kernels, and what they have in common. */
+#pragma once
+#include "engine/cpu/isa.h"
+#include "engine/cpu/team.h"
+
+extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_conv, cpu_pool,
+    cpu_norm, cpu_softmax, cpu_reduce, cpu_gather, cpu_map, cpu_copy;
+
+/* A CPU device's state is its instruction set. */
+static inline const struct isa *isa_of(const struct task *task) { return task->device->state; }
+/* The size of one core's second-level cache. */
+int64_t cpu_cache_bytes(void);
+/* Whether the node's result and all its inputs are FP32. */
+bool cpu_accepts_floats(const struct device *device, const struct node *node);
+
+/* One execution of a step: the context of most work. */
+struct execution {
+    const struct step *step;
+    const struct launch *launch;
+};
+
+/* The offset of the element at row-major position `position` among the tensor's first `axes` axes. */
+static inline int64_t offset_at(const struct strided *tensor, int axes, int64_t position) {
+    int64_t offset = 0;
+    for (int axis = axes - 1; axis > 0; position /= tensor->shape.dim[axis--])
+        offset += position % tensor->shape.dim[axis] * tensor->stride[axis];
+    return axes > 0 ? offset + position * tensor->stride[0] : 0;
+}
+
+/* For operands that may be absent. */
+static inline const float *optional_at(const float *data, int64_t offset) { return data ? data + offset : NULL; }

@@ -1,0 +1,101 @@
+#include "engine/cpu/panels.h"
+#include <string.h>
+
+/* Packs the matrix as rows `first` onward of one with `depth` rows. */
+static void pack_rows(const struct isa *isa, float *packed, int64_t depth, int64_t first, const struct matrix *matrix) {
+    /* A band of rows at a time, where that reads the source in order. */
+    int64_t band = matrix->column_stride == 1 ? 16 : matrix->rows;
+    for (int64_t row = 0; row < matrix->rows; row += band)
+        for (int64_t column = 0; column < matrix->columns; column += isa->panel) {
+            int64_t rows = MIN(band, matrix->rows - row), columns = MIN(isa->panel, matrix->columns - column);
+            int64_t width = columns == isa->panel ? columns : ROUND_UP(columns, isa->lanes);
+            float *to = packed + column * depth + (first + row) * width;
+            if (width > columns) memset(to, 0, (size_t)(rows * width) * sizeof(float));
+            isa->copy_matrix(to, width, matrix->data + row * matrix->row_stride + column * matrix->column_stride,
+                             matrix->row_stride, matrix->column_stride, rows, columns);
+        }
+}
+
+void panels_pack(const struct isa *isa, float *packed, const struct matrix *matrix) {
+    pack_rows(isa, packed, matrix->rows, 0, matrix);
+}
+
+int64_t panels_filter_floats(const struct isa *isa, const struct shape *filters, int64_t groups) {
+    return groups * panels_floats(isa, shape_span(filters, 1, filters->rank), filters->dim[0] / groups);
+}
+
+void panels_pack_filters(const struct isa *isa, float *packed, const struct strided *filters, int64_t groups) {
+    const struct shape *shape = &filters->shape;
+    int64_t channels = shape->dim[1], taps = shape_span(shape, 2, shape->rank), count = shape->dim[0] / groups;
+    struct strided window = *filters;
+    window.shape.dim[0] = window.shape.dim[1] = 1;
+    /* Taps are interleaved in the source, so one panel's filters are kept in cache for all of them. */
+    int64_t most = taps > 1 ? isa->panel : count;
+    for (int64_t group = 0; group < groups; group++, packed += panels_floats(isa, channels * taps, count))
+        for (int64_t first = 0; first < count; first += most)
+            for (int64_t tap = 0; tap < taps; tap++) {
+                int64_t start = (group * count + first) * filters->stride[0] + offset_at(&window, shape->rank, tap);
+                struct matrix part = {(const float *)filters->data + start, channels, MIN(most, count - first),
+                                      filters->stride[1], filters->stride[0]};
+                pack_rows(isa, packed + first * channels * taps, channels * taps, tap * channels, &part);
+            }
+}
+
+/* All that the packed bytes depend on. */
+union variant {
+    uint64_t word;
+    struct {
+        uint64_t lanes : 5, panel : 7, transposed : 1, groups : 31, shape : 20;
+    };
+};
+
+/* A LINEAR's weight is the transpose of filters with no window. */
+static struct strided as_filters(union variant variant, const struct strided *weight) {
+    return variant.transposed ? strided_permute(weight, (const int[]){1, 0}) : *weight;
+}
+
+static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
+    (void)err;
+    union variant variant = {task->packing[input].variant};
+    struct strided filters = as_filters(variant, weight);
+    panels_pack_filters(isa_of(task), packed, &filters, variant.groups);
+    return true;
+}
+
+static void unpack(uint64_t word, const void *packed, const struct strided *weight) {
+    union variant variant = {word};
+    const struct strided filters = as_filters(variant, weight);
+    const int64_t lanes = variant.lanes, groups = variant.groups, count = filters.shape.dim[0] / groups;
+    const int rank = filters.shape.rank;
+    int order[MAX_RANK];
+    for (int i = 0; i < rank; i++) order[i] = i < rank - 2 ? i + 2 : rank - 1 - i;
+    for (int64_t group = 0; group < groups; group++)
+        for (int64_t first = 0; first < count; first += variant.panel) {
+            struct strided to = filters;
+            int64_t columns = MIN((int64_t)variant.panel, count - first);
+            to.shape.dim[0] = ROUND_UP(columns, lanes);
+            struct strided from = strided_packed(DTYPE_F32, &to.shape, order, (void *)packed);
+            packed = (const float *)packed + shape_elements(&to.shape);
+            to.shape.dim[0] = from.shape.dim[0] = columns;
+            to.data = (float *)filters.data + (group * count + first) * filters.stride[0];
+            strided_copy(&to, &from);
+        }
+}
+
+void panels_request(struct task *task) {
+    const struct isa *isa = isa_of(task);
+    const struct node *node = task->node;
+    struct strided weight = {.shape = node->inputs[LAYER_WEIGHT]->shape};
+    union variant variant = {.lanes = isa->lanes,
+                             .panel = isa->panel,
+                             .transposed = node->op == OP_LINEAR,
+                             .groups = node->op == OP_LINEAR ? 1 : node->as.conv.groups,
+                             .shape = digest_of(weight.shape.dim, sizeof(int64_t) * (size_t)weight.shape.rank).low};
+    weight = as_filters(variant, &weight);
+    task->packing[LAYER_WEIGHT] =
+        (struct packing){.name = "panels",
+                         .variant = variant.word,
+                         .bytes = sizeof(float) * (size_t)panels_filter_floats(isa, &weight.shape, variant.groups),
+                         .pack = pack,
+                         .unpack = unpack};
+}

@@ -1,0 +1,105 @@
+#include "engine/cpu/product.h"
+
+enum {
+    /* The rows of a block whose right matrix is already in cache fit beside it in the first level. */
+    NEAR_FLOATS = 4096,
+    /* A right matrix that comes from memory must meet this many rows, for its arrival to be hidden. */
+    FEWEST_STREAMING_ROWS = 48,
+    MOST_GATHERED_FLOATS = 4 << 20,
+};
+
+double product_cycles(const struct isa *isa, const struct product *product) {
+    /* Under three rows, reading the right matrix is what takes the time. */
+    return (double)product->batches * (double)MAX(product->rows, 3) * (double)ROUND_UP(product->columns, isa->lanes) *
+           (double)(product->depth + 8) / (2 * isa->lanes);
+}
+
+static bool deals_evenly(int64_t items, int threads) { return items * 10 >= ROUND_UP(items, threads) * 9; }
+
+void product_plan(const struct isa *isa, const struct share *share, struct product *product) {
+    const int64_t depth = MAX(product->depth, 1), room = cpu_cache_bytes() / 2 / (int64_t)sizeof(float);
+    const int64_t tiles = CEIL_DIV(product->rows, TILE_ROWS), batches = product->batches;
+    const int64_t wanted = CEIL_DIV(share_items(share, depth > PASS_DEPTH ? 8 : 24), batches);
+    product->column_unit = product->rows <= 2 ? MAX(8 * isa->lanes, isa->panel) : isa->panel;
+    const int64_t units = CEIL_DIV(product->columns, product->column_unit);
+
+    /* A small right matrix stays in cache while the rows go by. A large one goes by a block of rows that stays. */
+    bool stays = panels_floats(isa, depth, product->columns) <= room / 2 && tiles * batches >= 16 * share->threads;
+    int64_t rows = stays ? MAX(NEAR_FLOATS / MAX(depth, product->columns), 2 * TILE_ROWS)
+                         : MAX(room / MIN(depth, PASS_DEPTH), FEWEST_STREAMING_ROWS);
+    if (product->gathers_left) rows = MIN(rows, MAX(room / depth, FEWEST_STREAMING_ROWS));
+    if (product->gathers_left) rows = MIN(rows, MOST_GATHERED_FLOATS / depth);
+    int64_t row_blocks = CEIL_DIV(tiles, MAX(CEIL_DIV(rows, TILE_ROWS) + !stays, 1));
+    product->columns_outermost = row_blocks == 1 && !product->gathers_left;
+    if (stays) row_blocks = MIN(MAX(row_blocks, wanted), tiles);
+    while (row_blocks < tiles && !deals_evenly(batches * row_blocks * units, share->threads)) row_blocks++;
+    product->row_blocks = row_blocks;
+    product->column_blocks = MIN(CEIL_DIV(wanted, row_blocks), units);
+    product->streams = !stays && !product->packs_right;
+
+    int64_t left = product->gathers_left ? MIN(CEIL_DIV(tiles, row_blocks) * TILE_ROWS, product->rows) * depth : 0;
+    int64_t right = 0;
+    if (product->packs_right) {
+        int64_t most_units = MAX(room / depth / product->column_unit, 1);
+        product->column_blocks = MAX(product->column_blocks, CEIL_DIV(units, most_units));
+        product->columns_outermost = true;
+        right = panels_floats(isa, depth, MIN(CEIL_DIV(units, product->column_blocks) * product->column_unit, product->columns));
+    }
+    product->left_bytes = ROUND_UP((size_t)left * sizeof(float), 64);
+    product->thread_bytes = product->left_bytes + (size_t)right * sizeof(float);
+}
+
+struct multiplication {
+    const struct isa *isa;
+    const struct product *product;
+    const struct factors *factors;
+    int64_t tiles, units;
+};
+
+static void multiply_block(const void *context, int64_t item, struct worker *worker) {
+    const struct multiplication *job = context;
+    const struct product *product = job->product;
+    const struct factors *factors = job->factors;
+    int64_t blocks = product->row_blocks * product->column_blocks, batch = item / blocks, at = item % blocks;
+    int64_t down = product->columns_outermost ? at % product->row_blocks : at / product->column_blocks;
+    int64_t across = product->columns_outermost ? at / product->row_blocks : at % product->column_blocks;
+    int64_t row = share_start(job->tiles, product->row_blocks, down) * TILE_ROWS;
+    int64_t column = share_start(job->units, product->column_blocks, across) * product->column_unit;
+
+    struct block block = factors->first;
+    if (batch) factors->locate(factors->context, batch, &block);
+    block.rows = MIN(share_start(job->tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - row;
+    block.columns = MIN(share_start(job->units, product->column_blocks, across + 1) * product->column_unit, product->columns) - column;
+    block.depth = product->depth;
+    block.streams = product->streams;
+    if (product->gathers_left) {
+        int64_t key = batch * product->row_blocks + down;
+        if (worker->holds[0] != key && block.depth) factors->gather(factors->context, block.a, row, block.rows, worker->scratch);
+        worker->holds[0] = key;
+        block.a = worker->scratch, block.a_stride = block.depth;
+    } else {
+        block.a += row * block.a_stride;
+    }
+    if (product->packs_right) {
+        float *packed = (float *)((char *)worker->scratch + product->left_bytes);
+        int64_t key = batch * product->column_blocks + across;
+        struct matrix right = {block.b + column * factors->b_column_stride, block.depth, block.columns,
+                               factors->b_row_stride, factors->b_column_stride};
+        if (worker->holds[1] != key) panels_pack(job->isa, packed, &right);
+        worker->holds[1] = key;
+        block.b = packed;
+    } else {
+        block.b += column * block.depth;
+    }
+    block.bias = optional_at(block.bias, column);
+    block.residual = optional_at(block.residual, row * block.out_stride + column);
+    block.out += row * block.out_stride + column;
+    job->isa->multiply(&block);
+}
+
+void product_run(const struct step *step, const struct launch *launch, const struct product *product,
+                 const struct factors *factors) {
+    struct multiplication job = {isa_of(step->task), product, factors, CEIL_DIV(product->rows, TILE_ROWS),
+                                 CEIL_DIV(product->columns, product->column_unit)};
+    team_run(step, launch, multiply_block, &job, product->batches * product->row_blocks * product->column_blocks);
+}

@@ -1,0 +1,31 @@
+/* engine/cpu/product.h: cuts a batch of matrix products into blocks that suit the caches, and shares them out.
+ * A product is planned once and then only read. */
+#pragma once
+#include "engine/cpu/panels.h"
+
+struct product {
+    int64_t batches, rows, columns, depth;
+    bool gathers_left; /* the left rows are not in memory as the tile wants them */
+    bool packs_right;  /* the right matrix is not in panels */
+    /* Set by product_plan: */
+    int64_t row_blocks, column_blocks, column_unit;
+    bool columns_outermost, streams;
+    size_t left_bytes, thread_bytes; /* of scratch space */
+};
+
+/* The operands of one run. */
+struct factors {
+    const void *context;
+    /* The whole of the first product. Its sizes and `streams` are not read. */
+    struct block first;
+    /* Optional. Moves the block from the first product to another. */
+    void (*locate)(const void *context, int64_t batch, struct block *block);
+    /* With `gathers_left`: writes some rows, packed. `a` is the block's. */
+    void (*gather)(const void *context, const float *a, int64_t first, int64_t rows, float *to);
+    int64_t b_row_stride, b_column_stride; /* with `packs_right` */
+};
+
+double product_cycles(const struct isa *isa, const struct product *product);
+void product_plan(const struct isa *isa, const struct share *share, struct product *product);
+void product_run(const struct step *step, const struct launch *launch, const struct product *product,
+                 const struct factors *factors);

@@ -1,0 +1,47 @@
+/* engine/cpu/team.h: shares a step's work among a lane's threads.
+ *
+ * One OpenMP region spans a whole run, and within it the lane's thread posts each step as numbered items. Each thread
+ * starts on its own stretch of them, and then takes what others have left. A step ends when its items do, so a thread
+ * that is asleep or descheduled delays no step. Only a lane's thread calls team_*; any thread may plan. */
+#pragma once
+#include "engine/runtime/backend.h"
+
+/* The first member of every step's state. */
+struct share {
+    double cycles;  /* roughly, on one core */
+    int threads;    /* as many as that keeps busy */
+    bool uses_openmp; /* it calls a library that opens its own region, so it runs outside ours */
+    size_t common_bytes, thread_bytes;
+};
+
+/* Makes a zeroed state of `bytes` that starts with its share. share_release frees it. */
+void *share_plan(struct step *step, size_t bytes, double cycles, struct error *err);
+/* Asks for scratch space: the common part is at launch->scratch. */
+void share_scratch(struct step *step, size_t common_bytes, size_t thread_bytes);
+void share_release(struct step *step);
+/* How many items are worth making: several for each thread, but none too small. */
+int64_t share_items(const struct share *share, int per_thread);
+/* Where part `index` starts, of `total` things dealt evenly into `parts`. */
+static inline int64_t share_start(int64_t total, int64_t parts, int64_t index) {
+    return total / parts * index + total % parts * index / parts;
+}
+
+/* What one thread has, for the items that it takes of one team_run. */
+struct worker {
+    void *scratch;
+    int64_t holds[2]; /* for the work to note what is in the scratch space; they start as -1 */
+};
+typedef void work_function(const void *context, int64_t item, struct worker *worker);
+/* Does things first to end - 1. */
+typedef void span_function(const void *context, int64_t first, int64_t end, struct worker *worker);
+
+struct team *team_create(int threads);
+/* Accepts NULL. */
+void team_destroy(struct team *team);
+/* As run_steps, with the lane's team at hand if the steps repay waking it. */
+MUST_USE bool team_launch(const struct run *run, int first, int end, struct error *err);
+void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
+              int64_t items);
+/* Cuts `total` things into a suitable number of items. */
+void team_split(const struct step *step, const struct launch *launch, span_function *span, const void *context,
+                int64_t total);
