@@ -34,15 +34,18 @@ static bool compile(struct task *task, struct error *err) {
 static bool plan(struct step *step, struct error *err) {
     const struct isa *isa = isa_of(step->task);
     const int64_t *out = step->out.shape.dim, *k = step->in[ATTENTION_K].shape.dim, heads = out[0] * out[1];
-    double cycles = (double)(heads * (out[2] + 8)) * (double)(k[2] + 8) * (double)(k[3] + out[3] + 24) / (2 * isa->lanes);
+    double cycles =
+        (double)(heads * (out[2] + 8)) * (double)(k[2] + 8) * (double)(k[3] + out[3] + 24) / (2 * isa->lanes);
     struct attention *a = share_plan(step, sizeof *a, cycles, err);
     if (!a) return false;
     a->queries = out[2], a->keys = k[2], a->depth = k[3], a->width = out[3];
-    a->query_blocks = MAX(CEIL_DIV(a->queries, MOST_QUERIES), MIN(CEIL_DIV(share_items(&a->share, 8), heads), a->queries / FEWEST_QUERIES));
+    a->query_blocks = MAX(CEIL_DIV(a->queries, MOST_QUERIES),
+                          MIN(CEIL_DIV(share_items(&a->share, 8), heads), a->queries / FEWEST_QUERIES));
     a->key_block = ROUND_UP(CEIL_DIV(MAX(a->keys, 1), CEIL_DIV(MAX(a->keys, 1), MOST_KEYS)), KEY_UNIT);
     a->score_stride = a->key_block + 16; /* not a power of two, so that rows fall in different sets of the cache */
     a->score_rows = MIN(MAX(SCORE_FLOATS / a->key_block / TILE_ROWS, 2) * TILE_ROWS, MOST_SCORE_ROWS);
-    a->gathers_mask = step->input_count > ATTENTION_MASK && step->in[ATTENTION_MASK].shape.rank > 0 && step->in[ATTENTION_MASK].stride[3] != 1;
+    a->gathers_mask = step->input_count > ATTENTION_MASK && step->in[ATTENTION_MASK].shape.rank > 0 &&
+                      step->in[ATTENTION_MASK].stride[3] != 1;
     a->values_at = panels_floats(isa, a->depth, a->key_block);
     a->scores_at = a->values_at + panels_floats(isa, a->key_block, a->width);
     a->mask_at = a->scores_at + a->score_rows * a->score_stride;
@@ -69,7 +72,8 @@ static const float *input_row(const struct encounter *e, int input, int64_t row)
 static void pack_keys(const struct encounter *e) {
     const struct attention *a = e->step->state;
     const int64_t *k = e->step->in[ATTENTION_K].stride, *v = e->step->in[ATTENTION_V].stride;
-    panels_pack(isa_of(e->step->task), e->scratch, &(struct matrix){input_row(e, ATTENTION_K, e->key), a->depth, e->keys, k[3], k[2]});
+    panels_pack(isa_of(e->step->task), e->scratch,
+                &(struct matrix){input_row(e, ATTENTION_K, e->key), a->depth, e->keys, k[3], k[2]});
     panels_pack(isa_of(e->step->task), e->scratch + a->values_at,
                 &(struct matrix){input_row(e, ATTENTION_V, e->key), e->keys, a->width, v[2], v[3]});
 }
@@ -80,7 +84,8 @@ static void find_mask(const struct encounter *e, struct scores *scores) {
     scores->mask = input_row(e, ATTENTION_MASK, e->query) + e->key * stride[3];
     scores->mask_stride = stride[2];
     if (!a->gathers_mask) return;
-    isa_of(e->step->task)->copy_matrix(e->scratch + a->mask_at, e->keys, scores->mask, stride[2], stride[3], e->queries, e->keys);
+    isa_of(e->step->task)
+        ->copy_matrix(e->scratch + a->mask_at, e->keys, scores->mask, stride[2], stride[3], e->queries, e->keys);
     scores->mask = e->scratch + a->mask_at, scores->mask_stride = e->keys;
 }
 
@@ -91,11 +96,12 @@ static void attend(const struct encounter *e, float peak[], float total[]) {
     const struct attention *a = step->state;
     float decay[MOST_SCORE_ROWS], *out = (float *)e->launch->out + row_offset(e, &step->out, e->query);
     const int64_t out_stride = step->out.stride[2];
-    struct scores scores = {e->scratch + a->scores_at, e->queries, e->keys, a->score_stride, (float)step->as->attention.scale,
-                            .peak = peak, .total = total, .decay = decay};
+    struct scores scores = {e->scratch + a->scores_at,        e->queries,   e->keys,        a->score_stride,
+                            (float)step->as->attention.scale, .peak = peak, .total = total, .decay = decay};
     if (e->launch->in[ATTENTION_MASK]) find_mask(e, &scores);
     isa->multiply(&(struct block){e->queries, e->keys, a->depth, input_row(e, ATTENTION_Q, e->query), e->scratch,
-                                  .out = scores.data, .a_stride = step->in[ATTENTION_Q].stride[2], .out_stride = scores.stride});
+                                  .out = scores.data, .a_stride = step->in[ATTENTION_Q].stride[2],
+                                  .out_stride = scores.stride});
     isa->weigh_scores(&scores);
     for (int64_t r = 0; e->key > 0 && r < e->queries; r++)
         if (decay[r] != 1) isa->scale(out + r * out_stride, out + r * out_stride, decay[r], a->width);
@@ -135,7 +141,8 @@ static bool run(const struct step *step, const struct launch *launch, struct err
     if (a->keys == 0)
         memset(launch->out, 0, sizeof(float) * (size_t)shape_elements(&step->out.shape));
     else
-        team_run(step, launch, attend_block, &(struct execution){step, launch}, shape_span(&step->out.shape, 0, 2) * a->query_blocks);
+        team_run(step, launch, attend_block, &(struct execution){step, launch},
+                 shape_span(&step->out.shape, 0, 2) * a->query_blocks);
     return true;
 }
 

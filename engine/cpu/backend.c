@@ -31,7 +31,8 @@ static bool open_device(struct device *device, struct error *err) {
     device->state = (void *)isa;
     device->lanes = 1;
     if (device->threads <= 0) device->threads = host_cores();
-    snprintf(device->description, sizeof device->description, "%s, %d thread%s", isa->name, device->threads, device->threads == 1 ? "" : "s");
+    snprintf(device->description, sizeof device->description, "%s, %d thread%s", isa->name, device->threads,
+             device->threads == 1 ? "" : "s");
     return true;
 }
 
@@ -87,8 +88,9 @@ static bool copy_bytes(struct lane *lane, void *to, const void *from, size_t byt
     return true;
 }
 
-static const struct kernel *const kernels[] = {&cpu_linear, &cpu_matmul, &cpu_attention, &cpu_winograd, &cpu_depthwise, &cpu_conv, &cpu_pool,
-    &cpu_norm, &cpu_softmax, &cpu_reduce, &cpu_gather, &cpu_map, NULL};
+static const struct kernel *const kernels[] = {
+    &cpu_linear, &cpu_matmul,  &cpu_attention, &cpu_winograd, &cpu_depthwise, &cpu_conv, &cpu_pool,
+    &cpu_norm,   &cpu_softmax, &cpu_reduce,    &cpu_gather,   &cpu_map,       NULL};
 
 const struct backend cpu_backend = {
     .version = BACKEND_VERSION,

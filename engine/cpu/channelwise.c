@@ -20,7 +20,8 @@ static bool plan_windows(struct step *step, const struct window *window, struct 
 }
 
 /* Returns how many lie inside the image. */
-static int64_t list_taps(const struct geometry *geometry, const struct stretch *stretch, int64_t pixel[], int64_t weight[]) {
+static int64_t list_taps(const struct geometry *geometry, const struct stretch *stretch, int64_t pixel[],
+                         int64_t weight[]) {
     const struct axis *z = &geometry->axis[AXIS_Z], *y = z + 1, *x = z + 2;
     const struct reach *deep = &stretch->reach[AXIS_Z], *down = deep + 1, *across = deep + 2;
     int64_t count = 0;
@@ -65,7 +66,8 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
                             .out = (float *)launch->out + first * geometry->channels};
         if (step->task->node->op == OP_CONV) {
             isa->filter_taps(&taps, launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS],
-                             optional_at(launch->in[LAYER_RESIDUAL], first * geometry->channels), &step->as->conv.activation);
+                             optional_at(launch->in[LAYER_RESIDUAL], first * geometry->channels),
+                             &step->as->conv.activation);
         } else {
             int64_t pooling = step->as->pool.pooling;
             double count = pooling == POOL_MEAN_WITH_PADDING ? padded_taps(geometry, &stretch) : (double)taps.count;
@@ -120,7 +122,9 @@ static bool compile_depthwise(struct task *task, struct error *err) {
     return true;
 }
 
-static bool plan_depthwise(struct step *step, struct error *err) { return plan_windows(step, &step->as->conv.window, err); }
+static bool plan_depthwise(struct step *step, struct error *err) {
+    return plan_windows(step, &step->as->conv.window, err);
+}
 
 const struct kernel cpu_depthwise = {.name = "depthwise",
                                      .op = OP_CONV,

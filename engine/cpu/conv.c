@@ -32,7 +32,8 @@ static bool plan(struct step *step, struct error *err) {
     const struct shape *filters = &step->in[LAYER_WEIGHT].shape;
     const struct geometry geometry = geometry_of(step, &step->as->conv.window);
     int64_t groups = step->as->conv.groups;
-    struct product product = {groups, geometry.batch * geometry.pixels, filters->dim[0] / groups, geometry.taps * filters->dim[1]};
+    struct product product = {groups, geometry.batch * geometry.pixels, filters->dim[0] / groups,
+                              geometry.taps * filters->dim[1]};
     for (const struct axis *axis = geometry.axis; axis < geometry.axis + MAX_SPACE; axis++)
         product.gathers_left |= axis->size > 1 || axis->stride > 1 || axis->before || axis->after;
     struct conv *conv = share_plan(step, sizeof *conv, product_cycles(isa, &product), err);
@@ -40,7 +41,8 @@ static bool plan(struct step *step, struct error *err) {
     product_plan(isa, &conv->share, &product);
     conv->product = product, conv->geometry = geometry;
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
-    share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0, product.thread_bytes);
+    share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0,
+                  product.thread_bytes);
     return true;
 }
 
@@ -66,7 +68,8 @@ static void gather_stretch(const struct isa *isa, const struct conv *conv, const
     for (int64_t k = deep->first; k < deep->end; k++)
         for (int64_t j = down->first; j < down->end; j++)
             for (int64_t i = across->first; i < across->end; i += joined) {
-                int64_t from = (deep->origin + k * z->dilation) * z->pitch + (down->origin + j * y->dilation) * y->pitch +
+                int64_t from = (deep->origin + k * z->dilation) * z->pitch +
+                               (down->origin + j * y->dilation) * y->pitch +
                                (across->origin + i * x->dilation) * x->pitch;
                 isa->copy_matrix(to + ((k * y->size + j) * x->size + i) * channels, depth, image + from,
                                  x->stride * x->pitch, 1, stretch->count, joined * channels);

@@ -19,7 +19,8 @@ static bool plan(struct step *step, struct error *err) {
     strided_coalesce(copy->pair, 2);
     const struct strided *to = &copy->pair[0], *from = &copy->pair[1];
     const int last = to->shape.rank - 1;
-    copy->rows = to->dtype == from->dtype && dtype_size(to->dtype) == sizeof(float) && to->stride[last] == 1 ? last - 1 : -1;
+    copy->rows =
+        to->dtype == from->dtype && dtype_size(to->dtype) == sizeof(float) && to->stride[last] == 1 ? last - 1 : -1;
     for (int axis = 0; copy->rows >= 0 && from->stride[last] != 1 && axis < last; axis++)
         if (from->stride[axis] == 1) copy->rows = axis;
     /* The outermost axis that has enough parts, or else the one with the most. */
@@ -48,7 +49,8 @@ static void copy_span(const void *context, int64_t first, int64_t end, struct wo
     outer.dim[rows] = outer.dim[last] = 1;
     int64_t index[MAX_RANK] = {0};
     do {
-        isa_of(execution->step->task)->copy_matrix((float *)to.data + strided_offset(&to, index), to.stride[rows],
+        isa_of(execution->step->task)
+            ->copy_matrix((float *)to.data + strided_offset(&to, index), to.stride[rows],
                           (const float *)from.data + strided_offset(&from, index), from.stride[rows], from.stride[last],
                           to.shape.dim[rows], to.shape.dim[last]);
     } while (shape_next(&outer, index));
@@ -57,7 +59,8 @@ static void copy_span(const void *context, int64_t first, int64_t end, struct wo
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
     const struct copy *copy = step->state;
-    team_split(step, launch, copy_span, &(struct execution){step, launch}, CEIL_DIV(copy->pair[0].shape.dim[copy->divided], copy->unit));
+    team_split(step, launch, copy_span, &(struct execution){step, launch},
+               CEIL_DIV(copy->pair[0].shape.dim[copy->divided], copy->unit));
     return true;
 }
 

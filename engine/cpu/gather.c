@@ -24,7 +24,8 @@ static bool plan(struct step *step, struct error *err) {
     const struct shape *data = &step->in[0].shape;
     int axis = (int)step->as->along.axis;
     int64_t slice_bytes = shape_span(data, axis + 1, data->rank) * (int64_t)dtype_size(step->out.dtype);
-    struct gather *gather = share_plan(step, sizeof *gather, (double)slice_count(step) * (10 + (double)slice_bytes / 8), err);
+    struct gather *gather =
+        share_plan(step, sizeof *gather, (double)slice_count(step) * (10 + (double)slice_bytes / 8), err);
     if (!gather) return false;
     *gather = (struct gather){gather->share, data->dim[axis], shape_elements(&step->in[1].shape), slice_bytes};
     return true;
@@ -34,10 +35,12 @@ static bool plan(struct step *step, struct error *err) {
 static const char *find_slice(const struct step *step, const struct launch *launch, int64_t outer, int64_t position) {
     const struct gather *gather = step->state;
     const struct packing *packing = &step->task->packing[0];
-    int64_t given = step->in[1].dtype == DTYPE_I32 ? ((const int32_t *)launch->in[1])[position] : ((const int64_t *)launch->in[1])[position];
+    int64_t given = step->in[1].dtype == DTYPE_I32 ? ((const int32_t *)launch->in[1])[position]
+                                                   : ((const int64_t *)launch->in[1])[position];
     int64_t index = given < 0 ? given + gather->extent : given, none = 0;
     if (index < 0 || index >= gather->extent) {
-        if (__atomic_compare_exchange_n(&launch->fault->step, &none, step->index + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        if (__atomic_compare_exchange_n(&launch->fault->step, &none, step->index + 1, false, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED))
             launch->fault->index = given, launch->fault->extent = gather->extent;
         return NULL;
     }

@@ -55,40 +55,40 @@ struct patch {
 };
 
 /* X(name, parameters) */
-#define ISA_FUNCTIONS(X)                                                                                               \
-    X(multiply, (const struct block *block))                                                                           \
-    /* Writes a matrix with any strides as rows `to_stride` apart. */                                                  \
-    X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,        \
-                    int64_t rows, int64_t columns))                                                                    \
-    /* In place. */                                                                                                    \
-    X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))     \
-    /* A comparison writes int64_t. The output may be a real operand. */                                                \
-    X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))                  \
-    X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))       \
-    X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count))    \
-    /* These three take one row. NORM's operands are indexed as its inputs are. */                                     \
-    X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))        \
-    X(softmax, (float *out, const float *in, int64_t count, bool logarithm))                                           \
-    X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                         \
-    /* Folds in[i] into totals[i]. */                                                                                  \
-    X(reduce_across, (enum reduction reduction, double *totals, const float *in, int64_t count))                       \
-    /* Replaces each score with exp(score - peak). */                                                                  \
-    X(weigh_scores, (const struct scores *scores))                                                                     \
-    X(scale, (float *out, const float *in, float factor, int64_t count))                                               \
-    /* `bias` and `residual` are optional. */                                                                          \
-    X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,           \
-                    const struct activation *activation))                                                              \
-    X(pool_taps, (const struct taps *taps, bool largest, float factor))                                                \
-    /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                                  \
-    X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                        \
-    /* `pixels` is the first that lies within the image. */                                                            \
-    X(winograd_input, (const struct patch *patch, float *to, const float *pixels))                                     \
-    X(winograd_output, (const struct patch *patch, float *pixels, const float *from, const float *bias,                \
+#define ISA_FUNCTIONS(X)                                                                                            \
+    X(multiply, (const struct block *block))                                                                        \
+    /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
+    X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
+                    int64_t rows, int64_t columns))                                                                 \
+    /* In place. */                                                                                                 \
+    X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
+    /* A comparison writes int64_t. The output may be a real operand. */                                            \
+    X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))               \
+    X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))    \
+    X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count)) \
+    /* These three take one row. NORM's operands are indexed as its inputs are. */                                  \
+    X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))     \
+    X(softmax, (float *out, const float *in, int64_t count, bool logarithm))                                        \
+    X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                      \
+    /* Folds in[i] into totals[i]. */                                                                               \
+    X(reduce_across, (enum reduction reduction, double *totals, const float *in, int64_t count))                    \
+    /* Replaces each score with exp(score - peak). */                                                               \
+    X(weigh_scores, (const struct scores *scores))                                                                  \
+    X(scale, (float *out, const float *in, float factor, int64_t count))                                            \
+    /* `bias` and `residual` are optional. */                                                                       \
+    X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,        \
+                    const struct activation *activation))                                                           \
+    X(pool_taps, (const struct taps *taps, bool largest, float factor))                                             \
+    /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                               \
+    X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                     \
+    /* `pixels` is the first that lies within the image. */                                                         \
+    X(winograd_input, (const struct patch *patch, float *to, const float *pixels))                                  \
+    X(winograd_output, (const struct patch *patch, float *pixels, const float *from, const float *bias,             \
                         const float *residual, const struct activation *activation))
 
 struct isa {
     const char *name;
-    int lanes, panel; /* floats in a vector, and columns in a panel */
+    int lanes, panel;                                       /* floats in a vector, and columns in a panel */
 #define X(function, parameters) void(*function) parameters; /* NOLINT(bugprone-macro-parentheses) */
     ISA_FUNCTIONS(X)
 #undef X

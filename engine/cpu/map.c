@@ -37,13 +37,15 @@ static bool is_uniform(const struct map *map, const struct instruction *instruct
         const struct strided *input = &map->tensors[1 + instruction->operand[0]];
         for (int axis = 0; axis < input->shape.rank; axis++) uniform &= input->stride[axis] == 0;
     }
-    for (int i = 0; i < formula_operands(instruction->formula); i++) uniform &= map->uniform >> instruction->operand[i] & 1;
+    for (int i = 0; i < formula_operands(instruction->formula); i++)
+        uniform &= map->uniform >> instruction->operand[i] & 1;
     return uniform;
 }
 
 static bool plan(struct step *step, struct error *err) {
     const struct map_attributes *program = &step->as->map;
-    struct map *map = share_plan(step, sizeof *map, 0.25 * (double)(program->count + 1) * (double)shape_elements(&step->out.shape), err);
+    struct map *map = share_plan(step, sizeof *map,
+                                 0.25 * (double)(program->count + 1) * (double)shape_elements(&step->out.shape), err);
     if (!map) return false;
     map->tensors[0] = step->out;
     for (int i = 0; i < step->input_count; i++) map->tensors[1 + i] = step->in[i];
@@ -85,7 +87,8 @@ static void convert(enum dtype dtype, void *to, enum dtype source, const void *f
 }
 
 /* Returns the elements where they are, if they can be used as they lie. */
-static const void *load(const struct strided *input, const char *data, enum dtype dtype, int64_t first, int64_t count, union values *to) {
+static const void *load(const struct strided *input, const char *data, enum dtype dtype, int64_t first, int64_t count,
+                        union values *to) {
     const int last = input->shape.rank - 1;
     const int64_t length = input->shape.dim[last], stride = input->stride[last];
     const int64_t size = (int64_t)dtype_size(input->dtype), held_size = (int64_t)dtype_size(held_as(dtype));
@@ -109,7 +112,8 @@ static bool is_comparison(enum formula formula) {
 #undef X
 }
 
-static void compute(const struct isa *isa, const struct instruction code[], int at, const void *const results[], int64_t count, void *to) {
+static void compute(const struct isa *isa, const struct instruction code[], int at, const void *const results[],
+                    int64_t count, void *to) {
     const struct instruction *instruction = &code[at];
     const enum formula formula = instruction->formula;
     const enum dtype dtype = instruction->dtype, source = code[instruction->operand[0]].dtype;
@@ -148,14 +152,16 @@ static void map_span(const void *context, int64_t first, int64_t end, struct wor
             if (uniform && results[i]) continue;
             if (code[i].formula == FORMULA_LOAD) {
                 int input = code[i].operand[0];
-                results[i] = load(&map->tensors[1 + input], launch->in[input], code[i].dtype, uniform ? 0 : first, uniform ? most : count, &values[i]);
+                results[i] = load(&map->tensors[1 + input], launch->in[input], code[i].dtype, uniform ? 0 : first,
+                                  uniform ? most : count, &values[i]);
                 continue;
             }
             void *to = i == last && !uniform && out->dtype == held_as(code[i].dtype) ? (void *)destination : &values[i];
             compute(isa_of(step->task), code, i, results, uniform ? most : count, to);
             results[i] = to;
         }
-        if (results[last] != destination) dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), results[last], 1, count);
+        if (results[last] != destination)
+            dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), results[last], 1, count);
     }
 }
 

@@ -70,8 +70,12 @@ static bool plan_matmul(struct step *step, struct error *err) {
     const struct strided *a = &step->in[0];
     const struct shape *out = &step->out.shape;
     int row = out->rank - 2, column = out->rank - 1;
-    struct product product = {shape_span(out, 0, row), out->dim[row], out->dim[column], a->shape.dim[column],
-                              .gathers_left = a->stride[column] != 1, .packs_right = true};
+    struct product product = {shape_span(out, 0, row),
+                              out->dim[row],
+                              out->dim[column],
+                              a->shape.dim[column],
+                              .gathers_left = a->stride[column] != 1,
+                              .packs_right = true};
     return plan_product(step, product, a->stride[row], err);
 }
 
@@ -87,7 +91,8 @@ static void gather(const void *context, const float *data, int64_t first, int64_
     const struct step *step = context;
     const struct strided *a = &step->in[0];
     int64_t depth = a->shape.dim[a->shape.rank - 1], row_stride = a->stride[a->shape.rank - 2];
-    isa_of(step->task)->copy_matrix(to, depth, data + first * row_stride, row_stride, a->stride[a->shape.rank - 1], rows, depth);
+    isa_of(step->task)
+        ->copy_matrix(to, depth, data + first * row_stride, row_stride, a->stride[a->shape.rank - 1], rows, depth);
 }
 
 static bool run_matmul(const struct step *step, const struct launch *launch, struct error *err) {

@@ -43,7 +43,8 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
         int64_t most_units = MAX(room / depth / product->column_unit, 1);
         product->column_blocks = MAX(product->column_blocks, CEIL_DIV(units, most_units));
         product->columns_outermost = true;
-        right = panels_floats(isa, depth, MIN(CEIL_DIV(units, product->column_blocks) * product->column_unit, product->columns));
+        right = panels_floats(isa, depth,
+                              MIN(CEIL_DIV(units, product->column_blocks) * product->column_unit, product->columns));
     }
     product->left_bytes = ROUND_UP((size_t)left * sizeof(float), 64);
     product->thread_bytes = product->left_bytes + (size_t)right * sizeof(float);
@@ -69,12 +70,15 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
     struct block block = factors->first;
     if (batch) factors->locate(factors->context, batch, &block);
     block.rows = MIN(share_start(job->tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - row;
-    block.columns = MIN(share_start(job->units, product->column_blocks, across + 1) * product->column_unit, product->columns) - column;
+    block.columns =
+        MIN(share_start(job->units, product->column_blocks, across + 1) * product->column_unit, product->columns) -
+        column;
     block.depth = product->depth;
     block.streams = product->streams;
     if (product->gathers_left) {
         int64_t key = batch * product->row_blocks + down;
-        if (worker->holds[0] != key && block.depth) factors->gather(factors->context, block.a, row, block.rows, worker->scratch);
+        if (worker->holds[0] != key && block.depth)
+            factors->gather(factors->context, block.a, row, block.rows, worker->scratch);
         worker->holds[0] = key;
         block.a = worker->scratch, block.a_stride = block.depth;
     } else {

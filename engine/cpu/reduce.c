@@ -54,7 +54,8 @@ static void fold(const struct step *step, const float *in, double totals[], int6
     for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++) {
         const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row);
         for (int64_t i = 0; reduce->across && i < length; i++)
-            isa->reduce_across(reduction, totals, side_by_side(start + i * stride, last_stride(&reduce->kept[0]), count, buffer), count);
+            isa->reduce_across(reduction, totals,
+                               side_by_side(start + i * stride, last_stride(&reduce->kept[0]), count, buffer), count);
         for (int64_t i = 0; !reduce->across && i < length; i += most) {
             int64_t part = MIN(most, length - i);
             isa->reduce_along(reduction, totals, side_by_side(start + i * stride, stride, part, buffer), part);
@@ -72,8 +73,10 @@ static void reduce_span(const void *context, int64_t first, int64_t end, struct 
     double totals[BLOCK];
     for (int64_t count; first < end; first += count) {
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
-        for (int64_t i = 0; i < count; i++) totals[i] = reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0;
-        fold(execution->step, (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first), totals, count);
+        for (int64_t i = 0; i < count; i++)
+            totals[i] = reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0;
+        fold(execution->step, (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first), totals,
+             count);
         float *to = (float *)execution->launch->out + offset_at(out, out->shape.rank, first);
         for (int64_t i = 0; i < count; i++) to[i * last_stride(out)] = (float)(totals[i] / divisor);
     }

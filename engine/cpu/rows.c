@@ -18,7 +18,8 @@ static void run_rows(const void *context, int64_t first, int64_t end, struct wor
     const int last = step->out.shape.rank - 1;
     const int64_t length = step->out.shape.dim[last];
     for (int64_t row = first; row < end; row++) {
-        const float *x = (const float *)launch->in[0] + offset_at(&step->in[0], last, row), *residual = launch->in[NORM_RESIDUAL];
+        const float *x = (const float *)launch->in[0] + offset_at(&step->in[0], last, row),
+                    *residual = launch->in[NORM_RESIDUAL];
         float *out = (float *)launch->out + row * length;
         if (step->task->node->op == OP_SOFTMAX) {
             isa_of(step->task)->softmax(out, x, length, step->as->softmax.logarithm);
@@ -32,7 +33,8 @@ static void run_rows(const void *context, int64_t first, int64_t end, struct wor
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
-    team_split(step, launch, run_rows, &(struct execution){step, launch}, shape_span(&step->out.shape, 0, step->out.shape.rank - 1));
+    team_split(step, launch, run_rows, &(struct execution){step, launch},
+               shape_span(&step->out.shape, 0, step->out.shape.rank - 1));
     return true;
 }
 

@@ -8,8 +8,8 @@
 
 /* The first member of every step's state. */
 struct share {
-    double cycles;  /* roughly, on one core */
-    int threads;    /* as many as that keeps busy */
+    double cycles;    /* roughly, on one core */
+    int threads;      /* as many as that keeps busy */
     bool uses_openmp; /* it calls a library that opens its own region, so it runs outside ours */
     size_t common_bytes, thread_bytes;
 };

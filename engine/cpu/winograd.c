@@ -29,7 +29,8 @@ struct winograd {
 static bool accepts(const struct device *device, const struct node *node) {
     const struct window *window = &node->as.conv.window;
     const struct node *weight = node->inputs[LAYER_WEIGHT];
-    if (!cpu_accepts_floats(device, node) || node->shape.rank != 4 || node->as.conv.groups != 1 || weight->stage == STAGE_RUN)
+    if (!cpu_accepts_floats(device, node) || node->shape.rank != 4 || node->as.conv.groups != 1 ||
+        weight->stage == STAGE_RUN)
         return false;
     for (int i = 0; i < 2; i++)
         if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || node->shape.dim[2 + i] < 3)
@@ -140,7 +141,8 @@ static void transform_inputs(const void *context, int64_t first, int64_t end, st
         patch.top = clamp(-y, w->size + 2), patch.bottom = clamp(down->in - y, w->size + 2);
         patch.left = clamp(-x, w->size + 2), patch.right = clamp(across->in - x, w->size + 2);
         int64_t start = corner.image * w->geometry.image_pitch + MAX(y, 0) * down->pitch + MAX(x, 0) * across->pitch;
-        isa_of(planes->step->task)->winograd_input(&patch, planes->in + (tile - planes->first) * w->in_width,
+        isa_of(planes->step->task)
+            ->winograd_input(&patch, planes->in + (tile - planes->first) * w->in_width,
                              (const float *)planes->launch->in[LAYER_X] + start);
     }
 }
@@ -156,8 +158,10 @@ static void transform_outputs(const void *context, int64_t first, int64_t end, s
         struct corner corner = corner_of(w, tile);
         patch.bottom = clamp(height - corner.y, w->size), patch.right = clamp(width - corner.x, w->size);
         int64_t start = ((corner.image * height + corner.y) * width + corner.x) * w->filters;
-        isa_of(planes->step->task)->winograd_output(&patch, (float *)launch->out + start, planes->out + (tile - planes->first) * w->out_width,
-                              launch->in[LAYER_BIAS], optional_at(launch->in[LAYER_RESIDUAL], start), &planes->step->as->conv.activation);
+        isa_of(planes->step->task)
+            ->winograd_output(&patch, (float *)launch->out + start, planes->out + (tile - planes->first) * w->out_width,
+                              launch->in[LAYER_BIAS], optional_at(launch->in[LAYER_RESIDUAL], start),
+                              &planes->step->as->conv.activation);
     }
 }
 

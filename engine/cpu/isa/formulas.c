@@ -3,13 +3,13 @@
 
 #define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
 /* One case of a switch on the formula, over operands `left` and `right`. */
-#define LOOP(id, operands, expression, operand_type, result_type)        \
-    case FORMULA_##id:                                                   \
-        EACH({                                                           \
-            __attribute__((unused)) const enum formula at_hand = FORMULA_##id; \
+#define LOOP(id, operands, expression, operand_type, result_type)                                \
+    case FORMULA_##id:                                                                           \
+        EACH({                                                                                   \
+            __attribute__((unused)) const enum formula at_hand = FORMULA_##id;                   \
             __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
-            ((result_type *)out)[i] = (expression);                      \
-        })                                                               \
+            ((result_type *)out)[i] = (expression);                                              \
+        })                                                                                       \
         break;
 
 #define K(x) x##F
@@ -62,7 +62,8 @@ void OWN(real_formula)(enum formula formula, void *out, const float *left, const
 }
 
 void OWN(activate)(const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride) {
-    /* Short rows are brought together, since a formula's steps wait on one another unless many vectors are in flight. */
+    /* Short rows are brought together, since a formula's steps wait on one another unless many vectors are in flight.
+     */
     enum { BATCH = 512 };
     enum formula formula = (enum formula)activation->formula;
     float batch[BATCH] __attribute__((aligned(64)));
@@ -94,7 +95,8 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
 #define REMAINDER(a, b) ((b) == 0 || (b) == -1 ? 0 : (a) % (b))
 #define POWER integer_power
 
-void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *left, const int64_t *right, int64_t count) {
+void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *left, const int64_t *right,
+                          int64_t count) {
     switch (formula) {
 #define X(id, operands, expression) LOOP(id, operands, expression, int64_t, int64_t)
         NUMERIC_FORMULAS(X)
@@ -105,10 +107,10 @@ void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *lef
     }
 }
 
-#define SELECT(type)                                              \
-    EACH({                                                        \
+#define SELECT(type)                                                        \
+    EACH({                                                                  \
         type then = ((const type *)a)[i], otherwise = ((const type *)b)[i]; \
-        ((type *)out)[i] = condition[i] ? then : otherwise;       \
+        ((type *)out)[i] = condition[i] ? then : otherwise;                 \
     })
 
 void OWN(select)(enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count) {

@@ -18,8 +18,9 @@ INLINE float from_bits(uint32_t bits) { return (union float_bits){.bits = bits}.
 #define LN2_LOW (-2.12194440e-4F)
 
 /* 2^f for |f| <= 1/2, of a float or a vector. */
-#define EXP2_NEAR_ZERO(f) \
-    (1 + (f) * (0.693147004F + (f) * (0.240222424F + (f) * (0.0555073358F + (f) * (0.00967151299F + (f)*0.00132647273F)))))
+#define EXP2_NEAR_ZERO(f)      \
+    (1 + (f) * (0.693147004F + \
+                (f) * (0.240222424F + (f) * (0.0555073358F + (f) * (0.00967151299F + (f)*0.00132647273F)))))
 
 /* e^x for x <= 0, as a softmax needs it: the error is small beside 1, and what would be subnormal is 0. */
 INLINE vec exp_of_nonpositive(vec x) {
@@ -58,7 +59,9 @@ INLINE float logarithm_of_one_plus(float x) {
 
 INLINE float hyperbolic_tangent(float x) {
     float z = x * x;
-    float near = x + x * z * (-0.333332837F + z * (0.133315012F + z * (-0.0537444316F + z * (0.0206538048F + z * -0.00572081888F))));
+    float near =
+        x +
+        x * z * (-0.333332837F + z * (0.133315012F + z * (-0.0537444316F + z * (0.0206538048F + z * -0.00572081888F))));
     float far = 1 - 2 / (exponential(2 * fabsf(x)) + 1);
     return copysignf(z < 0.39F ? near : far, x);
 }
@@ -67,7 +70,11 @@ INLINE float hyperbolic_tangent(float x) {
 INLINE float coarse_error_function(float x) {
     /* Not negative, so its bits are in the order of its values. */
     float t = from_bits((uint32_t)MIN((int32_t)bits_of(fabsf(x)), (int32_t)bits_of(4)));
-    float power = t * (-1.62791371F + t * (-0.918328643F + t * (-0.148963735F + t * (0.0294526517F + t * (-0.00230238074F + t * (-0.000461503485F + t * 0.000100208461F))))));
+    float power =
+        t * (-1.62791371F +
+             t * (-0.918328643F +
+                  t * (-0.148963735F +
+                       t * (0.0294526517F + t * (-0.00230238074F + t * (-0.000461503485F + t * 0.000100208461F))))));
     float rounded = power + ROUNDER, fraction = power - (rounded - ROUNDER);
     float magnitude = 1 - EXP2_NEAR_ZERO(fraction) * from_bits(bits_of(rounded) << 23);
     return from_bits(bits_of(magnitude) | (bits_of(x) & 0x80000000));
@@ -75,6 +82,7 @@ INLINE float coarse_error_function(float x) {
 
 INLINE float error_function(float x) {
     float z = x * x;
-    float near = x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
+    float near =
+        x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
     return z > 0.5625F ? coarse_error_function(x) : near;
 }

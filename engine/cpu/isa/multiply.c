@@ -20,14 +20,25 @@ struct strip {
     struct bounds bounds;
 };
 
+/* Spelled out, since the compiler otherwise moves sums between registers, runs out of them, and spills. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+#ifdef __FMA__
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
 /* `vectors` may span several whole panels. */
 INLINE void add_term(int rows, int vectors, vec sums[TILE_ROWS][WIDE_VECTORS], const float *const a[], int64_t k,
                      const float *b, int64_t panel_size) {
     vec right[WIDE_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(b + v / PANEL_VECTORS * panel_size + v % PANEL_VECTORS * LANES);
+    UNROLLED for (int v = 0; v < vectors; v++) right[v] =
+        load(b + v / PANEL_VECTORS * panel_size + v % PANEL_VECTORS * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
         vec left = splat(a[r][k]);
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += left * right[v];
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = add_product(sums[r][v], left, right[v]);
     }
 }
 
@@ -49,7 +60,8 @@ INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *stri
     for (; k + STRIDE_DEPTH <= depth; k += STRIDE_DEPTH, b += STRIDE_DEPTH * width, ahead += 2 * ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
         __builtin_prefetch(ahead + ahead_step, 0, 2);
-        UNROLLED for (int u = 0; u < STRIDE_DEPTH; u++) add_term(rows, vectors, sums, a, k + u, b + u * width, panel_size);
+        UNROLLED for (int u = 0; u < STRIDE_DEPTH; u++)
+            add_term(rows, vectors, sums, a, k + u, b + u * width, panel_size);
     }
     for (; k < depth; k++, b += width) add_term(rows, vectors, sums, a, k, b, panel_size);
 
@@ -70,17 +82,17 @@ INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *stri
 
 typedef void tiles_function(struct strip *strip, int64_t count);
 
-#define DEFINE_TILES(name, rows, vectors, ragged)                           \
-    static void name(struct strip *strip, int64_t count) {                  \
+#define DEFINE_TILES(name, rows, vectors, ragged)                               \
+    static void name(struct strip *strip, int64_t count) {                      \
         for (; count > 0; count--) multiply_tile(rows, vectors, ragged, strip); \
     }
-#define DEFINE_HEIGHTS(name, vectors, ragged)     \
-    DEFINE_TILES(name##_1, 1, vectors, ragged)    \
-    DEFINE_TILES(name##_2, 2, vectors, ragged)    \
-    DEFINE_TILES(name##_3, 3, vectors, ragged)    \
-    DEFINE_TILES(name##_4, 4, vectors, ragged)    \
-    DEFINE_TILES(name##_5, 5, vectors, ragged)    \
-    DEFINE_TILES(name##_6, 6, vectors, ragged)    \
+#define DEFINE_HEIGHTS(name, vectors, ragged)  \
+    DEFINE_TILES(name##_1, 1, vectors, ragged) \
+    DEFINE_TILES(name##_2, 2, vectors, ragged) \
+    DEFINE_TILES(name##_3, 3, vectors, ragged) \
+    DEFINE_TILES(name##_4, 4, vectors, ragged) \
+    DEFINE_TILES(name##_5, 5, vectors, ragged) \
+    DEFINE_TILES(name##_6, 6, vectors, ragged) \
     static tiles_function *const name[] = {NULL, name##_1, name##_2, name##_3, name##_4, name##_5, name##_6};
 
 DEFINE_TILES(wide_one_row, 1, WIDE_VECTORS, false)

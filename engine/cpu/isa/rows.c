@@ -3,17 +3,17 @@
 
 /* Runs the statements for each vector of a row, with `at` its offset and `part` its number of elements. Whole vectors
  * get a copy of their own, which has no masks. */
-#define EACH_VECTOR(count, ...)                       \
-    do {                                              \
-        int64_t at = 0;                               \
+#define EACH_VECTOR(count, ...)                                              \
+    do {                                                                     \
+        int64_t at = 0;                                                      \
         _Pragma("GCC unroll 2") for (; at + LANES <= (count); at += LANES) { \
-            const int64_t part = LANES;               \
-            __VA_ARGS__;                              \
-        }                                             \
-        if (at < (count)) {                           \
-            const int64_t part = (count)-at;          \
-            __VA_ARGS__;                              \
-        }                                             \
+            const int64_t part = LANES;                                      \
+            __VA_ARGS__;                                                     \
+        }                                                                    \
+        if (at < (count)) {                                                  \
+            const int64_t part = (count)-at;                                 \
+            __VA_ARGS__;                                                     \
+        }                                                                    \
     } while (0)
 
 INLINE vec padded(vec x, int64_t part, float padding) {
@@ -28,9 +28,9 @@ INLINE double sum_about(const float *x, int64_t count, float center, bool square
         vec sums[CHAINS] = {0};
         int64_t length = MIN(count, STRETCH), done = 0;
         for (; done + CHAINS * LANES <= length; done += CHAINS * LANES) UNROLLED for (int c = 0; c < CHAINS; c++) {
-            vec term = load(x + done + c * LANES) - center;
-            sums[c] += squares ? term * term : term;
-        }
+                vec term = load(x + done + c * LANES) - center;
+                sums[c] += squares ? term * term : term;
+            }
         EACH_VECTOR(length - done, {
             vec term = padded(load_part(x + done + at, part) - center, part, 0);
             sums[0] += squares ? term * term : term;
@@ -95,8 +95,9 @@ void OWN(weigh_scores)(const struct scores *scores) {
     /* Peaks first, for every row, so that no row's exponentials wait for its peak. */
     for (int64_t r = 0; r < scores->rows; r++) {
         float *row = scores->data + r * scores->stride, before = scores->peak[r];
-        float peak = scores->mask ? prepare_scores(row, count, scores->scale, true, scores->mask + r * scores->mask_stride)
-                                  : prepare_scores(row, count, scores->scale, false, NULL);
+        float peak = scores->mask
+                         ? prepare_scores(row, count, scores->scale, true, scores->mask + r * scores->mask_stride)
+                         : prepare_scores(row, count, scores->scale, false, NULL);
         scores->peak[r] = MAX(peak, before);
         scores->decay[r] = before == -INFINITY ? 0 : exponential(before - scores->peak[r]);
     }

@@ -24,7 +24,8 @@ INLINE void combine_tile(enum operation operation, int windows, int vectors, int
         const float *in = taps->in + (window * step + channel + taps->pixel[tap]);
         EACH_SUM {
             vec x = load_part(in + w * step + v * LANES, part);
-            if (operation == FILTER) sums[w][v] += x * load_part(extras->weights + taps->weight[tap] + channel + v * LANES, part);
+            if (operation == FILTER)
+                sums[w][v] += x * load_part(extras->weights + taps->weight[tap] + channel + v * LANES, part);
             if (operation == SUM) sums[w][v] += x;
             /* `larger` keeps a NaN that is already there, and a new one sets every bit. */
             if (operation == LARGEST) sums[w][v] = (vec)((vec_mask)larger(x, sums[w][v]) | (x != x));
@@ -32,7 +33,8 @@ INLINE void combine_tile(enum operation operation, int windows, int vectors, int
     }
     int64_t first = window * channels + channel;
     if (extras->residual) EACH_SUM sums[w][v] += load_part(extras->residual + first + w * channels + v * LANES, part);
-    if (operation == FILTER) EACH_SUM sums[w][v] = clip(sums[w][v], splat(extras->bounds.low), splat(extras->bounds.high));
+    if (operation == FILTER)
+        EACH_SUM sums[w][v] = clip(sums[w][v], splat(extras->bounds.low), splat(extras->bounds.high));
     if (operation == SUM) EACH_SUM sums[w][v] *= extras->factor;
     float *out = taps->out + first;
     EACH_SUM store_part(out + w * channels + v * LANES, sums[w][v], part);

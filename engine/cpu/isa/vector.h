@@ -101,10 +101,10 @@ INLINE vec smaller(vec a, vec b) {
 #define SHUFFLE(a, b, index, argument) __builtin_shufflevector(a, b, ALL_LANES(index, argument))
 
 #define PARTNER(i, distance) (((i) ^ (distance)) % LANES)
-#define FOLD_LANES(v, combine)                          \
+#define FOLD_LANES(v, combine)                                \
     if (LANES > 8) v = combine(v, SHUFFLE(v, v, PARTNER, 8)); \
     if (LANES > 4) v = combine(v, SHUFFLE(v, v, PARTNER, 4)); \
-    v = combine(v, SHUFFLE(v, v, PARTNER, 2));          \
+    v = combine(v, SHUFFLE(v, v, PARTNER, 2));                \
     v = combine(v, SHUFFLE(v, v, PARTNER, 1))
 
 INLINE vec plus(vec a, vec b) { return a + b; }

@@ -91,7 +91,8 @@ INLINE void input(int size, bool whole, struct patch patch, float *to, const flo
             }
             const float *row = pixels + (y - patch.top) * patch.row_stride + at;
             EACH(x, size + 2)
-            line[x] = x >= patch.left && x < patch.right ? load_part(row + (x - patch.left) * patch.column_stride, part) : splat(0);
+            line[x] = x >= patch.left && x < patch.right ? load_part(row + (x - patch.left) * patch.column_stride, part)
+                                                         : splat(0);
             transform_input(size, rows[y], line);
         }
         for (int x = 0; x < size + 2; x++) {
@@ -104,7 +105,8 @@ INLINE void input(int size, bool whole, struct patch patch, float *to, const flo
 
 void OWN(winograd_input)(const struct patch *patch, float *to, const float *pixels) {
     int side = patch->size + 2;
-    bool whole = patch->bottom - patch->top == side && patch->right - patch->left == side && patch->channels % LANES == 0;
+    bool whole =
+        patch->bottom - patch->top == side && patch->right - patch->left == side && patch->channels % LANES == 0;
     if (patch->size == 2)
         whole ? input(2, true, *patch, to, pixels) : input(2, false, *patch, to, pixels);
     else

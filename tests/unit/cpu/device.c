@@ -1,0 +1,93 @@
+/* The choice of instruction set, packing, and the team. */
+#include "engine/base/host.h"
+#include "engine/runtime/job.h"
+#include "tests/unit/cpu/rig.h"
+#include <stdlib.h>
+
+START_TEST(the_environment_lowers_the_instruction_set) {
+    const struct isa *isa;
+    struct error err = {0};
+    setenv("HEARTH_CPU_ISA", "portable", 1);
+    ck_assert_ok(isa_choose(&isa, &err));
+    ck_assert_str_eq(isa->name, "portable");
+    setenv("HEARTH_CPU_ISA", "sse", 1);
+    ck_assert(!isa_choose(&isa, &err));
+    ck_assert_str_eq(err.message, "HEARTH_CPU_ISA is 'sse', expected portable, avx2 or avx512");
+    unsetenv("HEARTH_CPU_ISA");
+}
+END_TEST
+
+static void build_layers(struct trial *trial, const void *context) {
+    (void)context;
+    struct window window = {.size = {2, 3}, .stride = {1, 1}, .dilation = {1, 1}};
+    struct node *x = trial_input(trial, DTYPE_F32, SHAPE(-1, 36, 10, 41));
+    x = build_conv(trial->graph, x, trial_weight(trial, SHAPE(36, 1, 2, 3), 0, 0.5), NULL, &window, 36);
+    x = build_conv(trial->graph, x, trial_weight(trial, SHAPE(142, 18, 2, 3), 0, 0.1), NULL, &window, 2);
+    trial_output(trial, build_matmul(trial->graph, x, trial_weight(trial, SHAPE(37, 83), 0, 0.2)));
+}
+
+static void check_round_trip(const struct weight *weight) {
+    const struct packing *packing = &weight->task->packing[weight->input];
+    struct error err = {0};
+    struct tensor original, restored;
+    ck_assert_ok(tensor_allocate(&original, DTYPE_F32, &weight->node->shape, &err));
+    ck_assert_ok(tensor_allocate(&restored, DTYPE_F32, &weight->node->shape, &err));
+    for (int64_t i = 0; i < shape_elements(&original.shape); i++) ((float *)original.data)[i] = (float)i;
+    struct strided from = strided_of(&original), to = strided_of(&restored);
+    void *packed = host_allocate(packing->bytes);
+    ck_assert_ok(packing->pack(weight->task, weight->input, &from, packed, &err));
+    packing->unpack(packing->variant, packed, &to);
+    ck_assert_mem_eq(restored.data, original.data, tensor_bytes(&original));
+    host_free(packed, packing->bytes);
+    tensor_free(&original);
+    tensor_free(&restored);
+}
+
+START_TEST(unpacking_restores_each_weight) {
+    for (int i = 0; rig_isa(i); i++) {
+        struct device *device = rig_open(rig_isa(i), 1);
+        struct trial trial;
+        int count;
+        trial_compile(&trial, build_layers, NULL, 1, device, PRECISION_FP32);
+        const struct weight *weights = job_weights(trial.job, &count);
+        ck_assert_int_eq(count, 3);
+        for (int w = 0; w < count; w++) check_round_trip(&weights[w]);
+        trial_finish(&trial);
+        device_close(device);
+    }
+}
+END_TEST
+
+/* With more threads than cores, some are always descheduled, and the others take their items. */
+START_TEST(any_team_gives_the_same_bits) {
+    static const int teams[] = {1, 2, 5, 16};
+    struct tensor first = {0};
+    for (size_t t = 0; t < COUNT(teams); t++) {
+        struct device *device = rig_open(rig_isa(1), teams[t]);
+        struct trial trial;
+        struct lane *lane;
+        struct error err = {0};
+        trial_compile(&trial, build_layers, NULL, 1, device, PRECISION_FP32);
+        ck_assert_ok(lane_open(device, LANE_SERVING, &lane, &err));
+        struct tensor output;
+        struct call call = {trial_inputs(&trial, (int64_t[]){3}, 1), &output};
+        for (int run = 0; run < 10; run++) {
+            lane_run(lane, trial_weights(&trial), (struct call *[]){&call}, 1);
+            ck_assert_int_eq(call.error.code, ERR_NONE);
+            if (!first.data) first = output;
+            ck_assert(tensor_distance(&output, &first) == 0);
+            if (output.data != first.data) tensor_free(&output);
+        }
+        lane_close(lane);
+        trial_finish(&trial);
+        device_close(device);
+    }
+    tensor_free(&first);
+}
+END_TEST
+
+TEST_CASE(device) {
+    tcase_add_test(tests, the_environment_lowers_the_instruction_set);
+    tcase_add_test(tests, unpacking_restores_each_weight);
+    tcase_add_test(tests, any_team_gives_the_same_bits);
+}

@@ -1,0 +1,46 @@
+#include "tests/unit/cpu/rig.h"
+#include <math.h>
+#include <string.h>
+
+extern const struct isa isa_wide;
+
+const struct isa *rig_isa(int index) {
+    if (isa_supported(index)) return isa_supported(index);
+    return isa_supported(index - 1) ? &isa_wide : NULL;
+}
+
+struct device *rig_open(const struct isa *isa, int threads) {
+    struct error err = {0};
+    struct device *device;
+    ck_assert_ok(device_open("cpu", threads, &device, &err));
+    device->state = (void *)isa;
+    return device;
+}
+
+static void run_on(const struct experiment *experiment, const struct isa *isa, int threads) {
+    struct device *device = rig_open(isa, threads);
+    struct trial trial;
+    trial_compile(&trial, experiment->build, experiment->context, 1 + (uint64_t)threads, device, PRECISION_FP32);
+    struct tensor *inputs = trial_inputs(&trial, experiment->sizes, MAX(experiment->bound, 2));
+    if (experiment->adjust) experiment->adjust(inputs, experiment->context);
+    const char *kernels = trial_kernels(&trial, inputs);
+    if (experiment->kernel)
+        ck_assert_msg(strstr(kernels, experiment->kernel), "no %s among: %s", experiment->kernel, kernels);
+    trial_compare(&trial, inputs, experiment->tolerance ? experiment->tolerance : 2e-6);
+    trial_finish(&trial);
+    device_close(device);
+}
+
+void rig_run(const struct experiment *experiment) {
+    /* The instruction sets take turns at the thread counts, differently for each experiment. */
+    int turn = (int)(digest_of(experiment->sizes, sizeof experiment->sizes).low % 3);
+    for (int i = 0; rig_isa(i); i++) run_on(experiment, rig_isa(i), 1 + (turn + i) % 3);
+}
+
+void rig_poison(struct tensor *tensor) {
+    float *data = tensor->data;
+    int64_t count = shape_elements(&tensor->shape);
+    data[count / 7] = NAN;
+    data[count / 2] = INFINITY;
+    data[count - 1] = -INFINITY;
+}

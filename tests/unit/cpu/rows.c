@@ -1,0 +1,154 @@
+/* Norms, softmaxes, reductions, gathers and copies. */
+#include "tests/unit/cpu/rig.h"
+
+static void poison(struct tensor inputs[], const void *context) {
+    (void)context;
+    if (shape_elements(&inputs[0].shape) > 1000) rig_poison(&inputs[0]);
+}
+
+static const int64_t row_sizes[][2] = {{1, 1}, {3, 7}, {40, 33}, {130, 384}, {9, 20011}};
+
+struct variant {
+    int64_t length;
+    bool first, second;
+};
+
+static void build_normalization(struct trial *trial, const void *context) {
+    const struct variant *variant = context;
+    struct node *inputs[4] = {build_slice(trial->graph, trial_input(trial, DTYPE_F32, SHAPE(-1, variant->length + 2)),
+                                          1, 1, 1, variant->length)};
+    if (variant->second) {
+        inputs[NORM_SCALE] = trial_weight(trial, SHAPE(variant->length), 1, 0.5);
+        inputs[NORM_SHIFT] = trial_weight(trial, SHAPE(variant->length), 0, 1);
+        inputs[NORM_RESIDUAL] = trial_input(trial, DTYPE_F32, SHAPE(-1, variant->length));
+    }
+    trial_output(trial,
+                 graph_add(trial->graph, OP_NORM, inputs, 4, &(union attributes){.norm = {variant->first, 1e-5}}));
+}
+
+static void build_softmaxes(struct trial *trial, const void *context) {
+    const struct variant *variant = context;
+    struct node *x = trial_input(trial, DTYPE_F32, SHAPE(-1, variant->length));
+    if (variant->second)
+        x = build_binary(trial->graph, FORMULA_MULTIPLY, x, build_scalar(trial->graph, DTYPE_F32, 128));
+    trial_output(trial, build_softmax(trial->graph, x, -1, variant->first));
+}
+
+START_TEST(rows_match_the_reference) {
+    const int64_t *size = row_sizes[_i / 4];
+    struct variant variant = {size[1], _i & 1, _i & 2};
+    rig_run(&(struct experiment){build_normalization, &variant, "norm", {size[0]}, .adjust = poison});
+    rig_run(
+        &(struct experiment){build_softmaxes, &variant, size[1] > 1 ? "softmax" : NULL, {size[0]}, .adjust = poison});
+}
+END_TEST
+
+static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
+
+struct reduced {
+    enum reduction reduction;
+    unsigned axes;
+    const int *order;
+};
+
+static void build_reduction(struct trial *trial, const void *context) {
+    const struct reduced *reduced = context;
+    struct node *x = build_transpose(trial->graph, trial_input(trial, DTYPE_F32, SHAPE(-1, -2, -3)), reduced->order);
+    /* Away from zero, so that sums do not cancel. */
+    x = build_binary(trial->graph, FORMULA_ADD, x, build_scalar(trial->graph, DTYPE_F32, 0.5));
+    trial_output(trial, build_reduce(trial->graph, reduced->reduction, x, reduced->axes, true));
+}
+
+START_TEST(reductions_match_the_reference) {
+    static const enum reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN};
+    for (int i = 0; i < (int)COUNT(reductions); i++) {
+        struct reduced reduced = {reductions[i], (unsigned)_i, orders[(_i + i) % 6]};
+        rig_run(
+            &(struct experiment){build_reduction, &reduced, "reduce", {7, 19, 301}, .adjust = _i % 2 ? poison : NULL});
+        rig_run(&(struct experiment){build_reduction, &reduced, "reduce", {31, 2, 3}});
+        rig_run(&(struct experiment){build_reduction, &reduced, NULL, {2, 0, 3}});
+    }
+}
+END_TEST
+
+static void build_permutation(struct trial *trial, const void *context) {
+    static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_I64, DTYPE_U8};
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        struct node *x = trial_input(trial, dtypes[i], SHAPE(-1, -2, -3));
+        trial_output(trial, build_transpose(trial->graph, x, context));
+        trial_output(trial, build_slice(trial->graph, x, 2, dim_subtract(trial->graph->dims, x->shape.dim[2], 1), -1,
+                                        x->shape.dim[2]));
+        trial_output(trial, build_concat(trial->graph, (struct node *[]){x, x}, 2, ((const int *)context)[0]));
+    }
+}
+
+START_TEST(copies_are_exact) {
+    static const int64_t sizes[][3] = {{2, 3, 5}, {3, 131, 77}, {1, 3, 9000}, {1, 9000, 3}};
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        rig_run(&(struct experiment){
+            build_permutation, orders[_i], "copy", {sizes[i][0], sizes[i][1], sizes[i][2]}, 200, .tolerance = 1e-30});
+}
+END_TEST
+
+static const struct lookup {
+    struct shape table;
+    int axis;
+    enum dtype index_type;
+} lookups[] = {
+    {{2, {50, 3}}, 0, DTYPE_I32},
+    {{2, {9001, 130}}, 0, DTYPE_I64},
+    {{3, {4, 30, 5}}, 1, DTYPE_I64},
+    {{2, {7, 30}}, 1, DTYPE_I32},
+};
+
+static void build_lookup(struct trial *trial, const void *context) {
+    const struct lookup *lookup = context;
+    struct node *indices = trial_input(trial, lookup->index_type, SHAPE(-1, -2));
+    trial_output(trial, build_gather(trial->graph, trial_weight(trial, lookup->table, 0, 1), indices, lookup->axis));
+}
+
+static void set_index(struct tensor *indices, int64_t position, int64_t index) {
+    dtype_convert(indices->dtype, (char *)indices->data + (size_t)position * dtype_size(indices->dtype), 1, DTYPE_I64,
+                  &index, 1, 1);
+}
+
+static void count_from_the_end(struct tensor inputs[], const void *context) {
+    const struct lookup *lookup = context;
+    set_index(inputs, 0, -1);
+    set_index(inputs, 1, -lookup->table.dim[lookup->axis]);
+}
+
+START_TEST(gathers_are_exact) {
+    const struct lookup *lookup = &lookups[_i];
+    rig_run(&(struct experiment){
+        build_lookup, lookup, "gather", {13, 171}, lookup->table.dim[lookup->axis], count_from_the_end, 1e-30});
+}
+END_TEST
+
+START_TEST(an_index_out_of_range_is_named) {
+    const struct lookup *lookup = &lookups[_i];
+    struct device *device = rig_open(rig_isa(0), 2);
+    struct trial trial;
+    struct lane *lane;
+    struct error err = {0};
+    trial_compile(&trial, build_lookup, lookup, 1, device, PRECISION_FP32);
+    ck_assert_ok(lane_open(device, LANE_SERVING, &lane, &err));
+    struct tensor *inputs = trial_inputs(&trial, (int64_t[]){13, 171}, 30), output;
+    set_index(inputs, 2000, _i % 2 ? 123456 : -123456);
+    struct call call = {inputs, &output};
+    lane_run(lane, trial_weights(&trial), (struct call *[]){&call}, 1);
+    ck_assert_int_eq(call.error.code, ERR_INVALID);
+    ck_assert_ptr_nonnull(strstr(call.error.message, "123456"));
+    lane_close(lane);
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
+TEST_CASE(rows) {
+    tcase_add_loop_test(tests, rows_match_the_reference, 0, 4 * COUNT(row_sizes));
+    tcase_add_loop_test(tests, reductions_match_the_reference, 1, 8);
+    tcase_add_loop_test(tests, copies_are_exact, 0, COUNT(orders));
+    tcase_add_loop_test(tests, gathers_are_exact, 0, COUNT(lookups));
+    tcase_add_loop_test(tests, an_index_out_of_range_is_named, 0, COUNT(lookups));
+}

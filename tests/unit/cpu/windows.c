@@ -1,0 +1,138 @@
+#include "tests/unit/cpu/rig.h"
+#include <math.h>
+
+#define RELU \
+    { ACTIVATION_FORMULA, FORMULA_RELU }
+#define SILU \
+    { ACTIVATION_FORMULA, FORMULA_SILU }
+
+/* The window is the same along each axis, but for `skew` more padding after the last. */
+struct sweep {
+    int64_t batch, channels, space[MAX_SPACE], size, stride, dilation, padding, skew;
+};
+
+static struct window window_of(const struct sweep *sweep) {
+    struct window window = {0};
+    int axes = 0;
+    for (; axes < MAX_SPACE && sweep->space[axes]; axes++) {
+        window.size[axes] = sweep->size, window.stride[axes] = sweep->stride, window.dilation[axes] = sweep->dilation;
+        window.before[axes] = window.after[axes] = sweep->padding;
+    }
+    window.after[axes - 1] += sweep->skew;
+    return window;
+}
+
+static struct node *image_of(struct trial *trial, const struct sweep *sweep) {
+    struct shape shape = SHAPE(-1, sweep->channels);
+    for (int i = 0; i < MAX_SPACE && sweep->space[i]; i++) shape.dim[shape.rank++] = -2 - i;
+    return trial_input(trial, DTYPE_F32, shape);
+}
+
+static void run_sweep(trial_builder *build, const struct sweep *sweep, const char *kernel,
+                      void (*adjust)(struct tensor[], const void *)) {
+    rig_run(&(struct experiment){build,
+                                 sweep,
+                                 sweep->batch ? kernel : NULL,
+                                 {sweep->batch, sweep->space[0], sweep->space[1], sweep->space[2]},
+                                 .adjust = adjust});
+}
+
+static void poison(struct tensor inputs[], const void *context) {
+    (void)context;
+    rig_poison(&inputs[0]);
+}
+
+static const struct conv {
+    struct sweep sweep;
+    const char *kernel;
+    int64_t filters, groups;
+    struct activation activation;
+    bool residual, filters_in_request, poisoned;
+} convs[] = {
+    {{2, 3, {37, 41}, 7, 2, 1, 3}, "conv", 24, 1, RELU},
+    {{3, 40, {9, 11}, 1, 1, 1}, "conv", 70, 1, RELU, true},
+    {{1, 33, {15, 14}, 1, 2, 1}, "conv", 17, 1},
+    {{1, 8, {5, 5}, 1, 1, 1, 1}, "conv", 8, 1},
+    {{2, 3, {32, 48}, 16, 16, 1}, "conv", 50, 1},
+    {{1, 96, {13, 14}, 3, 2, 1, 1}, "conv", 65, 1, SILU, true},
+    {{2, 6, {12, 13}, 3, 1, 3, 2, 1}, "conv", 10, 1, .poisoned = true},
+    {{1, 4, {3, 2}, 2, 1, 1, 4}, "conv", 5, 1},
+    {{2, 5, {700}, 5, 3, 2, 4, 3}, "conv", 19, 1, RELU},
+    {{1, 4, {6, 7, 8}, 3, 2, 1, 1, 1}, "conv", 9, 1, RELU, true},
+    {{2, 48, {8, 9}, 3, 1, 1, 1}, "conv", 66, 2, RELU, true},
+    {{1, 36, {7, 7}, 1, 1, 1}, "conv", 60, 3},
+    {{2, 32, {10, 9}, 3, 1, 1, 1}, "conv", 32, 8, RELU, true},
+    {{1, 24, {11, 12}, 3, 2, 1, 1}, "conv", 24, 3, SILU},
+    {{1, 7, {9, 9}, 3, 1, 1, 1}, "conv", 14, 7},
+    {{2, 6, {9, 8}, 3, 1, 1, 1}, "conv", 8, 2, .filters_in_request = true},
+    {{0, 6, {9, 8}, 3, 1, 1, 1}, "conv", 8, 1},
+    {{1, 16, {1, 1}, 3, 1, 1, 1}, "winograd", 16, 1},
+    {{1, 64, {14, 14}, 3, 1, 1, 1}, "winograd", 64, 1, RELU, true},
+    {{3, 19, {29, 31}, 3, 1, 1, 1}, "winograd", 37, 1, SILU, true},
+    {{2, 70, {23, 26}, 3, 1, 1, 0, 1}, "winograd", 17, 1},
+    {{1, 16, {4, 5}, 3, 1, 1, 7}, "winograd", 20, 1},
+    {{1, 264, {5, 7}, 3, 1, 1, 1}, "winograd", 270, 1, RELU, true},
+    {{2, 17, {13, 12}, 3, 1, 1, 1}, "winograd", 3900, 1},
+    {{2, 37, {19, 23}, 3, 1, 1, 1}, "depthwise", 37, 37, {ACTIVATION_CLIP, 0, 0, 0.5F}, true},
+    {{1, 96, {30, 31}, 3, 2, 1, 1}, "depthwise", 96, 96, RELU},
+    {{1, 144, {7, 7}, 3, 1, 1, 1}, "depthwise", 144, 144, RELU, .poisoned = true},
+    {{2, 24, {9, 10}, 3, 2, 1, 0, 1}, "depthwise", 24, 24, SILU, true},
+    {{1, 16, {2, 1}, 3, 1, 1, 3}, "depthwise", 16, 16},
+    {{1, 20, {11, 17}, 7, 1, 1, 3}, "depthwise", 20, 20, SILU},
+    {{3, 3, {900}, 4, 1, 3, 2, 5}, "depthwise", 3, 3},
+    {{1, 70, {5, 6, 9}, 3, 1, 2, 2}, "depthwise", 70, 70, RELU, true},
+};
+
+static void build_convolution(struct trial *trial, const void *context) {
+    const struct conv *conv = context;
+    struct node *x = image_of(trial, &conv->sweep);
+    struct shape shape = {x->shape.rank, {conv->filters, conv->sweep.channels / conv->groups}};
+    for (int axis = 2; axis < shape.rank; axis++) shape.dim[axis] = conv->sweep.size;
+    double spread = 3 / sqrt((double)shape_span(&shape, 1, shape.rank));
+    struct node *inputs[4] = {x, conv->filters_in_request ? trial_input(trial, DTYPE_F32, shape)
+                                                          : trial_weight(trial, shape, 0, spread)};
+    union attributes as = {.conv = {window_of(&conv->sweep), conv->groups}};
+    /* The plain convolution has the right shape for a residual. */
+    if (conv->residual)
+        inputs[LAYER_RESIDUAL] =
+            build_unary(trial->graph, FORMULA_ABSOLUTE, graph_add(trial->graph, OP_CONV, inputs, 4, &as));
+    inputs[LAYER_BIAS] = trial_weight(trial, SHAPE(conv->filters), 0, 1);
+    as.conv.activation = conv->activation;
+    trial_output(trial, graph_add(trial->graph, OP_CONV, inputs, 4, &as));
+}
+
+START_TEST(convolution_matches_the_reference) {
+    run_sweep(build_convolution, &convs[_i].sweep, convs[_i].kernel, convs[_i].poisoned ? poison : NULL);
+}
+END_TEST
+
+static const struct pooled {
+    struct sweep sweep;
+    enum pooling pooling;
+    bool round_up, poisoned;
+} pools[] = {
+    {{2, 64, {28, 29}, 3, 2, 1, 1}, POOL_MAX},
+    {{1, 19, {10, 21}, 3, 2, 1, 1}, POOL_MAX, true, true},
+    {{1, 5, {50}, 4, 3, 2, 1, 1}, POOL_MAX, true},
+    {{2, 33, {9, 14}, 3, 2, 1, 1}, POOL_MEAN, true, true},
+    {{2, 33, {10, 14}, 3, 2, 1, 1}, POOL_MEAN_WITH_PADDING, true},
+    {{1, 8, {5, 6, 7}, 2, 1, 1, 1}, POOL_MEAN_WITH_PADDING},
+    {{3, 100, {7, 7}, 7, 1, 1}, POOL_MEAN},
+};
+
+static void build_pooling(struct trial *trial, const void *context) {
+    const struct pooled *pool = context;
+    struct window window = window_of(&pool->sweep);
+    trial_output(trial,
+                 build_pool(trial->graph, image_of(trial, &pool->sweep), pool->pooling, &window, pool->round_up));
+}
+
+START_TEST(pooling_matches_the_reference) {
+    run_sweep(build_pooling, &pools[_i].sweep, "pool", pools[_i].poisoned ? poison : NULL);
+}
+END_TEST
+
+TEST_CASE(windows) {
+    tcase_add_loop_test(tests, convolution_matches_the_reference, 0, COUNT(convs));
+    tcase_add_loop_test(tests, pooling_matches_the_reference, 0, COUNT(pools));
+}
