@@ -46,7 +46,7 @@ static bool plan(struct step *step, struct error *err) {
     return true;
 }
 
-static void locate(const void *context, int64_t group, struct block *block) {
+static void locate(const void *context, int64_t group, struct gemm *block) {
     const struct conv *conv = ((const struct step *)context)->state;
     int64_t filter = group * conv->product.columns;
     block->a += group * conv->group_channels;

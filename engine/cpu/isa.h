@@ -3,17 +3,18 @@
 #pragma once
 #include "engine/ops/ops.h"
 
-enum {
-    /* A register tile is up to this many rows by one panel. */
-    TILE_ROWS = 6,
-    /* A pass covers this much of the depth, so that its part of a panel stays in cache for all the rows. */
-    PASS_DEPTH = 768,
-};
+/* A register tile is up to this many rows by one panel. */
+enum { TILE_ROWS = 6 };
+
+/* How much of a product's depth one pass covers. Passes keep the left rows in cache, at the price of reloading sums. */
+static inline int64_t pass_depth(int64_t depth) {
+    return depth <= 768 ? depth : ROUND_UP(CEIL_DIV(depth, CEIL_DIV(depth, 512)), 16);
+}
 
 /* out = activation(a b + bias + residual).
  * b is packed: its columns are cut into panels of `panel` columns, each row-major, one after another. The last may be
  * narrower, and is filled with zeros to a whole number of vectors. */
-struct block {
+struct gemm {
     int64_t rows, columns, depth;
     const float *a, *b;
     const float *bias, *residual; /* optional. The residual has the stride of `out` */
@@ -56,7 +57,7 @@ struct patch {
 
 /* X(name, parameters) */
 #define ISA_FUNCTIONS(X)                                                                                            \
-    X(multiply, (const struct block *block))                                                                        \
+    X(multiply, (const struct gemm *block))                                                                        \
     /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
     X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
                     int64_t rows, int64_t columns))                                                                 \

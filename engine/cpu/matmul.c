@@ -79,7 +79,7 @@ static bool plan_matmul(struct step *step, struct error *err) {
     return plan_product(step, product, a->stride[row], err);
 }
 
-static void locate(const void *context, int64_t batch, struct block *block) {
+static void locate(const void *context, int64_t batch, struct gemm *block) {
     const struct step *step = context;
     int axes = step->out.shape.rank - 2;
     block->a += offset_at(&step->in[0], axes, batch);

@@ -1,5 +1,8 @@
 #include "engine/cpu/panels.h"
+#include "engine/base/pace.h"
 #include <string.h>
+
+enum { WIDEST_BAND = 256 };
 
 /* Packs the matrix as rows `first` onward of one with `depth` rows. */
 static void pack_rows(const struct isa *isa, float *packed, int64_t depth, int64_t first, const struct matrix *matrix) {
@@ -29,8 +32,8 @@ void panels_pack_filters(const struct isa *isa, float *packed, const struct stri
     int64_t channels = shape->dim[1], taps = shape_span(shape, 2, shape->rank), count = shape->dim[0] / groups;
     struct strided window = *filters;
     window.shape.dim[0] = window.shape.dim[1] = 1;
-    /* Taps are interleaved in the source, so one panel's filters are kept in cache for all of them. */
-    int64_t most = taps > 1 ? isa->panel : count;
+    /* Where each filter runs along memory, one panel's filters stay in cache for all their taps. */
+    int64_t most = filters->stride[0] == 1 ? WIDEST_BAND : isa->panel;
     for (int64_t group = 0; group < groups; group++, packed += panels_floats(isa, channels * taps, count))
         for (int64_t first = 0; first < count; first += most)
             for (int64_t tap = 0; tap < taps; tap++) {
@@ -38,6 +41,7 @@ void panels_pack_filters(const struct isa *isa, float *packed, const struct stri
                 struct matrix part = {(const float *)filters->data + start, channels, MIN(most, count - first),
                                       filters->stride[1], filters->stride[0]};
                 pack_rows(isa, packed + first * channels * taps, channels * taps, tap * channels, &part);
+                pace();
             }
 }
 

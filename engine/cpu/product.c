@@ -19,14 +19,14 @@ static bool deals_evenly(int64_t items, int threads) { return items * 10 >= ROUN
 void product_plan(const struct isa *isa, const struct share *share, struct product *product) {
     const int64_t depth = MAX(product->depth, 1), room = cpu_cache_bytes() / 2 / (int64_t)sizeof(float);
     const int64_t tiles = CEIL_DIV(product->rows, TILE_ROWS), batches = product->batches;
-    const int64_t wanted = CEIL_DIV(share_items(share, depth > PASS_DEPTH ? 8 : 24), batches);
+    const int64_t wanted = CEIL_DIV(share_items(share, depth > pass_depth(depth) ? 6 : 24), batches);
     product->column_unit = product->rows <= 2 ? MAX(8 * isa->lanes, isa->panel) : isa->panel;
     const int64_t units = CEIL_DIV(product->columns, product->column_unit);
 
     /* A small right matrix stays in cache while the rows go by. A large one goes by a block of rows that stays. */
     bool stays = panels_floats(isa, depth, product->columns) <= room / 2 && tiles * batches >= 16 * share->threads;
     int64_t rows = stays ? MAX(NEAR_FLOATS / MAX(depth, product->columns), 2 * TILE_ROWS)
-                         : MAX(room / MIN(depth, PASS_DEPTH), FEWEST_STREAMING_ROWS);
+                         : MAX(room / pass_depth(depth), FEWEST_STREAMING_ROWS);
     if (product->gathers_left) rows = MIN(rows, MAX(room / depth, FEWEST_STREAMING_ROWS));
     if (product->gathers_left) rows = MIN(rows, MOST_GATHERED_FLOATS / depth);
     int64_t row_blocks = CEIL_DIV(tiles, MAX(CEIL_DIV(rows, TILE_ROWS) + !stays, 1));
@@ -67,7 +67,7 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
     int64_t row = share_start(job->tiles, product->row_blocks, down) * TILE_ROWS;
     int64_t column = share_start(job->units, product->column_blocks, across) * product->column_unit;
 
-    struct block block = factors->first;
+    struct gemm block = factors->first;
     if (batch) factors->locate(factors->context, batch, &block);
     block.rows = MIN(share_start(job->tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - row;
     block.columns =

@@ -17,9 +17,9 @@ struct product {
 struct factors {
     const void *context;
     /* The whole of the first product. Its sizes and `streams` are not read. */
-    struct block first;
+    struct gemm first;
     /* Optional. Moves the block from the first product to another. */
-    void (*locate)(const void *context, int64_t batch, struct block *block);
+    void (*locate)(const void *context, int64_t batch, struct gemm *block);
     /* With `gathers_left`: writes some rows, packed. `a` is the block's. */
     void (*gather)(const void *context, const float *a, int64_t first, int64_t rows, float *to);
     int64_t b_row_stride, b_column_stride; /* with `packs_right` */

@@ -165,8 +165,8 @@ static void transform_outputs(const void *context, int64_t first, int64_t end, s
     }
 }
 
-static struct block first_position(const struct winograd *w, const struct planes *planes, int64_t tiles) {
-    return (struct block){.rows = tiles,
+static struct gemm first_position(const struct winograd *w, const struct planes *planes, int64_t tiles) {
+    return (struct gemm){.rows = tiles,
                           .columns = w->out_width,
                           .depth = w->geometry.channels,
                           .a = planes->in,
@@ -177,7 +177,7 @@ static struct block first_position(const struct winograd *w, const struct planes
                           .streams = true};
 }
 
-static void advance(const void *context, int64_t positions, struct block *block) {
+static void advance(const void *context, int64_t positions, struct gemm *block) {
     const struct winograd *w = context;
     block->a += positions * w->plane;
     block->b += positions * w->geometry.channels * w->out_width;
@@ -192,7 +192,7 @@ static void convolve_block(const void *context, int64_t item, struct worker *wor
     /* Each position's result replaces the inputs of the one before. */
     planes.out = worker->scratch, planes.in = planes.out + w->plane;
     transform_inputs(&planes, planes.first, end, worker);
-    struct block block = first_position(w, &planes, end - planes.first);
+    struct gemm block = first_position(w, &planes, end - planes.first);
     for (int position = 0; position < w->positions; position++, advance(w, 1, &block))
         isa_of(planes.step->task)->multiply(&block);
     transform_outputs(&planes, planes.first, end, worker);

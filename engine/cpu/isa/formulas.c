@@ -6,7 +6,6 @@
 #define LOOP(id, operands, expression, operand_type, result_type)                                \
     case FORMULA_##id:                                                                           \
         EACH({                                                                                   \
-            __attribute__((unused)) const enum formula at_hand = FORMULA_##id;                   \
             __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
             ((result_type *)out)[i] = (expression);                                              \
         })                                                                                       \
@@ -20,7 +19,7 @@
 #define LOG logarithm
 #define LOG1P logarithm_of_one_plus
 #define SQRT sqrtf
-#define ERF(x) (at_hand == FORMULA_GELU ? coarse_error_function(x) : error_function(x))
+#define ERF error_function
 #define FLOOR floorf
 #define CEIL ceilf
 #define RINT rintf
@@ -44,7 +43,30 @@ static bool is_small_exponent(const float *exponents, int64_t count) {
     return same;
 }
 
+INLINE void gelu_tile(int rows, int vectors, int64_t part, float *out, const float *in, int64_t stride) {
+    const int count = rows * vectors;
+    vec x[LOCKSTEP];
+    TOGETHER x[i] = load_part(in + i / vectors * stride + i % vectors * LANES, part);
+    gelus(count, x);
+    TOGETHER store_part(out + i / vectors * stride + i % vectors * LANES, x[i], part);
+}
+
+static void gelu_rows(float *out, const float *in, int64_t rows, int64_t columns, int64_t stride) {
+    enum { PANEL_ROWS = LOCKSTEP / PANEL_VECTORS };
+    for (; columns == PANEL && rows >= PANEL_ROWS; rows -= PANEL_ROWS, in += PANEL_ROWS * stride, out += PANEL_ROWS * stride)
+        gelu_tile(PANEL_ROWS, PANEL_VECTORS, LANES, out, in, stride);
+    for (; rows > 0; rows--, in += stride, out += stride) {
+        int64_t at = 0;
+        for (; at + LOCKSTEP * LANES <= columns; at += LOCKSTEP * LANES) gelu_tile(1, LOCKSTEP, LANES, out + at, in + at, 0);
+        for (; at < columns; at += LANES) gelu_tile(1, 1, columns - at, out + at, in + at, 0);
+    }
+}
+
 void OWN(real_formula)(enum formula formula, void *out, const float *left, const float *right, int64_t count) {
+    if (formula == FORMULA_GELU) {
+        gelu_rows(out, left, 1, count, 0);
+        return;
+    }
     if (formula == FORMULA_RAISE && is_small_exponent(right, count)) {
         EACH(((float *)out)[i] = left[i] * left[i] * (right[i] == 3 ? left[i] : 1));
         return;
@@ -68,6 +90,10 @@ void OWN(activate)(const struct activation *activation, float *data, int64_t row
     enum formula formula = (enum formula)activation->formula;
     float batch[BATCH] __attribute__((aligned(64)));
     if (stride == columns) columns *= rows, rows = 1;
+    if (formula == FORMULA_GELU) {
+        gelu_rows(data, data, rows, columns, stride);
+        return;
+    }
     if (columns > BATCH / 2) {
         for (float *row = data; rows > 0; rows--, row += stride) OWN(real_formula)(formula, row, row, NULL, columns);
         return;

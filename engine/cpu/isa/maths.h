@@ -17,16 +17,38 @@ INLINE float from_bits(uint32_t bits) { return (union float_bits){.bits = bits}.
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)
 
-/* 2^f for |f| <= 1/2, of a float or a vector. */
-#define EXP2_NEAR_ZERO(f)      \
-    (1 + (f) * (0.693147004F + \
-                (f) * (0.240222424F + (f) * (0.0555073358F + (f) * (0.00967151299F + (f)*0.00132647273F)))))
+/* The two functions that large networks spend time in take up to this many vectors at once, in lockstep: each step of
+ * a polynomial waits for the one before, and the processor does not look far enough ahead to overlap them itself. */
+enum { LOCKSTEP = 4 };
+#define TOGETHER UNROLLED for (int i = 0; i < count; i++)
 
-/* e^x for x <= 0, as a softmax needs it: the error is small beside 1, and what would be subnormal is 0. */
-INLINE vec exp_of_nonpositive(vec x) {
+/* The coefficients go from the highest power down. */
+INLINE void polynomial(int count, vec y[], const vec x[], int terms, const float coefficients[]) {
+    TOGETHER y[i] = splat(coefficients[0]);
+    UNROLLED for (int term = 1; term < terms; term++) TOGETHER y[i] = multiply_then_add(y[i], x[i], splat(coefficients[term]));
+}
+
+/* Replaces each x <= 0 with 2^x. What would be subnormal is 0. */
+INLINE void powers_of_two(int count, vec x[]) {
     typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
-    vec power = larger(splat(-127), x * LOG2_E), rounded = power + ROUNDER, fraction = power - (rounded - ROUNDER);
-    return EXP2_NEAR_ZERO(fraction) * (vec)((vec_bits)rounded << 23);
+    static const float near_zero[] = {0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+    vec rounded[LOCKSTEP], fraction[LOCKSTEP];
+    TOGETHER x[i] = larger(splat(-127), x[i]);
+    TOGETHER rounded[i] = x[i] + ROUNDER;
+    TOGETHER fraction[i] = x[i] - (rounded[i] - ROUNDER);
+    polynomial(count, x, fraction, COUNT(near_zero), near_zero);
+    TOGETHER x[i] *= (vec)((vec_bits)rounded[i] << 23);
+}
+
+/* Replaces each x with GELU(x): x times the normal distribution's mass below x. The error is small beside x. */
+INLINE void gelus(int count, vec x[]) {
+    /* The base-2 logarithm of the mass beyond |x|. It falls for ever, so it needs no limit. */
+    static const float log_tail[] = {-2.83404029e-06F, 3.93688994e-05F, -0.000186145567F, -0.000137004752F, 0.00706349127F, -0.052496218F, -0.45920819F, -1.1511052F, -1};
+    vec distance[LOCKSTEP], tail[LOCKSTEP];
+    TOGETHER distance[i] = (vec)((vec_mask)x[i] & INT32_MAX);
+    polynomial(count, tail, distance, COUNT(log_tail), log_tail);
+    powers_of_two(count, tail);
+    TOGETHER x[i] *= choose(x[i] < 0, tail[i], 1 - tail[i]);
 }
 
 INLINE float exponential(float x) {
@@ -66,23 +88,11 @@ INLINE float hyperbolic_tangent(float x) {
     return copysignf(z < 0.39F ? near : far, x);
 }
 
-/* erf x with an error that is small beside 1, though not beside a tiny x: all that 1 + erf x needs. */
-INLINE float coarse_error_function(float x) {
-    /* Not negative, so its bits are in the order of its values. */
-    float t = from_bits((uint32_t)MIN((int32_t)bits_of(fabsf(x)), (int32_t)bits_of(4)));
-    float power =
-        t * (-1.62791371F +
-             t * (-0.918328643F +
-                  t * (-0.148963735F +
-                       t * (0.0294526517F + t * (-0.00230238074F + t * (-0.000461503485F + t * 0.000100208461F))))));
-    float rounded = power + ROUNDER, fraction = power - (rounded - ROUNDER);
-    float magnitude = 1 - EXP2_NEAR_ZERO(fraction) * from_bits(bits_of(rounded) << 23);
-    return from_bits(bits_of(magnitude) | (bits_of(x) & 0x80000000));
-}
-
 INLINE float error_function(float x) {
-    float z = x * x;
-    float near =
-        x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
-    return z > 0.5625F ? coarse_error_function(x) : near;
+    float z = x * x, t = fabsf(x);
+    float near = x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
+    t = t > 4 ? 4 : t;
+    float log_tail = 0.0294526517F + t * (-0.00230238074F + t * (-0.000461503485F + t * 0.000100208461F));
+    log_tail = t * (-1.62791371F + t * (-0.918328643F + t * (-0.148963735F + t * log_tail)));
+    return z > 0.5625F ? copysignf(1 - exponential(log_tail * (1 / LOG2_E)), x) : near;
 }

@@ -20,16 +20,6 @@ struct strip {
     struct bounds bounds;
 };
 
-/* Spelled out, since the compiler otherwise moves sums between registers, runs out of them, and spills. */
-INLINE vec add_product(vec sum, vec a, vec b) {
-#ifdef __FMA__
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return sum + a * b;
-#endif
-}
-
 /* `vectors` may span several whole panels. */
 INLINE void add_term(int rows, int vectors, vec sums[TILE_ROWS][WIDE_VECTORS], const float *const a[], int64_t k,
                      const float *b, int64_t panel_size) {
@@ -113,7 +103,7 @@ struct heights {
     int64_t tiles, rows, taller;
 };
 
-static void multiply_pass(const struct block *block, struct heights heights, int64_t first, int64_t depth) {
+static void multiply_pass(const struct gemm *block, struct heights heights, int64_t first, int64_t depth) {
     static const float zeros[WIDE_VECTORS * LANES];
     bool resumes = first > 0 || block->accumulates, finishes = first + depth == block->depth;
     struct strip strip = {.a_stride = block->a_stride,
@@ -152,12 +142,11 @@ static void multiply_pass(const struct block *block, struct heights heights, int
     }
 }
 
-void OWN(multiply)(const struct block *block) {
+void OWN(multiply)(const struct gemm *block) {
     struct heights heights = {CEIL_DIV(block->rows, TILE_ROWS)};
     heights.rows = block->rows / heights.tiles;
     heights.taller = block->rows % heights.tiles;
-    int64_t pass = block->depth, first = 0;
-    if (pass > PASS_DEPTH && heights.tiles > 1) pass = ROUND_UP(CEIL_DIV(pass, CEIL_DIV(pass, PASS_DEPTH)), 16);
+    int64_t pass = heights.tiles > 1 ? pass_depth(block->depth) : block->depth, first = 0;
     do {
         multiply_pass(block, heights, first, MIN(pass, block->depth - first));
         first += pass;

@@ -16,13 +16,16 @@
         }                                                                    \
     } while (0)
 
+/* Sums move to double precision this often, before FP32's rounding can build up. */
+enum { STRETCH = 128 * LANES };
+
 INLINE vec padded(vec x, int64_t part, float padding) {
     return part == LANES ? x : choose(first_lanes(part), x, splat(padding));
 }
 
-/* The sum of x - center, or of its squares. It moves to double precision before FP32's rounding can build up. */
+/* The sum of x - center, or of its squares. */
 INLINE double sum_about(const float *x, int64_t count, float center, bool squares) {
-    enum { CHAINS = 4, STRETCH = 64 * CHAINS * LANES };
+    enum { CHAINS = 4 };
     double total = 0;
     for (; count > 0; count -= STRETCH, x += STRETCH) {
         vec sums[CHAINS] = {0};
@@ -62,12 +65,31 @@ void OWN(scale)(float *out, const float *in, float factor, int64_t count) {
     EACH_VECTOR(count, store_part(out + at, load_part(in + at, part) * factor, part));
 }
 
+INLINE vec exponentiate_vectors(int count, int64_t part, float *out, const float *in, float peak, vec sum) {
+    vec x[LOCKSTEP];
+    TOGETHER x[i] = (padded(load_part(in + i * LANES, part), part, -INFINITY) - peak) * LOG2_E;
+    powers_of_two(count, x);
+    TOGETHER store_part(out + i * LANES, x[i], part), sum += x[i];
+    return sum;
+}
+
+/* Writes exp(in - peak), and returns its sum. */
+INLINE float exponentiate(float *out, const float *in, int64_t count, float peak) {
+    vec sum = {0};
+    int64_t at = 0;
+    for (; at + LOCKSTEP * LANES <= count; at += LOCKSTEP * LANES)
+        sum = exponentiate_vectors(LOCKSTEP, LANES, out + at, in + at, peak, sum);
+    for (; at + LANES <= count; at += LANES) sum = exponentiate_vectors(1, LANES, out + at, in + at, peak, sum);
+    if (at < count) sum = exponentiate_vectors(1, count - at, out + at, in + at, peak, sum);
+    return sum_of_lanes(sum);
+}
+
 void OWN(softmax)(float *out, const float *in, int64_t count, bool take_logarithm) {
     vec peaks = splat(-INFINITY);
     EACH_VECTOR(count, peaks = larger(padded(load_part(in + at, part), part, -INFINITY), peaks));
     float peak = largest_lane(peaks);
-    EACH_VECTOR(count, store_part(out + at, exp_of_nonpositive(load_part(in + at, part) - peak), part));
-    double total = sum_about(out, count, 0, false);
+    double total = 0;
+    for (int64_t at = 0; at < count; at += STRETCH) total += exponentiate(out + at, in + at, MIN(STRETCH, count - at), peak);
     if (take_logarithm) {
         float offset = (float)log(total);
         EACH_VECTOR(count, store_part(out + at, load_part(in + at, part) - peak - offset, part));
@@ -103,13 +125,8 @@ void OWN(weigh_scores)(const struct scores *scores) {
     }
     for (int64_t r = 0; r < scores->rows; r++) {
         float *row = scores->data + r * scores->stride;
-        vec sum = {0}, peak = splat(scores->peak[r] == -INFINITY ? 0 : scores->peak[r]);
-        for (int64_t at = 0; at < count; at += LANES) {
-            vec weight = exp_of_nonpositive(load(row + at) - peak);
-            store(row + at, weight);
-            sum += weight;
-        }
-        scores->total[r] = scores->total[r] * scores->decay[r] + sum_of_lanes(sum);
+        float sum = exponentiate(row, row, ROUND_UP(count, LANES), scores->peak[r] == -INFINITY ? 0 : scores->peak[r]);
+        scores->total[r] = scores->total[r] * scores->decay[r] + sum;
     }
 }
 

@@ -67,6 +67,25 @@ INLINE void store_part(float *to, vec value, int64_t count) {
 #endif
 }
 
+/* These two are spelled out, since the compiler otherwise reorders them, runs out of registers, and spills. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+#ifdef __FMA__
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
+INLINE vec multiply_then_add(vec a, vec b, vec addend) {
+#ifdef __FMA__
+    __asm__ volatile("vfmadd213ps %2, %1, %0" : "+v"(a) : "v"(b), "vm"(addend));
+    return a;
+#else
+    return a * b + addend;
+#endif
+}
+
 /* These two give b where either is NaN. */
 INLINE vec larger(vec a, vec b) {
 #if defined(__AVX512F__)

@@ -74,7 +74,7 @@ START_TEST(a_row_does_not_depend_on_its_neighbours) {
     for (size_t i = 0; i < COUNT(a); i++) a[i] = (float)trial_real(&random);
     for (size_t i = 0; i < COUNT(b); i++) b[i] = (float)trial_real(&random);
     for (int i = 0; rig_isa(i); i++) {
-        struct block block = {ROWS, COLUMNS, DEPTH, a, b, .out = together, .a_stride = DEPTH, .out_stride = COLUMNS};
+        struct gemm block = {ROWS, COLUMNS, DEPTH, a, b, .out = together, .a_stride = DEPTH, .out_stride = COLUMNS};
         rig_isa(i)->multiply(&block);
         block.rows = 1, block.out = alone;
         for (int row = 0; row < ROWS; row++, block.a += DEPTH) {
