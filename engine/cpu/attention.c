@@ -100,13 +100,13 @@ static void attend(const struct encounter *e, float peak[], float total[]) {
                             (float)step->as->attention.scale, .peak = peak, .total = total, .decay = decay};
     if (e->launch->in[ATTENTION_MASK]) find_mask(e, &scores);
     isa->multiply(&(struct gemm){e->queries, e->keys, a->depth, input_row(e, ATTENTION_Q, e->query), e->scratch,
-                                  .out = scores.data, .a_stride = step->in[ATTENTION_Q].stride[2],
-                                  .out_stride = scores.stride});
+                                 .out = scores.data, .a_stride = step->in[ATTENTION_Q].stride[2],
+                                 .out_stride = scores.stride});
     isa->weigh_scores(&scores);
     for (int64_t r = 0; e->key > 0 && r < e->queries; r++)
         if (decay[r] != 1) isa->scale(out + r * out_stride, out + r * out_stride, decay[r], a->width);
     isa->multiply(&(struct gemm){e->queries, a->width, e->keys, scores.data, e->scratch + a->values_at, .out = out,
-                                  .a_stride = scores.stride, .out_stride = out_stride, .accumulates = e->key > 0});
+                                 .a_stride = scores.stride, .out_stride = out_stride, .accumulates = e->key > 0});
     for (int64_t r = 0; e->key + e->keys == a->keys && r < e->queries; r++) {
         bool zero = total[r] == 0 && step->as->attention.zero_empty_rows;
         isa->scale(out + r * out_stride, out + r * out_stride, zero ? 0 : 1 / total[r], a->width);

@@ -1,6 +1,8 @@
 /* Depthwise convolution and pooling: windows in which each channel keeps to itself, so vectors run across channels. */
 #include "engine/cpu/geometry.h"
 
+enum { LONGEST_BAND = 32 * BAND_WINDOWS };
+
 struct channelwise {
     struct share share;
     struct geometry geometry;
@@ -77,10 +79,50 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
     }
 }
 
+static bool goes_by_bands(const struct step *step, const struct geometry *geometry) {
+    const struct axis *x = &geometry->axis[AXIS_X];
+    return step->task->node->op == OP_CONV && step->out.shape.rank <= 4 && x->dilation == 1 && x->stride <= 2 &&
+           (x->size == 3 || x->size == 5 || x->size == 7);
+}
+
+static void filter_bands(const void *context, int64_t first, int64_t end, struct worker *worker) {
+    (void)worker;
+    const struct step *step = ((const struct execution *)context)->step;
+    const struct launch *launch = ((const struct execution *)context)->launch;
+    const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
+    const struct axis *y = &geometry->axis[AXIS_Y], *x = y + 1;
+    const int64_t channels = geometry->channels, pieces = CEIL_DIV(x->out, LONGEST_BAND);
+    for (; first < end; first++) {
+        int64_t row = first / pieces, column = first % pieces * LONGEST_BAND,
+                start = (row * x->out + column) * channels;
+        struct reach down = axis_reach(y, row % y->out);
+        struct band band = {.size = (int)x->size,
+                            .stride = (int)x->stride,
+                            .rows = down.end - down.first,
+                            .row_pitch = y->dilation * y->pitch,
+                            .origin = column * x->stride - x->before,
+                            .width = x->in,
+                            .windows = MIN(LONGEST_BAND, x->out - column),
+                            .channels = channels,
+                            .in = (const float *)launch->in[LAYER_X] + row / y->out * geometry->image_pitch +
+                                  (down.origin + down.first * y->dilation) * y->pitch,
+                            .weights = (const float *)launch->in[LAYER_WEIGHT] + down.first * x->size * channels,
+                            .out = (float *)launch->out + start};
+        isa_of(step->task)
+            ->filter_band(&band, launch->in[LAYER_BIAS], optional_at(launch->in[LAYER_RESIDUAL], start),
+                          &step->as->conv.activation);
+    }
+}
+
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
     const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
-    team_split(step, launch, slide, &(struct execution){step, launch}, geometry->batch * geometry->pixels);
+    const struct execution execution = {step, launch};
+    if (goes_by_bands(step, geometry))
+        team_split(step, launch, filter_bands, &execution,
+                   geometry->batch * geometry->axis[AXIS_Y].out * CEIL_DIV(geometry->axis[AXIS_X].out, LONGEST_BAND));
+    else
+        team_split(step, launch, slide, &execution, geometry->batch * geometry->pixels);
     return true;
 }
 

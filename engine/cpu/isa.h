@@ -35,6 +35,19 @@ struct taps {
     float *out; /* [windows][channels] */
 };
 
+/* The windows of a band that are worked at once. With the longest row of taps, they fill sixteen registers. */
+enum { BAND_WINDOWS = 7 };
+
+/* Part of one output row of a depthwise convolution whose taps along a row are 3, 5 or 7 neighbours. */
+struct band {
+    int size, stride;        /* along a row. The stride is 1 or 2 */
+    int64_t rows, row_pitch; /* of the taps that lie inside the image */
+    int64_t origin, width;   /* the column of the first window's first tap, and how many the image has */
+    int64_t windows, channels;
+    const float *in, *weights; /* at the start of the first of those rows */
+    float *out;
+};
+
 /* Rows of attention scores, and what the earlier blocks of keys left of their softmax. */
 struct scores {
     float *data; /* each row has room for a whole number of vectors */
@@ -57,7 +70,7 @@ struct patch {
 
 /* X(name, parameters) */
 #define ISA_FUNCTIONS(X)                                                                                            \
-    X(multiply, (const struct gemm *block))                                                                        \
+    X(multiply, (const struct gemm *block))                                                                         \
     /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
     X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
                     int64_t rows, int64_t columns))                                                                 \
@@ -79,6 +92,8 @@ struct patch {
     /* `bias` and `residual` are optional. */                                                                       \
     X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,        \
                     const struct activation *activation))                                                           \
+    X(filter_band,                                                                                                  \
+      (const struct band *band, const float *bias, const float *residual, const struct activation *activation))     \
     X(pool_taps, (const struct taps *taps, bool largest, float factor))                                             \
     /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                               \
     X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                     \

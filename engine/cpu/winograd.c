@@ -167,14 +167,14 @@ static void transform_outputs(const void *context, int64_t first, int64_t end, s
 
 static struct gemm first_position(const struct winograd *w, const struct planes *planes, int64_t tiles) {
     return (struct gemm){.rows = tiles,
-                          .columns = w->out_width,
-                          .depth = w->geometry.channels,
-                          .a = planes->in,
-                          .a_stride = w->in_width,
-                          .b = planes->launch->in[LAYER_WEIGHT],
-                          .out = planes->out,
-                          .out_stride = w->out_width,
-                          .streams = true};
+                         .columns = w->out_width,
+                         .depth = w->geometry.channels,
+                         .a = planes->in,
+                         .a_stride = w->in_width,
+                         .b = planes->launch->in[LAYER_WEIGHT],
+                         .out = planes->out,
+                         .out_stride = w->out_width,
+                         .streams = true};
 }
 
 static void advance(const void *context, int64_t positions, struct gemm *block) {

@@ -53,11 +53,13 @@ INLINE void gelu_tile(int rows, int vectors, int64_t part, float *out, const flo
 
 static void gelu_rows(float *out, const float *in, int64_t rows, int64_t columns, int64_t stride) {
     enum { PANEL_ROWS = LOCKSTEP / PANEL_VECTORS };
-    for (; columns == PANEL && rows >= PANEL_ROWS; rows -= PANEL_ROWS, in += PANEL_ROWS * stride, out += PANEL_ROWS * stride)
+    for (; columns == PANEL && rows >= PANEL_ROWS;
+         rows -= PANEL_ROWS, in += PANEL_ROWS * stride, out += PANEL_ROWS * stride)
         gelu_tile(PANEL_ROWS, PANEL_VECTORS, LANES, out, in, stride);
     for (; rows > 0; rows--, in += stride, out += stride) {
         int64_t at = 0;
-        for (; at + LOCKSTEP * LANES <= columns; at += LOCKSTEP * LANES) gelu_tile(1, LOCKSTEP, LANES, out + at, in + at, 0);
+        for (; at + LOCKSTEP * LANES <= columns; at += LOCKSTEP * LANES)
+            gelu_tile(1, LOCKSTEP, LANES, out + at, in + at, 0);
         for (; at < columns; at += LANES) gelu_tile(1, 1, columns - at, out + at, in + at, 0);
     }
 }

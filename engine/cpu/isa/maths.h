@@ -25,7 +25,8 @@ enum { LOCKSTEP = 4 };
 /* The coefficients go from the highest power down. */
 INLINE void polynomial(int count, vec y[], const vec x[], int terms, const float coefficients[]) {
     TOGETHER y[i] = splat(coefficients[0]);
-    UNROLLED for (int term = 1; term < terms; term++) TOGETHER y[i] = multiply_then_add(y[i], x[i], splat(coefficients[term]));
+    UNROLLED for (int term = 1; term < terms; term++) TOGETHER y[i] =
+        multiply_then_add(y[i], x[i], splat(coefficients[term]));
 }
 
 /* Replaces each x <= 0 with 2^x. What would be subnormal is 0. */
@@ -43,7 +44,9 @@ INLINE void powers_of_two(int count, vec x[]) {
 /* Replaces each x with GELU(x): x times the normal distribution's mass below x. The error is small beside x. */
 INLINE void gelus(int count, vec x[]) {
     /* The base-2 logarithm of the mass beyond |x|. It falls for ever, so it needs no limit. */
-    static const float log_tail[] = {-2.83404029e-06F, 3.93688994e-05F, -0.000186145567F, -0.000137004752F, 0.00706349127F, -0.052496218F, -0.45920819F, -1.1511052F, -1};
+    static const float log_tail[] = {-2.83404029e-06F, 3.93688994e-05F, -0.000186145567F,
+                                     -0.000137004752F, 0.00706349127F,  -0.052496218F,
+                                     -0.45920819F,     -1.1511052F,     -1};
     vec distance[LOCKSTEP], tail[LOCKSTEP];
     TOGETHER distance[i] = (vec)((vec_mask)x[i] & INT32_MAX);
     polynomial(count, tail, distance, COUNT(log_tail), log_tail);
@@ -90,7 +93,8 @@ INLINE float hyperbolic_tangent(float x) {
 
 INLINE float error_function(float x) {
     float z = x * x, t = fabsf(x);
-    float near = x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
+    float near =
+        x * (1.12837911F + z * (-0.376119673F + z * (0.112740658F + z * (-0.026369581F + z * 0.00416707667F))));
     t = t > 4 ? 4 : t;
     float log_tail = 0.0294526517F + t * (-0.00230238074F + t * (-0.000461503485F + t * 0.000100208461F));
     log_tail = t * (-1.62791371F + t * (-0.918328643F + t * (-0.148963735F + t * log_tail)));

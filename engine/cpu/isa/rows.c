@@ -89,7 +89,8 @@ void OWN(softmax)(float *out, const float *in, int64_t count, bool take_logarith
     EACH_VECTOR(count, peaks = larger(padded(load_part(in + at, part), part, -INFINITY), peaks));
     float peak = largest_lane(peaks);
     double total = 0;
-    for (int64_t at = 0; at < count; at += STRETCH) total += exponentiate(out + at, in + at, MIN(STRETCH, count - at), peak);
+    for (int64_t at = 0; at < count; at += STRETCH)
+        total += exponentiate(out + at, in + at, MIN(STRETCH, count - at), peak);
     if (take_logarithm) {
         float offset = (float)log(total);
         EACH_VECTOR(count, store_part(out + at, load_part(in + at, part) - peak - offset, part));

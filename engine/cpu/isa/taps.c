@@ -73,3 +73,67 @@ void OWN(pool_taps)(const struct taps *taps, bool largest, float factor) {
     else
         combine(SUM, *taps, (struct extras){.factor = factor});
 }
+
+enum { MOST_BAND_TAPS = 7 };
+
+/* Loads each pixel of a row once, for all the windows that it is in. Bit i of `inside` is set if column i exists. */
+INLINE void band_tile(int size, int stride, int64_t part, const struct band *band, const struct extras *extras,
+                      uint32_t inside, int64_t windows, int64_t channel) {
+    const int64_t channels = band->channels;
+    const float *weights = band->weights + channel, *row = band->in + channel;
+    vec sums[BAND_WINDOWS], taps[MOST_BAND_TAPS],
+        start = extras->bias ? load_part(extras->bias + channel, part) : splat(0);
+    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++) sums[w] = start;
+    for (int64_t left = band->rows; left > 0; left--, row += band->row_pitch) {
+        UNROLLED for (int t = 0; t < size; t++, weights += channels) taps[t] = load_part(weights, part);
+        const float *in = row;
+        UNROLLED for (int column = 0; column < (BAND_WINDOWS - 1) * stride + size; column++, in += channels) {
+            /* One pointer that steps, since there are too few registers for one to each column. */
+            __asm__("" : "+r"(in), "+r"(inside));
+            if (__builtin_expect(!(inside >> column & 1), false)) continue;
+            vec x = load_part(in, part);
+            UNROLLED for (int w = 0; w < BAND_WINDOWS; w++) {
+                int t = column - w * stride;
+                if (t >= 0 && t < size) sums[w] = add_product(sums[w], x, taps[t]);
+            }
+        }
+    }
+    const vec low = splat(extras->bounds.low), high = splat(extras->bounds.high);
+    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++, channel += channels) {
+        if (w >= windows) break;
+        if (extras->residual) sums[w] += load_part(extras->residual + channel, part);
+        store_part(band->out + channel, clip(sums[w], low, high), part);
+    }
+}
+
+INLINE void filter_band(int size, int stride, struct band band, struct extras extras) {
+    const int columns = (BAND_WINDOWS - 1) * stride + size;
+    for (band.in += band.origin * band.channels;; band.windows -= BAND_WINDOWS) {
+        int64_t first = MIN(MAX(-band.origin, 0), columns), end = MIN(MAX(band.width - band.origin, 0), columns),
+                channel = 0;
+        uint32_t inside = ((1U << end) - 1) >> first << first;
+        for (; channel + LANES <= band.channels; channel += LANES)
+            band_tile(size, stride, LANES, &band, &extras, inside, band.windows, channel);
+        if (channel < band.channels)
+            band_tile(size, stride, band.channels - channel, &band, &extras, inside, band.windows, channel);
+        if (band.windows <= BAND_WINDOWS) return;
+        band.origin += BAND_WINDOWS * stride;
+        band.in += BAND_WINDOWS * stride * band.channels;
+        band.out += BAND_WINDOWS * band.channels;
+        if (extras.residual) extras.residual += BAND_WINDOWS * band.channels;
+    }
+}
+
+void OWN(filter_band)(const struct band *band, const float *bias, const float *residual,
+                      const struct activation *activation) {
+    struct extras extras = {NULL, bias, residual, bounds_of(activation)};
+    switch (band->size * 10 + band->stride) {
+    case 31: filter_band(3, 1, *band, extras); break;
+    case 32: filter_band(3, 2, *band, extras); break;
+    case 51: filter_band(5, 1, *band, extras); break;
+    case 52: filter_band(5, 2, *band, extras); break;
+    case 71: filter_band(7, 1, *band, extras); break;
+    default: filter_band(7, 2, *band, extras);
+    }
+    if (extras.bounds.formula_left) OWN(activate)(activation, band->out, band->windows, band->channels, band->channels);
+}

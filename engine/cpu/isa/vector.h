@@ -17,7 +17,7 @@ ISA_FUNCTIONS(X)
 
 /* Sizes are passed as constants to such functions, so that their loops unroll and their arrays stay in registers. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #define VECTORIZED _Pragma("omp simd")
 
 /* Six rows of accumulators take 12 of 16 registers, or 24 of AVX-512's 32. */
