@@ -60,6 +60,25 @@ static bool observe(const struct run *run, const struct tensor inputs[], const s
     return true;
 }
 
+static bool device_can_time(const struct run *run) {
+    for (int i = 0; i < run->plan->step_count; i++)
+        if (run->plan->steps[i].on_host) return false;
+    return run->lane->device->backend->time && run->plan->step_count > 0;
+}
+
+/* A GPU's kernels overlap, so a step's time is what it adds to that of the steps before it. */
+static bool time_on_device(const struct run *run, const struct tensor inputs[], bool by_step, struct report *report,
+                           struct error *err) {
+    if (!run_begin(run, (struct call *[]){&(struct call){inputs}}, 1, err)) return false;
+    for (int end = by_step ? 1 : report->step_count; end <= report->step_count; end++) {
+        double before = report->device_seconds;
+        if (!run->lane->device->backend->time(run, end, by_step ? 0.01 : 0.4, &report->device_seconds, err))
+            return false;
+        if (by_step) report->steps[end - 1].seconds = MAX(report->device_seconds - before, 0);
+    }
+    return run_finish(run, err);
+}
+
 bool report_make(enum report_kind kind, struct lane *lane, struct weights *weights, const struct tensor inputs[],
                  variable_reader *read, void *context, struct report *out, struct error *err) {
     enum { FEWEST_RUNS = 3, MOST_RUNS = 200, PROFILE_NS = 500000000 };
@@ -76,6 +95,10 @@ bool report_make(enum report_kind kind, struct lane *lane, struct weights *weigh
     for (int i = 0; ok && i < out->step_count; i++) out->steps[i] = describe(run.plan, &run.plan->steps[i]);
     int64_t deadline = clock_ns() + PROFILE_NS;
     int runs = kind == REPORT_PROFILE ? MOST_RUNS : kind == REPORT_VERIFY;
+    if (ok && (kind == REPORT_PROFILE || kind == REPORT_DEVICE) && device_can_time(&run)) {
+        ok = time_on_device(&run, inputs, kind == REPORT_PROFILE, out, err);
+        runs = 0;
+    }
     for (int i = 0; ok && i < runs && (i < FEWEST_RUNS || clock_ns() < deadline); i++)
         ok = observe(&run, inputs, &(struct observation){kind, read, context, out}, err);
     plan_release(run.plan);

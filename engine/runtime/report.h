@@ -15,11 +15,13 @@ struct report {
     struct step_report *steps;
     int step_count;
     size_t arena_bytes;
+    double device_seconds; /* of a run without its copies; 0 on a CPU, or if a step runs on the host */
 };
 
 enum report_kind {
     REPORT_PLAN,    /* runs nothing */
     REPORT_PROFILE, /* times each step over several runs */
+    REPORT_DEVICE,  /* tunes a GPU for these shapes, and sets only `device_seconds` */
     REPORT_VERIFY,  /* compares each kernel with the reference, on that kernel's own inputs */
 };
 
