@@ -78,7 +78,7 @@ static bool follow(struct search *search, struct node *node, int64_t index, stru
     if (node->op == OP_GATHER && node_dims(node->inputs[1], dims) && dim_is_number(dims[index]))
         return follow(search, node->inputs[0], dims[index] + (dims[index] < 0 ? node->inputs[0]->shape.dim[0] : 0),
                       out);
-    if (node->op == OP_VIEW && node->shape.rank == 1 && node->as.view.axis[0] == 0)
+    if (node->op == OP_VIEW && (node->shape.rank == 0 || (node->shape.rank == 1 && node->as.view.axis[0] == 0)))
         return follow(search, node->inputs[0], node->as.view.start[0] + index * node->as.view.step[0], out);
     for (int i = 0; node->op == OP_CONCAT && i < node->input_count; index -= node->inputs[i++]->shape.dim[0])
         if (index < node->inputs[i]->shape.dim[0]) return follow(search, node->inputs[i], index, out);

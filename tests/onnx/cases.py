@@ -70,7 +70,7 @@ def with_static_shapes(case: Case) -> Case | None:
     model.CopyFrom(case.model)
     model.graph.initializer.extend(numpy_helper.from_array(case.inputs[name], name) for name in sorted(fixed))
     inputs = {name: array for name, array in case.inputs.items() if name not in fixed}
-    return Case(f"{case.name}_static", model, inputs, case.outputs)
+    return Case(f"{case.name}+static", model, inputs, case.outputs)
 
 
 def difference(actual: Tensors, expected: Tensors) -> str | None:

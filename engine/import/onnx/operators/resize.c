@@ -58,8 +58,10 @@ static struct node *sources(const struct resizing *how, const struct stretch *st
     struct node *edge = divide(graph, shifted(graph, at, 0.5), stretch->scale), *center = shifted(graph, edge, -0.5);
     switch (how->transform) {
     case HALF_PIXEL: return center;
-    case HALF_PIXEL_SYMMETRIC:
-        return add(graph, center, scaled(graph, subtract(graph, from, divide(graph, to, stretch->scale)), 0.5));
+    case HALF_PIXEL_SYMMETRIC: {
+        struct node *lost = subtract(graph, one, divide(graph, to, multiply(graph, from, stretch->scale)));
+        return shifted(graph, add(graph, multiply(graph, scaled(graph, from, 0.5), lost), edge), -0.5);
+    }
     case PYTORCH_HALF_PIXEL:
         return build_select(graph, several, center, scalar_like(graph, at, how->mode == INTERPOLATE_CUBIC ? -0.5 : 0));
     case ALIGN_CORNERS: return divide(graph, multiply(graph, at, last), gaps);
