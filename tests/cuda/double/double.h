@@ -1,0 +1,31 @@
+/* tests/cuda/double/double.h: stands in for the CUDA runtime, NVRTC, cuBLASLt and cuDNN, over host memory.
+ *
+ * It is as awkward as the real ones may be: queued work waits until something waits for it, graphs keep the addresses
+ * that they were captured with, and new memory is full of NaNs. Misuse that a GPU would let pass in silence aborts.
+ * Any thread may call it. Its environment:
+ *   DOUBLE_SOURCES     a folder that gets a copy of each kernel's text
+ *   DOUBLE_FAIL_AFTER  a path: once that file exists, the device has a sticky error */
+#pragma once
+#include "engine/base/macros.h"
+
+struct double_state {
+    /* For tests to set, while nothing runs: */
+    int architecture;
+    size_t memory_bytes;
+    const char *broken; /* kernels whose names begin with this do nothing. The libraries' are "cublas" and "cudnn" */
+    bool failed;        /* a sticky error */
+    /* For tests to read: */
+    size_t bytes_in_use; /* on the device */
+    int objects;         /* allocations, streams, events, graphs, modules, handles and descriptors that are alive */
+    int launches, captures, replays, compilations;
+};
+
+/* Returns the state, which is the caller's alone until it unlocks. */
+struct double_state *double_lock(void);
+void double_unlock(void);
+#define DOUBLE(member)                             \
+    ({                                             \
+        __auto_type value_ = (double_lock()->member); \
+        double_unlock();                           \
+        value_;                                    \
+    })

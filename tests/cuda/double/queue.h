@@ -1,0 +1,27 @@
+/* tests/cuda/double/queue.h: what the parts of the double share. Call these with the double locked. */
+#pragma once
+#include "tests/cuda/double/double.h"
+#include <cuda_runtime_api.h>
+
+extern struct double_state state;
+
+/* Holds the lock, which is recursive, until the end of the scope. */
+static inline void unlock_at_exit(struct double_state **locked) { (void)locked, double_unlock(); }
+#define LOCKED __attribute__((cleanup(unlock_at_exit), unused)) struct double_state *locked_ = double_lock()
+
+#define REQUIRE(condition) ((condition) ? (void)0 : double_abort(__func__, #condition))
+_Noreturn void double_abort(const char *function, const char *condition);
+/* Zeroed, and counted among the objects. */
+void *object_create(size_t bytes);
+void object_destroy(void *object);
+
+/* The sticky error if there is one, and otherwise `status`; either is left for cudaGetLastError. */
+cudaError_t answer(cudaError_t status);
+/* Queues or captures `run`, with a copy of `job`. It is skipped if `name` is broken. */
+cudaError_t enqueue(cudaStream_t stream, const char *name, void (*run)(const void *job), const void *job, size_t bytes);
+void drain_stream(cudaStream_t stream);
+void drain_device(void);
+/* Whether this thread may make a call that waits for the device, which spoils its capture otherwise. */
+bool may_block(void);
+/* Whether the bytes lie within one live allocation on the device. */
+bool is_on_device(const void *data, size_t bytes);
