@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 _Static_assert((int)KERNEL_INPUTS == MAX_OPERANDS && (int)KERNEL_AXES == MAX_RANK && (int)KERNEL_SPACE == MAX_SPACE &&
-                   (int)KERNEL_DIMS == SMALL_TENSOR && sizeof(struct fault) == 3 * sizeof(long long),
+                   sizeof(struct fault) == 3 * sizeof(long long),
                "parameters.h repeats these");
 
 /* Leaves room for the threads of a last block, which count on past the end. */

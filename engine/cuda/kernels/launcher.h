@@ -14,8 +14,6 @@ union parameters {
     struct gather_parameters gather;
     struct reduce_parameters reduce;
     struct scan_parameters scan;
-    struct range_parameters range;
-    struct dims_parameters dims;
 };
 
 /* A step's `state`. */

@@ -3,7 +3,7 @@
 #ifndef HEARTH_KERNEL_PARAMETERS /* NVRTC sees this as part of a main file, where #pragma once is out of place */
 #define HEARTH_KERNEL_PARAMETERS
 
-enum { KERNEL_INPUTS = 8, KERNEL_AXES = 8, KERNEL_SPACE = 3, KERNEL_DIMS = 64 };
+enum { KERNEL_INPUTS = 8, KERNEL_AXES = 8, KERNEL_SPACE = 3 };
 
 /* What changes between runs of a step. Every kernel's parameters begin with it. */
 struct addresses {
@@ -105,18 +105,5 @@ struct scan_parameters {
     struct addresses at;
     int length, exclusive, reverse, out_stride, in_stride;
     struct walk lines; /* output, input */
-};
-
-struct range_parameters {
-    struct addresses at;
-    unsigned count;
-    int rank;
-    struct divisor extent[KERNEL_AXES]; /* innermost first */
-    long long start, step[KERNEL_AXES];
-};
-
-struct dims_parameters {
-    struct addresses at;
-    long long element[KERNEL_DIMS];
 };
 #endif

@@ -87,7 +87,7 @@ static const struct attribute *find(const struct descriptor *descriptor, cudnnBa
     return &unset;
 }
 #define GET(descriptor, name) find(descriptor, CUDNN_ATTR_##name)
-#define LINKED(descriptor, name) ((const struct descriptor *)GET(descriptor, name)->pointers[0])
+#define LINKED(from, name) ((const struct descriptor *)GET(from, name)->pointers[0])
 
 static struct operand operand_of(const struct descriptor *tensor) {
     int32_t type = GET(tensor, TENSOR_DATA_TYPE)->word;
