@@ -109,9 +109,9 @@ static bool is_pickle(const struct head *head) {
 static bool is_lfs_pointer(const struct head *head) { return begins(head, "version https://git-lfs"); }
 
 static bool read_onnx(struct archive *archive, const char *path, struct error *err) {
-    (void)err;
+    struct archive_file file;
     archive->model = path;
-    return true;
+    return archive_add_file(archive, path, false, &file, err);
 }
 
 enum format { FORMAT_SAFETENSORS, FORMAT_INDEX, FORMAT_ONNX, FORMAT_PICKLE, FORMAT_LFS, FORMAT_UNKNOWN };

@@ -169,7 +169,7 @@ static bool check_complete(const struct translation *work, struct error *err) {
     for (int i = work->lesson->parameter_count - 1; i >= 0 && !work->mapping->options->over; i--) {
         const struct parameter *parameter = &work->lesson->parameters[i];
         if (work->given[i] || parameter->fate == FATE_IGNORED || !dtype_is_real(parameter->dtype) ||
-            !name_is_under(parameter->name, work->lesson->root))
+            (work->lesson->complete && !name_is_under(parameter->name, work->lesson->root)))
             continue;
         missing = parameter->name;
         count++;

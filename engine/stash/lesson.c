@@ -72,6 +72,7 @@ static struct shape without_ones(const struct shape *shape) {
 static bool is_matrix(const struct shape *shape) { return without_ones(shape).rank >= 2; }
 
 static bool may_become(const struct shape *parameter, const struct shape *tensor, bool transposed) {
+    if (shape_elements(parameter) != shape_elements(tensor)) return false;
     bool swapped = parameter->rank == 2 && shape_equal(tensor, &SHAPE(parameter->dim[1], parameter->dim[0]));
     if (transposed) return swapped && shape_elements(tensor) > 1;
     struct shape a = without_ones(parameter), b = without_ones(tensor);

@@ -103,7 +103,8 @@ bool snapshot_save(struct snapshot *snapshot, enum snapshot_format format, const
         /* What is pinned is mostly the graph's own shapes and axes, which no reader of the file would expect. */
         bool is_weight = !origin->tensors[i].unnamed && dtype_is_real(entry->stored.dtype);
         if (entry->role == ROLE_VARIABLE ||
-            (entry->role == ROLE_PINNED && (is_weight || !digest_equal(entry->digest, origin->contents[i].digest))))
+            (entry->role == ROLE_PINNED &&
+             (is_weight || !digest_equal(entry->content.digest, origin->contents[i].digest))))
             ok = add_parcel(&packer, origin->names[i], snapshot_source(snapshot, i), err);
     }
     ok = ok && ship(&packer, NULL, format, path, err);

@@ -61,11 +61,10 @@ static bool fill_entry(struct schema *schema, int tensor, const struct source *s
     entry->stored.bytes = NULL;
     if (!is_small(&source->shape)) return true;
     void *elements = pool_allocate(&schema->pool, 1, source_bytes(source) + 1);
-    struct content content;
     if (!elements) return error_no_memory(err);
-    if (!source_read(source, elements, &content, err)) return false;
+    if (!source_read(source, elements, &entry->content, err)) return false;
     entry->stored.bytes = elements;
-    entry->digest = content.digest;
+
     return true;
 }
 
@@ -106,8 +105,10 @@ static bool compile(struct schema *schema, const struct source sources[], struct
         const struct entry *entry = &schema->entries[i];
         if (!fill_entry(schema, i, sources ? &sources[i] : &own, err)) return false;
         if (sources && (!shape_equal(&entry->stored.shape, &own.shape) ||
-                        (entry->stored.bytes && !digest_equal(entry->digest, origin->contents[i].digest))))
+                        (entry->stored.bytes && !digest_equal(entry->content.digest, origin->contents[i].digest))))
             overrides[i] = &entry->stored;
+        if (overrides[i] && entry->stored.bytes && !entry->content.finite && origin->contents[i].finite)
+            return error_set(err, ERR_INVALID, "'%s' holds NaN or infinite values", origin->names[i]);
     }
     struct graph *graph;
     struct binding binding;
@@ -176,7 +177,7 @@ static bool find_misfit(const struct schema *schema, const struct source sources
         struct content content;
         if (!entry->pinned || sources[i].stored == &entry->stored) continue;
         if (!source_content(&sources[i], &content, err)) return false;
-        if (!digest_equal(content.digest, entry->digest)) *misfit = i;
+        if (!digest_equal(content.digest, entry->content.digest)) *misfit = i;
     }
     return true;
 }

@@ -23,8 +23,8 @@ struct entry {
     enum role role;
     bool pinned;          /* a variable can be too, where it is read in two places */
     int position;         /* of a variable, in the job */
-    struct stored stored; /* what the job was built from; only a small one can be read, and has a `digest` */
-    struct digest digest;
+    struct stored stored; /* what the job was built from; only a small one can be read, and has a `content` */
+    struct content content;
 };
 
 /* A model file compiled for a device, with some of its shapes or pinned values perhaps replaced. */

@@ -61,7 +61,7 @@ struct source *snapshot_sources(const struct snapshot *snapshot) {
 struct digest snapshot_tensor_digest(const struct snapshot *snapshot, int tensor) {
     const struct entry *entry = &snapshot->schema->entries[tensor];
     if (entry->role == ROLE_VARIABLE) return snapshot->variables[entry->position].content.digest;
-    return entry->stored.bytes ? entry->digest : snapshot->schema->origin->contents[tensor].digest;
+    return entry->stored.bytes ? entry->content.digest : snapshot->schema->origin->contents[tensor].digest;
 }
 
 /* Leaves *out for the caller to release, even after a failure. */
@@ -171,8 +171,7 @@ static bool load_tensors(struct snapshot *base, struct archive *archive, const s
     struct snapshot *from = options->over ? options->over : base;
     struct mapping mapping = {archive, from, options, snapshot_sources(from)};
     bool ok = (mapping.sources || error_no_memory(err)) && map_archive(&mapping, err) &&
-              snapshot_derive(from, mapping.sources, options->may_change_outputs, out, err) &&
-              archive_check_unchanged(archive, err);
+              snapshot_derive(from, mapping.sources, options->may_change_outputs, out, err);
     free(mapping.sources);
     return ok;
 }
@@ -185,7 +184,8 @@ bool snapshot_load(struct snapshot *base, const char *path, const struct load_op
     if (!options) options = &defaults;
     bool ok = archive_open(path, &archive, err) &&
               (archive.model ? load_model(base, archive.model, options->may_change_outputs, out, err)
-                             : load_tensors(base, &archive, options, out, err));
+                             : load_tensors(base, &archive, options, out, err)) &&
+              archive_check_unchanged(&archive, err);
     archive_close(&archive);
     return keep_if(ok, out);
 }

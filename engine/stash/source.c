@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
 
 bool stored_fetch(const struct stored *stored, int64_t first, int64_t count, enum dtype as, void *out,
                   struct error *err) {
@@ -31,24 +34,39 @@ static bool read_stored(const struct source *source, int64_t first, int64_t coun
     return true;
 }
 
-enum { BAND = 16 }; /* rows that fill a cache line of each row of the transpose */
+enum { BAND = 32, LINE = 16 }; /* rows that are read at once; floats in a cache line */
 
-/* out[column * out_stride + row] = band[row * columns + column], for a full band and a multiple of 4 columns. */
-static void transpose_band(const uint32_t *band, int64_t columns, uint32_t *out, int64_t out_stride) {
-    typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
-    for (int64_t column = 0; column < columns; column += 4)
-        for (int64_t row = 0; row < BAND; row += 4) {
-            const uint32_t *from = band + row * columns + column;
-            uint32_t *to = out + column * out_stride + row;
-            quad a = *(const quad *)from, b = *(const quad *)(from + columns);
-            quad c = *(const quad *)(from + 2 * columns), d = *(const quad *)(from + 3 * columns);
-            quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-            quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-            *(quad *)to = (quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-            *(quad *)(to + out_stride) = (quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-            *(quad *)(to + 2 * out_stride) = (quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-            *(quad *)(to + 3 * out_stride) = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+#ifdef __SSE__
+/* Rows of weights lie a multiple of 1 KiB apart and evict each other, so each cache line is used whole, at once. */
+static void transpose_tile(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    float tile[LINE][BAND];
+    for (int column = 0; column < LINE; column++)
+        for (int row = 0; row < BAND; row += LINE) __builtin_prefetch(to + column * to_stride + row, 1);
+    for (int row = 0; row < BAND; row += 4)
+#pragma GCC unroll 4
+        for (int column = 0; column < LINE; column += 4) {
+            __m128 quad[4];
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++) quad[i] = _mm_loadu_ps(from + (row + i) * from_stride + column);
+            _MM_TRANSPOSE4_PS(quad[0], quad[1], quad[2], quad[3]);
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++) _mm_storeu_ps(&tile[column + i][row], quad[i]);
         }
+    for (int column = 0; column < LINE; column++) memcpy(to + column * to_stride, tile[column], sizeof tile[column]);
+}
+#endif
+
+/* Copies a packed band to `to`, whose rows are its columns. */
+static void transpose_band(const struct strided *to, const struct strided *band) {
+#ifdef __SSE__
+    int64_t columns = band->shape.dim[1], stride = to->stride[1];
+    if (band->dtype == DTYPE_F32 && band->shape.dim[0] == BAND && columns % LINE == 0) {
+        for (int64_t at = 0; at < columns; at += LINE)
+            transpose_tile((float *)to->data + at * stride, stride, (const float *)band->data + at, columns);
+        return;
+    }
+#endif
+    strided_copy(to, band);
 }
 
 static bool read_transposed(const struct source *source, char *out, struct error *err) {
@@ -62,10 +80,7 @@ static bool read_transposed(const struct source *source, char *out, struct error
         struct strided from = strided_packed(source->dtype, &shape, NULL, band);
         pace();
         ok = read_stored(source, row * columns, shape_elements(&shape), band, err);
-        if (ok && size == sizeof(uint32_t) && shape.dim[0] == BAND && columns % 4 == 0)
-            transpose_band(band, columns, to.data, rows);
-        else if (ok)
-            strided_copy(&to, &from);
+        if (ok) transpose_band(&to, &from);
     }
     free(band);
     return ok;

@@ -11,7 +11,7 @@ from onnx import helper
 
 from tests.harness import Server, make_model, relative_error, safetensors_bytes, save_model, save_safetensors
 
-WIDTH = 20
+WIDTH = 48
 UPLOADS = itertools.count()
 IDS = np.array([0, 3, 49, 17])
 ONEFLOW_SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "oneflow"
@@ -33,7 +33,7 @@ def checkpoint(seed, rows=50, labels=3):
         "cls.bias": (7,),
     }
     random = np.random.default_rng(seed)
-    return {name: random.standard_normal(shape, np.float32) / 2 for name, shape in shapes.items()}
+    return {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
 
 
 def forward(state):
