@@ -4,24 +4,43 @@
 #include "engine/runtime/backend.h"
 #include <cuda_runtime_api.h>
 
+/* The fast paths that HEARTH_CUDA_DISABLE can switch off. */
+enum shortcut { SHORTCUT_GRAPHS, SHORTCUT_TUNING, SHORTCUT_OVERLAP, SHORTCUT_TILES, SHORTCUT_COUNT };
+
+enum { GPU_ZERO_BYTES = 1 << 20 };
+
 /* A device's `state`. */
 struct gpu {
     int architecture; /* 90 for compute capability 9.0 */
     int multiprocessors;
     size_t shared_bytes; /* the most that a block can ask for */
+    size_t cache_bytes;  /* L2 */
+    bool disabled[SHORTCUT_COUNT];
+    _Atomic int running;       /* lanes with work on the device */
+    _Atomic uint64_t runs;     /* how often one has begun */
+    _Atomic int disagreements; /* methods that the tuner has refused for their results */
+    void *zeros;               /* GPU_ZERO_BYTES of them, on the device */
+    struct memory *memory;
     struct programs *programs;
-    struct libraries *libraries;
-    struct control *control;
-    struct uploader *uploader;
+    struct own_kernels *own;
+    struct blas *blas;
+    struct dnn *dnn;
+    struct problems *problems;
+    struct tuner *tuner;
+    struct replay *replay;
+    struct gpu_lane *spare_lanes;
 };
 static inline struct gpu *gpu_of(const struct device *device) { return device->state; }
 
 /* A lane's `state`. */
 struct gpu_lane {
     cudaStream_t stream;
-    struct library_lane *libraries;
-    cudaEvent_t done;
-    uint64_t generation; /* names the present arena: no two have the same */
+    struct cudnnContext *cudnn;
+    struct fault *fault;
+    struct gpu_lane *next_spare;
+    bool running;
+    bool recording;   /* its work goes into a CUDA graph */
+    bool provisional; /* some of that work has yet to be tuned */
 };
 static inline struct gpu_lane *gpu_lane_of(const struct lane *lane) { return lane->state; }
 
@@ -44,9 +63,10 @@ MUST_USE bool gpu_compile(struct device *device, const char *source, const char 
 struct gpu_grid {
     unsigned blocks[3], threads[3]; /* 0 stands for 1 */
     size_t shared_bytes;            /* dynamic */
-    /* Programmatic dependent launch, from architecture 90 on: the kernel may start before the one ahead of it has ended.
-     * Every block must then execute griddepcontrol.wait before it touches the arena, and before it exits. */
+    /* Programmatic dependent launch, from architecture 90 on: the kernel may start before the one ahead of it has
+     * ended. Every block must then execute griddepcontrol.wait before it touches the arena, and before it exits. */
     bool overlaps;
+    bool clustered; /* the blocks along y form a cluster */
 };
 
 /* Queues `function` on the lane's stream, with a copy of the structure at `parameters`. */

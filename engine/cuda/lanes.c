@@ -1,0 +1,173 @@
+#include "engine/cuda/lanes.h"
+#include "engine/base/host.h"
+#include "engine/cuda/memory.h"
+#include "engine/cuda/replay.h"
+#include "engine/cuda/stream.h"
+#include "engine/runtime/plan.h"
+#include <pthread.h>
+#include <stdlib.h>
+
+/* What a serving lane starts with, so that a load can record small plans for it. */
+enum { FIRST_ARENA_BYTES = 128 << 20, FIRST_STAGING_BYTES = 8 << 20 };
+
+/* Freeing pinned memory or a cuDNN handle waits for the whole device, and every load opens and closes a side lane. So
+ * a closed lane leaves its state for the next, and only serving lanes pin their staging. */
+static pthread_mutex_t spares_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static bool take_state(struct lane *lane, struct error *err) {
+    struct gpu *gpu = gpu_of(lane->device);
+    pthread_mutex_lock(&spares_mutex);
+    if ((lane->state = gpu->spare_lanes)) gpu->spare_lanes = gpu->spare_lanes->next_spare;
+    pthread_mutex_unlock(&spares_mutex);
+    if (lane->state) return true;
+    if (!stream_open(lane, err)) return false;
+    if (memory_pin(lane->device, sizeof(struct fault), (void **)&gpu_lane_of(lane)->fault, err)) return true;
+    stream_close(lane);
+    return false;
+}
+
+bool lanes_open(struct lane *lane, struct error *err) {
+    if (!take_state(lane, err)) return false;
+    lane->fault = gpu_lane_of(lane)->fault;
+    *lane->fault = (struct fault){0};
+    if (lane->role != LANE_SERVING || lanes_reserve(lane, FIRST_ARENA_BYTES, FIRST_STAGING_BYTES, err)) return true;
+    lanes_close(lane);
+    return false;
+}
+
+static void free_staging(struct lane *lane) {
+    if (lane->role != LANE_SERVING)
+        free(lane->staging);
+    else if (lane->staging)
+        cudaFreeHost(lane->staging);
+}
+
+void lanes_close(struct lane *lane) {
+    struct gpu *gpu = gpu_of(lane->device);
+    struct error err;
+    replay_remove_lane(lane);
+    (void)!lanes_finish(lane, &err);
+    memory_free(lane->device, lane->arena, lane->arena_bytes);
+    free_staging(lane);
+    pthread_mutex_lock(&spares_mutex);
+    gpu_lane_of(lane)->next_spare = gpu->spare_lanes;
+    gpu->spare_lanes = lane->state;
+    pthread_mutex_unlock(&spares_mutex);
+}
+
+void lanes_free_spares(struct device *device) {
+    for (struct gpu_lane *state = gpu_of(device)->spare_lanes, *next; state; state = next) {
+        next = state->next_spare;
+        cudaFreeHost(state->fault);
+        stream_close(&(struct lane){.device = device, .state = state});
+    }
+}
+
+/* A new arena costs the lane its graphs, so it grows in leaps where memory allows. The old one is kept until the new
+ * one exists: a request that is too large then costs the others nothing. */
+static bool grow_arena(struct lane *lane, size_t needed, struct error *err) {
+    size_t bytes = MAX(needed, 2 * lane->arena_bytes);
+    if (bytes > memory_available(lane->device) / 4) bytes = needed;
+    void *arena;
+    if (!memory_allocate(lane->device, bytes, &arena, err)) return false;
+    memory_free(lane->device, lane->arena, lane->arena_bytes);
+    lane->arena = arena, lane->arena_bytes = bytes;
+    return lane->role != LANE_SERVING || replay_update_lane(lane, err);
+}
+
+static bool grow_staging(struct lane *lane, size_t needed, struct error *err) {
+    size_t bytes = ROUND_UP(MAX(needed, 2 * lane->staging_bytes), DEVICE_ALIGNMENT);
+    void *staging;
+    if (lane->role == LANE_SERVING ? !memory_pin(lane->device, bytes, &staging, err)
+                                   : !(staging = aligned_alloc(DEVICE_ALIGNMENT, bytes)) && !error_no_memory(err))
+        return false;
+    free_staging(lane);
+    lane->staging = staging, lane->staging_bytes = bytes;
+    return true;
+}
+
+bool lanes_reserve(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err) {
+    return gpu_enter(lane->device, err) && (arena_bytes <= lane->arena_bytes || grow_arena(lane, arena_bytes, err)) &&
+           (staging_bytes <= lane->staging_bytes || grow_staging(lane, staging_bytes, err));
+}
+
+/* Precedes all that is queued, and tells the tuner that the device is no longer quiet. */
+static bool begin(struct lane *lane, struct error *err) {
+    struct gpu *gpu = gpu_of(lane->device);
+    struct gpu_lane *state = gpu_lane_of(lane);
+    if (!state->running) {
+        gpu->running++;
+        gpu->runs++;
+    }
+    state->running = true;
+    return gpu_enter(lane->device, err);
+}
+
+/* Nothing stays queued after a failure, so the arena and staging are safe to reuse. */
+static bool abandon(struct lane *lane) {
+    struct error later;
+    (void)!lanes_finish(lane, &later);
+    return false;
+}
+
+static bool copy(struct lane *lane, void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                 struct error *err) {
+    return (begin(lane, err) &&
+            gpu_check(lane->device, cudaMemcpyAsync(to, from, bytes, kind, gpu_lane_of(lane)->stream), "copy a tensor",
+                      err)) ||
+           abandon(lane);
+}
+
+bool lanes_copy_in(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err) {
+    return copy(lane, to, from, bytes, cudaMemcpyHostToDevice, err);
+}
+
+bool lanes_copy_out(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err) {
+    return copy(lane, to, from, bytes, cudaMemcpyDeviceToHost, err);
+}
+
+bool lanes_launch(const struct run *run, int first, int end, struct error *err) {
+    return (begin(run->lane, err) && replay_launch(run, first, end, err)) || abandon(run->lane);
+}
+
+bool lanes_finish(struct lane *lane, struct error *err) {
+    struct gpu_lane *state = gpu_lane_of(lane);
+    bool ok = stream_wait(lane, err);
+    if (state->running) gpu_of(lane->device)->running--;
+    state->running = false;
+    return ok;
+}
+
+/* A run reuses its inputs' memory, but the staging area still has them. */
+static bool restore_inputs(const struct run *run, struct error *err) {
+    struct lane *lane = run->lane;
+    for (int i = 0; i < job_signature(run->plan->job)->input_count; i++) {
+        const struct planned_port *port = &run->plan->inputs[i];
+        size_t bytes = tensor_bytes(&port->tensor);
+        if (bytes && !lanes_copy_in(lane, (char *)lane->arena + port->place.offset,
+                                    (char *)lane->staging + port->staging, bytes, err))
+            return false;
+    }
+    return lanes_finish(lane, err);
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
+
+bool lanes_time(const struct run *run, int end, double budget, double *seconds, struct error *err) {
+    enum { FEWEST_RUNS = 5, MOST_RUNS = 1001 };
+    cudaGraphExec_t graph;
+    if (!lanes_finish(run->lane, err) || !replay_record_tuned(run, 0, end, &graph, err)) return false;
+    double times[MOST_RUNS];
+    int64_t deadline = clock_ns() + (int64_t)(budget * 1e9);
+    size_t count = 0;
+    bool ok = true;
+    while (ok && count < MOST_RUNS && (count < FEWEST_RUNS || clock_ns() < deadline))
+        ok = restore_inputs(run, err) && stream_time(run->lane, graph, &times[count++], err);
+    cudaGraphExecDestroy(graph);
+    if (!ok) return false;
+    qsort(times, count, sizeof *times, by_value);
+    *seconds = times[count / 2];
+    return true;
+}

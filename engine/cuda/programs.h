@@ -1,0 +1,7 @@
+/* engine/cuda/programs.h: the life of the cache behind gpu_compile. One thread opens and closes it. */
+#pragma once
+#include "engine/cuda/gpu.h"
+
+MUST_USE bool programs_open(struct device *device, struct error *err);
+/* Unloads every function. Accepts a device on which it was never opened. */
+void programs_close(struct device *device);

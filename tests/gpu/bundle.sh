@@ -1,0 +1,23 @@
+#!/bin/sh
+# Packs programs, the libraries that they need and the Python tests: tests/gpu/bundle.sh ARCHIVE PROGRAM...
+set -eu
+archive=$1
+shift
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+bundle=$scratch/hearth-gpu
+mkdir -p "$bundle/build" "$bundle/lib" "$bundle/tests"
+
+cp "$@" "$bundle/build/"
+# The C and C++ runtimes and NVIDIA's libraries must be the other machine's own.
+ldd "$@" | awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
+    grep -vE '/lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|cudart|cublasLt|cudnn|nvrtc)\.so' |
+    xargs cp -L -t "$bundle/lib"
+cp pyproject.toml "$bundle/"
+cp --parents tests/gpu/*.py tests/harness/*.py tests/models/networks.py "$bundle/"
+cp tests/gpu/run "$bundle/"
+
+tar -C "$scratch" -czf "$archive" hearth-gpu
+bytes=$(wc -c <"$archive")
+echo "$archive: $((bytes / 1000000)) MB. Unpack it, then run hearth-gpu/run check and hearth-gpu/run time."
+test "$bytes" -lt 50000000
