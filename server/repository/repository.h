@@ -54,6 +54,7 @@ struct lease_request {
     int64_t version;         /* or VERSION_DEFAULT */
     const char *snapshot;    /* NULL: the live one, or the canary for its share */
     const char *routing_key; /* optional: the same key always falls on the same side of a canary */
+    bool spares_canary;      /* for what is not an inference */
 };
 
 /* All of it stays valid, whatever is swapped or unloaded, until it is released. */

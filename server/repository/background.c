@@ -1,0 +1,90 @@
+#include "server/repository/background.h"
+#include "engine/base/pace.h"
+#include <time.h>
+
+enum {
+    STINT_NS = 200000,      /* the least work between two pauses */
+    PAUSE_PER_WORK = 3,     /* so the work keeps a quarter of a core */
+    MAX_PAUSE_NS = 10000000 /* a long stint was mostly a wait, for a disk or a core */
+};
+
+static void pause_for_requests(void *context) {
+    struct yielder *yielder = context;
+    int64_t worked = clock_ns() - yielder->resumed;
+    if (worked < STINT_NS) return;
+    /* True if any request has been in flight since the last look. */
+    bool serving = yielder->activity->begun != yielder->ended;
+    yielder->ended = yielder->activity->ended;
+    if (serving) nanosleep(&(struct timespec){.tv_nsec = MIN(worked * PAUSE_PER_WORK, MAX_PAUSE_NS)}, NULL);
+    yielder->resumed = clock_ns();
+}
+
+void yield_begin(struct yielder *yielder, const struct activity *activity) {
+    *yielder = (struct yielder){activity, activity->ended, clock_ns()};
+    pace_set(pause_for_requests, yielder);
+}
+
+void yield_end(void) { pace_set(NULL, NULL); }
+
+static uint64_t destroy_all(struct remains *remains, const struct activity *activity) {
+    struct yielder yielder;
+    yield_begin(&yielder, activity);
+    uint64_t count = 0;
+    for (struct remains *next; remains; remains = next, count++) {
+        next = remains->next;
+        remains->destroy(remains);
+    }
+    yield_end();
+    return count;
+}
+
+static void *reap(void *argument) {
+    struct reaper *reaper = argument;
+    pthread_mutex_lock(&reaper->lock);
+    while (reaper->waiting || !reaper->stopping) {
+        struct remains *batch = reaper->waiting;
+        if (!batch) {
+            pthread_cond_wait(&reaper->changed, &reaper->lock);
+            continue;
+        }
+        reaper->waiting = NULL;
+        pthread_mutex_unlock(&reaper->lock);
+        uint64_t count = destroy_all(batch, reaper->activity);
+        pthread_mutex_lock(&reaper->lock);
+        reaper->destroyed += count;
+        pthread_cond_broadcast(&reaper->changed);
+    }
+    pthread_mutex_unlock(&reaper->lock);
+    return NULL;
+}
+
+bool reaper_start(struct reaper *reaper, const struct activity *activity, struct error *err) {
+    *reaper = (struct reaper){activity, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    int failure = pthread_create(&reaper->thread, NULL, reap, reaper);
+    if (failure) return error_from_errno(err, failure, "cannot start a thread");
+    pthread_setname_np(reaper->thread, "hearth-reaper");
+    return true;
+}
+
+void reaper_add(struct reaper *reaper, struct remains *remains) {
+    pthread_mutex_lock(&reaper->lock);
+    remains->next = reaper->waiting;
+    reaper->waiting = remains;
+    reaper->added++;
+    pthread_cond_broadcast(&reaper->changed);
+    pthread_mutex_unlock(&reaper->lock);
+}
+
+void reaper_drain(struct reaper *reaper) {
+    pthread_mutex_lock(&reaper->lock);
+    for (uint64_t goal = reaper->added; reaper->destroyed < goal;) pthread_cond_wait(&reaper->changed, &reaper->lock);
+    pthread_mutex_unlock(&reaper->lock);
+}
+
+void reaper_stop(struct reaper *reaper) {
+    pthread_mutex_lock(&reaper->lock);
+    reaper->stopping = true;
+    pthread_cond_broadcast(&reaper->changed);
+    pthread_mutex_unlock(&reaper->lock);
+    pthread_join(reaper->thread, NULL);
+}

@@ -1,0 +1,188 @@
+/* What is on disk, resident and live, as JSON. It reads the ledger from disk, so as not to wait for a change. */
+#include "server/repository/change.h"
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A version as it was at one moment. */
+struct view {
+    struct version *version;
+    struct lineup *lineup; /* NULL if it has not been opened */
+    struct path folder;
+    struct error problem;
+    struct ledger ledger;
+};
+
+static bool view_open(struct target target, struct view *view, struct error *err) {
+    *view = (struct view){0};
+    pthread_mutex_lock(&target.repository->lock);
+    bool found = catalog_find_version(target.repository, target.model, target.version, &view->version, err);
+    if (found) {
+        view->lineup = lineup_retain(version_retain(view->version)->lineup);
+        view->folder = view->version->folder;
+        view->problem = view->version->problem;
+    }
+    pthread_mutex_unlock(&target.repository->lock);
+    if (!found) return false;
+    struct path path = ledger_file(view->version->state_folder.text);
+    struct error unreadable;
+    char *text;
+    if (file_read_text(path.text, &text, &unreadable) && !ledger_parse(path.text, text, &view->ledger, &unreadable))
+        view->problem = unreadable;
+    free(text);
+    return true;
+}
+
+static void view_close(struct view *view) {
+    ledger_free(&view->ledger);
+    lineup_release(view->lineup);
+    version_release(view->version);
+}
+
+/* The put and add functions take their value, and return true if memory ran out. */
+static bool put(json_t *object, const char *key, json_t *value) { return json_object_set_new(object, key, value) != 0; }
+
+static json_t *describe_view(const struct view *view) {
+    json_t *object = describe_standing(view->version->model->name, view->version->number, view->lineup, &view->ledger);
+    if (!view->problem.code || !put(object, "reason", json_text(view->problem.message))) return object;
+    json_decref(object);
+    return NULL;
+}
+
+static bool finish(json_t **reply, bool failed, struct error *err) {
+    if (*reply && !failed) return true;
+    json_decref(*reply);
+    *reply = NULL;
+    return error_no_memory(err);
+}
+
+static json_t *describe_resident(const struct snapshot_status *status) {
+    struct memory_use all, own;
+    snapshot_memory(status->snapshot, &all, &own);
+    return json_pack("{ss sb sb sf ss sI sI s{sI sI sI sI}}", "name", status->name, "resident", true, "live",
+                     status->live, "traffic", status->traffic, "digest",
+                     hash_text(snapshot_digest(status->snapshot)).text, "requests", (json_int_t)status->requests,
+                     "failures", (json_int_t)status->failures, "memory", "host", (json_int_t)all.host, "device",
+                     (json_int_t)all.device, "own_host", (json_int_t)own.host, "own_device", (json_int_t)own.device);
+}
+
+/* The first source to offer a name is the one that a load would take. */
+static bool add_snapshot(const struct view *view, json_t *by_name, const char *name, const char *source,
+                         int64_t bytes) {
+    struct error invalid;
+    if (json_object_get(by_name, name) || !name_check("snapshot", name, &invalid)) return false;
+    const struct resident *resident = lineup_find(view->lineup, name, NULL);
+    struct snapshot_status status = resident ? lineup_status(view->lineup, resident) : (struct snapshot_status){0};
+    json_t *entry = resident
+                        ? describe_resident(&status)
+                        : json_pack("{ss sb sb sf}", "name", name, "resident", false, "live", false, "traffic", 0.0);
+    const struct layer *layer = ledger_named(&view->ledger, name);
+    const struct layer *over = layer ? ledger_layer(&view->ledger, layer->over) : NULL;
+    bool failed = put(entry, "source", json_string(source)) ||
+                  (bytes >= 0 && put(entry, "bytes", json_integer(bytes))) ||
+                  (over && put(entry, "over", json_string(over->name)));
+    return put(by_name, name, entry) || failed;
+}
+
+static bool add_folder(const struct view *view, json_t *by_name, const char *folder, const char *source) {
+    struct listing listing;
+    listing_read(folder, &listing);
+    bool failed = false;
+    for (int i = 0; i < listing.count; i++) {
+        const char *entry = listing_name(&listing, i);
+        struct path name = path_format("%.*s", (int)layout_snapshot_name(folder, entry), entry);
+        failed |= add_snapshot(view, by_name, name.text, source, tree_bytes(path_join(folder, entry).text));
+    }
+    listing_free(&listing);
+    return failed;
+}
+
+static bool add_snapshots(const struct view *view, json_t *by_name) {
+    bool failed = add_snapshot(view, by_name, BASE_NAME, "model", -1) ||
+                  add_folder(view, by_name, upload_folder(view->version, "").text, "upload") ||
+                  add_folder(view, by_name, path_join(view->folder.text, "snapshots").text, "repository");
+    for (int i = 0; i < view->ledger.layer_count; i++) {
+        const struct layer *layer = &view->ledger.layers[i];
+        if (layer->kind == LAYER_CHANGES) failed |= add_snapshot(view, by_name, layer->name, "edit", layer->bytes);
+        if (ledger_holds(&view->ledger, layer)) failed |= add_snapshot(view, by_name, layer->name, "missing", -1);
+    }
+    for (int i = 0; view->lineup && i < view->lineup->count; i++)
+        failed |= add_snapshot(view, by_name, view->lineup->residents[i]->name, "missing", -1);
+    return failed;
+}
+
+bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
+    struct view view;
+    if (!view_open(target, &view, err)) return false;
+    json_t *by_name = json_object(), *snapshots = json_array(), *entry;
+    bool failed = add_snapshots(&view, by_name);
+    const char *name;
+    json_object_foreach (by_name, name, entry) {
+        failed |= json_array_append(snapshots, entry) != 0;
+    }
+    json_decref(by_name);
+    *reply = describe_view(&view);
+    failed |= put(*reply, "snapshots", snapshots);
+    view_close(&view);
+    return finish(reply, failed, err);
+}
+
+bool control_history(struct target target, json_t **reply, struct error *err) {
+    struct view view;
+    if (!view_open(target, &view, err)) return false;
+    *reply = describe_view(&view);
+    bool failed = put(*reply, "history", ledger_history(&view.ledger, view.version->state_folder.text));
+    view_close(&view);
+    return finish(reply, failed, err);
+}
+
+struct gathering {
+    struct repository *repository;
+    json_t *entries;
+    bool only_ready, failed;
+};
+
+static void gather_model(void *context, const struct version_status *status) {
+    struct gathering *gathering = context;
+    struct view view;
+    struct error gone;
+    bool viewed = view_open((struct target){gathering->repository, status->model, status->version}, &view, &gone);
+    json_t *entry = viewed ? describe_view(&view) : describe_standing(status->model, status->version, NULL, NULL);
+    view_close(&view);
+    json_t *resident = json_array();
+    for (int i = 0; i < status->snapshot_count; i++)
+        gathering->failed |= json_array_append_new(resident, describe_resident(&status->snapshots[i])) != 0;
+    gathering->failed |= put(entry, "resident", resident) || put(entry, "default", json_boolean(status->is_default)) ||
+                         put(entry, "state", json_string(model_state_name(status->state))) ||
+                         (*status->reason && put(entry, "reason", json_text(status->reason)));
+    gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
+}
+
+bool control_list_models(struct repository *repository, json_t **reply, struct error *err) {
+    struct gathering gathering = {repository, json_array()};
+    repository_visit(repository, NULL, gather_model, &gathering);
+    struct memory_use memory = stash_memory();
+    *reply = json_pack("{so s{sI sI}}", "models", gathering.entries, "memory", "host", (json_int_t)memory.host,
+                       "device", (json_int_t)memory.device);
+    return finish(reply, gathering.failed, err);
+}
+
+static void gather_index_entry(void *context, const struct version_status *status) {
+    struct gathering *gathering = context;
+    if (gathering->only_ready && status->state != MODEL_READY) return;
+    json_t *entry = json_pack("{ss}", "name", status->model);
+    gathering->failed |=
+        (status->version != VERSION_DEFAULT && put(entry, "version", json_sprintf("%" PRId64, status->version))) ||
+        (status->state != MODEL_NEVER_LOADED && put(entry, "state", json_string(model_state_name(status->state)))) ||
+        (*status->reason && put(entry, "reason", json_text(status->reason)));
+    gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
+}
+
+bool control_index(struct repository *repository, bool only_ready, json_t **reply, struct error *err) {
+    /* A client that loads models itself expects to see at once the one that it has just copied. */
+    if (repository->options.control == CONTROL_EXPLICIT && !catalog_scan(repository, err)) return false;
+    struct gathering gathering = {repository, json_array(), only_ready};
+    repository_visit(repository, NULL, gather_index_entry, &gathering);
+    *reply = gathering.entries;
+    return finish(reply, gathering.failed, err);
+}
