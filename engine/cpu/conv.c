@@ -11,10 +11,6 @@ struct conv {
     int64_t group_channels, group_floats; /* of the image, and of the packed filters */
 };
 
-static bool accepts(const struct device *device, const struct node *node) {
-    return cpu_accepts_floats(device, node) && node->as.conv.groups <= INT32_MAX;
-}
-
 static bool compile(struct task *task, struct error *err) {
     (void)err;
     geometry_request_layout(task);
@@ -113,7 +109,7 @@ static bool run(const struct step *step, const struct launch *launch, struct err
 
 const struct kernel cpu_conv = {.name = "conv",
                                 .op = OP_CONV,
-                                .accepts = accepts,
+                                .accepts = cpu_accepts_floats,
                                 .compile = compile,
                                 .plan = plan,
                                 .release_step = share_release,

@@ -3,8 +3,8 @@
 #include "engine/cpu/isa.h"
 #include "engine/cpu/team.h"
 
-extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_conv, cpu_pool,
-    cpu_norm, cpu_softmax, cpu_reduce, cpu_gather, cpu_map, cpu_copy;
+extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_grouped, cpu_conv,
+    cpu_pool, cpu_norm, cpu_softmax, cpu_reduce, cpu_gather, cpu_map, cpu_copy;
 
 /* A CPU device's state is its instruction set. */
 static inline const struct isa *isa_of(const struct task *task) { return task->device->state; }

@@ -1,6 +1,7 @@
 #include "engine/cpu/team.h"
+#include "engine/base/host.h"
 #include "engine/runtime/plan.h"
-#include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -14,24 +15,33 @@ enum {
     /* Two cache lines, which processors fetch together. */
     APART = 128,
     SPINS_BEFORE_YIELDING = 1000,
+    /* Long enough to bridge the gap between the runs of a busy lane. */
+    AWAKE_NS = 500000,
 };
 
 struct member {
     _Alignas(APART) _Atomic int64_t next;
     int64_t end;
     _Atomic bool inside; /* it may be reading the posted work */
+    struct team *team;
+    pthread_t thread;
 };
 
 struct team {
     /* Odd while work is posted. The fields beside it change only when it is even and no member is inside. */
     _Alignas(APART) _Atomic uint64_t epoch;
     _Atomic bool dismissed;
-    bool present;
-    int threads;
+    int threads; /* that share this work */
     work_function *work;
     const void *context;
     char *scratch;
     size_t thread_bytes;
+
+    _Alignas(APART) pthread_mutex_t lock;
+    pthread_cond_t posted;
+    _Atomic int sleepers;
+    int started; /* members, the lane's own thread included */
+    bool wanted; /* by the present run */
     struct member members[];
 };
 
@@ -60,10 +70,30 @@ int64_t share_items(const struct share *share, int per_thread) {
 struct team *team_create(int threads) {
     size_t bytes = sizeof(struct team) + (size_t)threads * sizeof(struct member);
     struct team *team = aligned_alloc(APART, bytes);
-    return team ? memset(team, 0, bytes) : NULL;
+    if (!team) return NULL;
+    memset(team, 0, bytes);
+    pthread_mutex_init(&team->lock, NULL);
+    pthread_cond_init(&team->posted, NULL);
+    team->started = 1;
+    return team;
 }
 
-void team_destroy(struct team *team) { free(team); }
+static void wake(struct team *team) {
+    pthread_mutex_lock(&team->lock);
+    atomic_store(&team->sleepers, 0);
+    pthread_mutex_unlock(&team->lock);
+    pthread_cond_broadcast(&team->posted);
+}
+
+void team_destroy(struct team *team) {
+    if (!team) return;
+    atomic_store(&team->dismissed, true);
+    wake(team);
+    for (int i = 1; i < team->started; i++) pthread_join(team->members[i].thread, NULL);
+    pthread_cond_destroy(&team->posted);
+    pthread_mutex_destroy(&team->lock);
+    free(team);
+}
 
 /* A long wait may be for a thread that needs this very core. */
 static void relax(int *spins) {
@@ -88,21 +118,41 @@ static void take_items(struct team *team, int thread) {
     }
 }
 
-static void follow(struct team *team, int thread) {
-    uint64_t done = 0;
-    for (int spins = 0; !atomic_load(&team->dismissed);) {
+/* Work that is posted just as a thread lies down is done without it, and the next wakes it. */
+static void sleep_until_posted(struct team *team) {
+    pthread_mutex_lock(&team->lock);
+    atomic_fetch_add(&team->sleepers, 1);
+    if (!atomic_load(&team->dismissed)) pthread_cond_wait(&team->posted, &team->lock);
+    pthread_mutex_unlock(&team->lock);
+}
+
+/* Returns the epoch of work later than `done`, or 0 once the team is dismissed. */
+static uint64_t await_work(struct team *team, uint64_t done) {
+    int64_t since = 0;
+    for (int spins = 0; !atomic_load(&team->dismissed); relax(&spins)) {
         uint64_t epoch = atomic_load(&team->epoch);
-        if (epoch % 2 == 0 || epoch == done) {
-            relax(&spins);
-            continue;
-        }
-        /* Either the leader sees us inside, or we see that it has moved on. */
-        atomic_store(&team->members[thread].inside, true);
-        if (atomic_load(&team->epoch) == epoch && thread < team->threads) take_items(team, thread);
-        atomic_store_explicit(&team->members[thread].inside, false, memory_order_release);
-        done = epoch;
-        spins = 0;
+        if (epoch % 2 && epoch != done) return epoch;
+        if (spins < SPINS_BEFORE_YIELDING) continue;
+        if (!since) since = clock_ns();
+        if (clock_ns() - since < AWAKE_NS) continue;
+        sleep_until_posted(team);
+        since = spins = 0;
     }
+    return 0;
+}
+
+static void *follow(void *context) {
+    struct member *member = context;
+    struct team *team = member->team;
+    int thread = (int)(member - team->members);
+    pthread_setname_np(pthread_self(), "hearth-team");
+    for (uint64_t epoch = 0; (epoch = await_work(team, epoch));) {
+        /* Either the leader sees us inside, or we see that it has moved on. */
+        atomic_store(&member->inside, true);
+        if (atomic_load(&team->epoch) == epoch && thread < team->threads) take_items(team, thread);
+        atomic_store_explicit(&member->inside, false, memory_order_release);
+    }
+    return NULL;
 }
 
 void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
@@ -110,12 +160,12 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
     const struct share *share = step->state;
     struct team *team = launch->lane->state;
     char *scratch = share->thread_bytes ? (char *)launch->scratch + share->common_bytes : NULL;
-    if (!team->present || share->threads == 1 || items == 1) {
+    if (!team->wanted || share->threads == 1 || items == 1) {
         struct worker worker = {scratch, {-1, -1}};
         for (int64_t item = 0; item < items; item++) work(context, item, &worker);
         return;
     }
-    team->threads = MIN(share->threads, launch->lane->threads);
+    team->threads = MIN(share->threads, team->started);
     team->work = work, team->context = context;
     team->scratch = scratch, team->thread_bytes = share->thread_bytes;
     for (int i = 0; i < team->threads; i++) {
@@ -123,9 +173,10 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
         team->members[i].end = share_start(items, team->threads, i + 1);
     }
     atomic_fetch_add(&team->epoch, 1);
+    if (atomic_load(&team->sleepers)) wake(team);
     take_items(team, 0);
     atomic_fetch_add(&team->epoch, 1);
-    for (int i = 1, spins = 0; i < launch->lane->threads; i++)
+    for (int i = 1, spins = 0; i < team->started; i++)
         while (atomic_load(&team->members[i].inside)) relax(&spins);
 }
 
@@ -147,35 +198,24 @@ void team_split(const struct step *step, const struct launch *launch, span_funct
     team_run(step, launch, run_span, &spans, spans.items);
 }
 
-/* Always with every thread, since OpenMP ends those that a smaller region leaves out. */
-static bool run_together(const struct run *run, int first, int end, struct error *err) {
-    struct team *team = run->lane->state;
-    bool ok = false;
-    team->present = true;
-    atomic_store(&team->dismissed, false);
-#pragma omp parallel num_threads(run->lane->threads)
-    if (omp_get_thread_num() == 0) {
-        ok = run_steps(run, first, end, err);
-        atomic_store(&team->dismissed, true);
-    } else {
-        follow(team, omp_get_thread_num());
+static bool repays_waking(const struct plan *plan) {
+    double cycles = 0;
+    for (int at = 0; at < plan->step_count && cycles < TEAM_CYCLES; at++) {
+        const struct share *share = plan->steps[at].step.state;
+        if (share && share->threads > 1) cycles += share->cycles;
     }
-    team->present = false;
-    return ok;
+    return cycles >= TEAM_CYCLES;
 }
 
 bool team_launch(const struct run *run, int first, int end, struct error *err) {
-    if (run->lane->threads == 1) return run_steps(run, first, end, err);
-    double shared_cycles = 0;
-    for (int at = first; at <= end; at++) {
-        const struct share *share = at < end ? run->plan->steps[at].step.state : NULL;
-        if (share && share->threads > 1 && !share->uses_openmp) shared_cycles += share->cycles;
-        if (at < end && !(share && share->uses_openmp)) continue;
-        /* A part of a plan is judged as the whole is, since the team is awake for the other parts. */
-        bool together = shared_cycles >= (at - first == run->plan->step_count ? TEAM_CYCLES : 4 * THREAD_CYCLES);
-        if (!(together ? run_together : run_steps)(run, first, at, err)) return false;
-        if (at < end && !run_steps(run, at, at + 1, err)) return false;
-        first = at + 1, shared_cycles = 0;
+    struct team *team = run->lane->state;
+    team->wanted = run->lane->threads > 1 && repays_waking(run->plan);
+    /* Started here, they inherit the priority and affinity of the lane's thread. Any that the system refuses are not
+     * missed, since the rest take their items. */
+    for (; team->wanted && team->started < run->lane->threads; team->started++) {
+        struct member *member = &team->members[team->started];
+        member->team = team;
+        if (pthread_create(&member->thread, NULL, follow, member) != 0) break;
     }
-    return true;
+    return run_steps(run, first, end, err);
 }

@@ -1,16 +1,15 @@
 /* engine/cpu/team.h: shares a step's work among a lane's threads.
  *
- * One OpenMP region spans a whole run, and within it the lane's thread posts each step as numbered items. Each thread
- * starts on its own stretch of them, and then takes what others have left. A step ends when its items do, so a thread
- * that is asleep or descheduled delays no step. Only a lane's thread calls team_*; any thread may plan. */
+ * The lane's thread posts each step as numbered items. Each thread starts on its own stretch of them, and then takes
+ * what others have left. A step ends when its items do: there is no barrier, so a thread that is asleep or has lost
+ * its core delays nothing. Only a lane's thread calls team_*; any thread may plan. */
 #pragma once
 #include "engine/runtime/backend.h"
 
 /* The first member of every step's state. */
 struct share {
-    double cycles;    /* roughly, on one core */
-    int threads;      /* as many as that keeps busy */
-    bool uses_openmp; /* it calls a library that opens its own region, so it runs outside ours */
+    double cycles; /* roughly, on one core */
+    int threads;   /* as many as that keeps busy */
     size_t common_bytes, thread_bytes;
 };
 
@@ -35,6 +34,7 @@ typedef void work_function(const void *context, int64_t item, struct worker *wor
 /* Does things first to end - 1. */
 typedef void span_function(const void *context, int64_t first, int64_t end, struct worker *worker);
 
+/* Its other threads start with the first run that needs them, and sleep soon after each. */
 struct team *team_create(int threads);
 /* Accepts NULL. */
 void team_destroy(struct team *team);

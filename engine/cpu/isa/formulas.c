@@ -92,6 +92,14 @@ void OWN(activate)(const struct activation *activation, float *data, int64_t row
     enum formula formula = (enum formula)activation->formula;
     float batch[BATCH] __attribute__((aligned(64)));
     if (stride == columns) columns *= rows, rows = 1;
+    struct bounds bounds = bounds_of(activation);
+    if (!bounds.formula_left) {
+        for (float *row = data; bounds.clips && rows > 0; rows--, row += stride)
+            for (int64_t at = 0; at < columns; at += LANES)
+                store_part(row + at, clip(load_part(row + at, columns - at), splat(bounds.low), splat(bounds.high)),
+                           columns - at);
+        return;
+    }
     if (formula == FORMULA_GELU) {
         gelu_rows(data, data, rows, columns, stride);
         return;
