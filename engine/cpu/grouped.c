@@ -1,15 +1,28 @@
 /* Convolutions with narrow groups, on oneDNN. Few filters share each window there, so gathering windows, as conv.c
  * does, costs as much as the arithmetic; oneDNN's generated code reads them in place.
- * Each item is a stripe of one image, along its first axis, and a convolution of its own on one thread. */
+ * Each item is a stripe of one image, along its first axis, and a convolution of its own on one thread.
+ *
+ * oneDNN chooses the filters' form before any request, and need not have tuned code for that form at every size. So the
+ * packed weight holds conv.c's form too, first, and a step that oneDNN does not suit is conv.c's. */
 #include "engine/cpu/geometry.h"
 #include "engine/cpu/onednn.h"
+#include <inttypes.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum {
     WIDEST_GROUP = 48,
-    /* The filters' form is chosen before any request, for images this large where their size is free. */
+    /* The filters' form is chosen for images this large, where their size is free. */
     TYPICAL_SIDE = 32,
     MOST_STRIPES = 16,
+};
+
+struct filters {
+    struct onednn_conv *typical;
+    struct packing panels;
+    size_t start; /* of oneDNN's form, in bytes */
+    char name[32];
 };
 
 struct stripe {
@@ -19,6 +32,7 @@ struct stripe {
 
 struct grouped {
     struct share share;
+    struct step plain; /* conv.c's, if there are no stripes */
     int64_t count;
     struct stripe stripes[MOST_STRIPES];
 };
@@ -66,20 +80,25 @@ static bool accepts(const struct device *device, const struct node *node) {
 }
 
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
-    (void)input;
+    const struct filters *filters = task->state;
     struct tensor plain;
     if (!tensor_allocate(&plain, DTYPE_F32, &weight->shape, err)) return false;
     struct strided to = strided_of(&plain);
     strided_copy(&to, weight);
-    bool ok = onednn_pack(task->state, plain.data, packed, err);
+    bool ok = filters->panels.pack(task, input, weight, packed, err) &&
+              onednn_pack(filters->typical, plain.data, (char *)packed + filters->start, err);
     tensor_free(&plain);
     return ok;
 }
 
 static bool compile(struct task *task, struct error *err) {
     struct onednn_problem problem = typical_problem(task->node);
-    struct onednn_conv *typical;
-    if (!onednn_create(&problem, NULL, &typical, err)) return false;
+    struct filters *filters = task->state = calloc(1, sizeof *filters);
+    if (!filters) return error_no_memory(err);
+    if (!cpu_conv.compile(task, err) || !onednn_create(&problem, NULL, &filters->typical, err)) {
+        free(filters);
+        return false;
+    }
     /* The form of the filters follows from the problem. */
     struct digest form = digest_of(&problem.window, sizeof problem.window);
     for (int axis = 0; axis < problem.image.rank; axis++) {
@@ -87,21 +106,45 @@ static bool compile(struct task *task, struct error *err) {
         digest_add_number(&form, problem.filters.dim[axis]);
     }
     digest_add_number(&form, problem.biased);
-    task->state = typical;
-    task->packing[LAYER_WEIGHT] = (struct packing){"onednn", form.low, onednn_filter_bytes(typical), pack};
-    geometry_request_layout(task);
+    snprintf(filters->name, sizeof filters->name, "onednn %016" PRIx64, form.low);
+    struct packing *packing = &task->packing[LAYER_WEIGHT];
+    filters->panels = *packing;
+    filters->start = ROUND_UP(packing->bytes, 64);
+    packing->name = filters->name, packing->pack = pack;
+    packing->bytes = filters->start + onednn_filter_bytes(filters->typical);
     return true;
 }
 
-static void release_task(struct task *task) { onednn_destroy(task->state); }
+static void release_task(struct task *task) {
+    struct filters *filters = task->state;
+    onednn_destroy(filters->typical);
+    free(filters);
+}
+
+static void drop_stripes(struct grouped *grouped) {
+    while (grouped->count > 0) onednn_destroy(grouped->stripes[--grouped->count].conv);
+}
 
 static void release_step(struct step *step) {
     struct grouped *grouped = step->state;
-    for (int i = 0; i < grouped->count; i++) onednn_destroy(grouped->stripes[i].conv);
+    if (grouped->count == 0) cpu_conv.release_step(&grouped->plain);
+    drop_stripes(grouped);
     share_release(step);
 }
 
-static bool plan_stripe(const struct step *step, int64_t first, int64_t end, struct stripe *stripe, struct error *err) {
+static bool plan_plain(struct step *step, struct error *err) {
+    struct grouped *grouped = step->state;
+    drop_stripes(grouped);
+    grouped->plain = *step;
+    if (!cpu_conv.plan(&grouped->plain, err)) {
+        share_release(step);
+        return false;
+    }
+    step->scratch_bytes = grouped->plain.scratch_bytes;
+    return true;
+}
+
+static bool plan_stripe(const struct step *step, int64_t first, int64_t end, struct stripe *stripe) {
     const struct strided *image = &step->in[LAYER_X];
     struct onednn_problem problem = typical_problem(step->task->node);
     struct window *window = &problem.window;
@@ -113,7 +156,9 @@ static bool plan_stripe(const struct step *step, int64_t first, int64_t end, str
     problem.image.dim[2] = bottom - top - window->before[0] - window->after[0], problem.out.dim[2] = end - first;
     *stripe = (struct stripe){NULL, MAX(top, 0) * image->stride[2], first * step->out.stride[2],
                               shape_elements(&problem.out)};
-    return onednn_create(&problem, step->task->state, &stripe->conv, err);
+    const struct filters *filters = step->task->state;
+    struct error refusal;
+    return onednn_create(&problem, filters->typical, &stripe->conv, &refusal) && onednn_is_tuned(stripe->conv);
 }
 
 static bool plan(struct step *step, struct error *err) {
@@ -124,11 +169,9 @@ static bool plan(struct step *step, struct error *err) {
     grouped->count = MIN(CEIL_DIV(share_items(&grouped->share, 2), out->dim[0]), MIN(out->dim[2], MOST_STRIPES));
     size_t scratch_bytes = 0;
     for (int i = 0; i < grouped->count; i++) {
-        if (!plan_stripe(step, share_start(out->dim[2], grouped->count, i),
-                         share_start(out->dim[2], grouped->count, i + 1), &grouped->stripes[i], err)) {
-            release_step(step);
-            return false;
-        }
+        int64_t first = share_start(out->dim[2], grouped->count, i),
+                end = share_start(out->dim[2], grouped->count, i + 1);
+        if (!plan_stripe(step, first, end, &grouped->stripes[i])) return plan_plain(step, err);
         size_t bytes = onednn_scratch_bytes(grouped->stripes[i].conv);
         scratch_bytes = MAX(scratch_bytes, bytes);
     }
@@ -151,7 +194,8 @@ static void convolve_stripe(const void *context, int64_t item, struct worker *wo
     const struct stripe *stripe = &grouped->stripes[item % grouped->count];
     const int64_t image = item / grouped->count, start = image * step->out.stride[0] + stripe->out_start;
     const void *in[] = {(const float *)launch->in[LAYER_X] + image * step->in[LAYER_X].stride[0] + stripe->in_start,
-                        launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS]};
+                        (const char *)launch->in[LAYER_WEIGHT] + ((const struct filters *)step->task->state)->start,
+                        launch->in[LAYER_BIAS]};
     const float *residual = optional_at(launch->in[LAYER_RESIDUAL], start);
     float *out = (float *)launch->out + start;
     struct error err;
@@ -164,13 +208,14 @@ static void convolve_stripe(const void *context, int64_t item, struct worker *wo
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     const struct grouped *grouped = step->state;
+    if (grouped->count == 0) return cpu_conv.run(&grouped->plain, launch, err);
     atomic_bool failed = false;
     team_run(step, launch, convolve_stripe, &(struct attempt){step, launch, &failed, err},
              step->out.shape.dim[0] * grouped->count);
     return !failed;
 }
 
-const struct kernel cpu_grouped = {.name = "onednn",
+const struct kernel cpu_grouped = {.name = "grouped",
                                    .op = OP_CONV,
                                    .accepts = accepts,
                                    .compile = compile,

@@ -41,6 +41,7 @@ struct team {
     pthread_cond_t posted;
     _Atomic int sleepers;
     int started; /* members, the lane's own thread included */
+    int core;    /* that the others are kept off, or -1 */
     bool wanted; /* by the present run */
     struct member members[];
 };
@@ -74,7 +75,7 @@ struct team *team_create(int threads) {
     memset(team, 0, bytes);
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->posted, NULL);
-    team->started = 1;
+    team->started = 1, team->core = -1;
     return team;
 }
 
@@ -155,6 +156,17 @@ static void *follow(void *context) {
     return NULL;
 }
 
+/* The kernel tends to wake a thread on its waker's core, and is slow to move it from there to an idle one. */
+static void keep_others_off_this_core(struct team *team) {
+    int core = sched_getcpu();
+    cpu_set_t others;
+    if (core == team->core || core < 0 || sched_getaffinity(0, sizeof others, &others) != 0) return;
+    team->core = core;
+    if (CPU_COUNT(&others) < team->started) return;
+    CPU_CLR(core, &others);
+    for (int i = 1; i < team->started; i++) pthread_setaffinity_np(team->members[i].thread, sizeof others, &others);
+}
+
 void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
               int64_t items) {
     const struct share *share = step->state;
@@ -165,6 +177,7 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
         for (int64_t item = 0; item < items; item++) work(context, item, &worker);
         return;
     }
+    keep_others_off_this_core(team);
     team->threads = MIN(share->threads, team->started);
     team->work = work, team->context = context;
     team->scratch = scratch, team->thread_bytes = share->thread_bytes;
