@@ -1,4 +1,5 @@
 #include "engine/base/tensor.h"
+#include "engine/base/host.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -55,6 +56,11 @@ struct phrase shape_text(const struct shape *shape) {
 bool tensor_allocate(struct tensor *tensor, enum dtype dtype, const struct shape *shape, struct error *err) {
     *tensor = (struct tensor){dtype, *shape, NULL};
     if (!shape_check(&tensor->shape, err)) return false;
+    /* The system promises memory that it does not have, and kills the process that touches it. */
+    enum { WORTH_ASKING = 256 << 20 };
+    if (tensor_bytes(tensor) > WORTH_ASKING && tensor_bytes(tensor) > host_memory_available())
+        return error_set(err, ERR_TOO_LARGE, "a tensor of %zu MB does not fit in the free memory",
+                         tensor_bytes(tensor) >> 20);
     tensor->data = malloc(MAX(tensor_bytes(tensor), 1));
     return tensor->data || error_set(err, ERR_NO_MEMORY, "no memory for a tensor of %zu bytes", tensor_bytes(tensor));
 }

@@ -131,6 +131,12 @@ static struct node *untransposed(struct graph *graph, struct node *node) {
     return graph_add_shaped(graph, OP_VIEW, node->inputs[0], &as, node->dtype, &shape);
 }
 
+static bool hides_nothing(const struct node *mask) {
+    while (mask->op == OP_VIEW || mask->op == OP_RESHAPE) mask = mask->inputs[0];
+    double value;
+    return mask->stage == STAGE_CONSTANT && node_scalar(mask, &value) && value == 0;
+}
+
 /* As [batch, heads, rows, columns], with the leading axes of `like`. */
 static struct node *with_heads(struct graph *graph, struct node *node, const struct shape *like) {
     if (!node) return NULL;
@@ -149,6 +155,7 @@ struct node *fuse_attention(struct graph *graph, struct node *node) {
         !match_scores(graph, softmax->inputs[0], &scores, 0) || graph_failed(graph))
         return NULL;
     pin_all(&scores.pins);
+    if (scores.mask && hides_nothing(scores.mask)) scores.mask = NULL;
 
     /* Where batch and heads were merged for a 3-D product, parting them again undoes that reshape. */
     const struct shape *like =

@@ -98,7 +98,27 @@ static struct node *reshape_first(struct graph *graph, const struct node *node) 
     return rebuild(graph, &layer.node, layer.inputs);
 }
 
+/* Likewise for a transpose of its rows, as around attention with the tokens outermost. */
+static struct node *transpose_first(struct graph *graph, const struct node *node) {
+    struct layer layer;
+    int last = node->shape.rank - 1, order[MAX_RANK];
+    if (!open_layer(node->inputs[0], &layer) || layer.node.op != OP_LINEAR || layer.channel_axis != last ||
+        node->as.view.axis[last] != last)
+        return NULL;
+    unsigned seen = 0;
+    for (int i = 0; i <= last; i++) {
+        order[i] = (int)node->as.view.axis[i];
+        if (order[i] < 0 || seen >> order[i] & 1 || node->as.view.step[i] != 1 ||
+            node->shape.dim[i] != layer.node.shape.dim[order[i]])
+            return NULL;
+        seen |= 1U << order[i];
+    }
+    layer.inputs[LAYER_X] = build_transpose(graph, layer.inputs[LAYER_X], order);
+    return layer.inputs[LAYER_RESIDUAL] ? NULL : rebuild(graph, &layer.node, layer.inputs);
+}
+
 struct node *fuse_into_layer(struct graph *graph, struct node *node) {
+    if (node->op == OP_VIEW) return transpose_first(graph, node);
     if (node->op == OP_RESHAPE) return reshape_first(graph, node);
     enum formula formula = node_formula(node);
     for (int side = 0; formula != FORMULA_COUNT && side < MIN(node->input_count, 2); side++) {

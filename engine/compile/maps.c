@@ -58,7 +58,7 @@ static bool is_worth_inlining(const struct node *node, const struct node *input)
     int uses = 0;
     for (int i = 0; i < node->input_count; i++) uses += node->inputs[i] == input;
     /* One that is broadcast would be computed again for each repeat. */
-    return input->op == OP_MAP && input->stage == node->stage && input->uses == uses &&
+    return input->op == OP_MAP && input->stage == node->stage && input->region == node->region && input->uses == uses &&
            shape_equal(&input->shape, &node->shape);
 }
 

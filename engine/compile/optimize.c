@@ -3,12 +3,23 @@
 #include "engine/base/pace.h"
 #include "engine/compile/rewrite.h"
 
+/* Exporters store a mask's 0 and -inf anew for each layer. As constants they are equal, and the mask is made once. */
+static void pin_selected_scalars(struct graph *graph) {
+    double ignored;
+    FOR_EACH_NODE (node, graph)
+        for (int i = 1; node_formula(node) == FORMULA_SELECT && i < 3; i++)
+            if (node->inputs[0]->stage != STAGE_PREPARE && node_scalar(node->inputs[i], &ignored))
+                graph_pin(node->inputs[i]);
+    graph_sweep(graph);
+}
+
 static void rewrite(struct graph *graph, rewrite_rule *rule) {
     for (int at = 0, end = graph->node_count; at < end && !graph_failed(graph); at++) {
         struct node *node = graph->nodes[at];
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = node_current(node->inputs[i]);
         if (node->stage != STAGE_RUN) continue;
         graph->scope = node->name;
+        graph->region = node->region;
         node->replacement = rule(graph, node);
         if (node->replacement) node->replacement->uses += node->uses;
     }
@@ -16,13 +27,9 @@ static void rewrite(struct graph *graph, rewrite_rule *rule) {
     pace();
 }
 
-/* Exporters store a mask's 0 and -inf anew for each layer. As constants they are equal, and the mask is made once. */
-static struct node *pin_selected_scalars(struct graph *graph, struct node *node) {
-    (void)graph;
-    double ignored;
-    for (int i = 1; node_formula(node) == FORMULA_SELECT && i < 3; i++)
-        if (node_scalar(node->inputs[i], &ignored)) graph_pin(node->inputs[i]);
-    return NULL;
+/* A fusion's reshape may meet the exporter's. */
+static struct node *join_reshapes(struct graph *graph, struct node *node) {
+    return node->op == OP_RESHAPE && node->inputs[0]->op == OP_RESHAPE ? rebuild(graph, node, node->inputs) : NULL;
 }
 
 /* A mask is cast, then reshaped, then compared. With the reshape first, the rest fuses. */
@@ -34,10 +41,10 @@ static struct node *cast_after_view(struct graph *graph, struct node *node) {
 }
 
 bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err) {
-    static rewrite_rule *const rules[] = {pin_selected_scalars, fuse_attention,  fuse_norm,
-                                          recognize_activation, fuse_into_layer, fuse_norm_residual,
-                                          cast_after_view};
+    static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,      fuse_norm,      recognize_activation,
+                                          fuse_into_layer, fuse_norm_residual, cast_after_view};
     graph_sweep(graph);
+    pin_selected_scalars(graph);
     for (size_t i = 0; i < COUNT(rules); i++) rewrite(graph, rules[i]);
     if (options->merge_projections && !graph_failed(graph)) merge_projections(graph);
     if (options->matrix_type != DTYPE_F32 && !graph_failed(graph)) lower_precision(graph, options->matrix_type);

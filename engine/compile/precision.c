@@ -71,9 +71,14 @@ void lower_precision(struct graph *graph, enum dtype half) {
     for (int at = 0; at < count && !graph_failed(graph); at++) {
         struct node *node = graph->nodes[at];
         graph->scope = node->name;
+        graph->region = node->region;
         work.lowered[at] = node->stage == STAGE_RUN && lower_node(&work, node) && node->dtype == DTYPE_F32;
         if (work.lowered[at]) node->dtype = half;
     }
+    for (graph->region = 0; graph->region < graph->region_count; graph->region++)
+        for (int i = 0; i < graph->regions[graph->region].transfer_count; i++)
+            restore(&work, &graph->regions[graph->region].transfers[i].value);
+    graph->region = graph->region_count - 1;
     for (int i = 0; i < graph->output_count; i++) {
         graph_set_scope(graph, graph->outputs[i].name);
         restore(&work, &graph->outputs[i].node);

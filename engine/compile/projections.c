@@ -18,6 +18,7 @@ static bool is_mergeable(const struct node *node) {
 static void merge(struct graph *graph, const struct siblings *siblings) {
     struct node *weights[MAX_MERGED], *biases[MAX_MERGED], *first = siblings->layers[0];
     graph->scope = first->name;
+    graph->region = first->region;
     for (int i = 0; i < siblings->count; i++) {
         struct node *bias = siblings->layers[i]->inputs[LAYER_BIAS];
         weights[i] = siblings->layers[i]->inputs[LAYER_WEIGHT];
@@ -38,7 +39,8 @@ void merge_projections(struct graph *graph) {
     FOR_EACH_NODE (node, graph) {
         if (!is_mergeable(node)) continue;
         struct siblings *siblings = &by_input[node->inputs[LAYER_X]->index];
-        if (siblings->count < MAX_MERGED) siblings->layers[siblings->count++] = node;
+        if (siblings->count < MAX_MERGED && (siblings->count == 0 || siblings->layers[0]->region == node->region))
+            siblings->layers[siblings->count++] = node;
     }
     for (int i = 0; i < count; i++)
         if (by_input[i].count > 1) merge(graph, &by_input[i]);

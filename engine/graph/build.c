@@ -116,7 +116,6 @@ struct node *build_transpose(struct graph *graph, struct node *x, const int orde
 struct node *build_slice(struct graph *graph, struct node *x, int axis, int64_t start, int64_t step, int64_t count) {
     if (!usable(graph, x)) return NULL;
     axis = build_axis(graph, axis, x->shape.rank);
-    if (!dim_is_number(step)) return graph_fail(graph, ERR_UNSUPPORTED, "a slice's step depends on the request");
     union attributes as = {.view = view_identity(x->shape.rank)};
     struct shape shape = x->shape;
     as.view.start[axis] = start;

@@ -25,6 +25,8 @@ bool shape_is_static(const struct shape *shape);
 
 /* The symbol of that name, made on first use; NULL makes a new one. It stands for 0 to DIM_SYMBOL_LIMIT. */
 int64_t dim_symbol(struct dims *dims, const char *name);
+/* A new symbol that stands for `least` to DIM_SYMBOL_LIMIT. */
+int64_t dim_bounded_symbol(struct dims *dims, int64_t least);
 /* Symbols are numbered in order of creation. -1 if `dim` is anything else. */
 int dim_symbol_index(const struct dims *dims, int64_t dim);
 int dims_symbol_count(const struct dims *dims);
@@ -51,6 +53,10 @@ bool dim_proves_at_most(struct dims *dims, int64_t a, int64_t b);
 /* Whether a is b times a polynomial, which is then *quotient. */
 bool dim_divides(struct dims *dims, int64_t a, int64_t b, int64_t *quotient);
 bool dim_mentions(const struct dims *dims, int64_t dim, int64_t symbol);
+/* The highest number of a symbol in it, or -1. */
+int dim_last_symbol(const struct dims *dims, int64_t dim);
+/* Sets marks[i] if it mentions symbol i. It may set more. */
+void dim_mark_symbols(const struct dims *dims, int64_t dim, bool marks[]);
 /* Puts replacements[i] in place of symbol i, and simplifies. */
 int64_t dim_substitute(struct dims *dims, int64_t dim, const int64_t replacements[]);
 /* symbols[i] is the value of symbol i. Saturates at +-DIM_LIMIT. */

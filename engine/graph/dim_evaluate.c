@@ -69,6 +69,29 @@ struct shape shape_evaluate(const struct dims *dims, const struct shape *shape, 
     return actual;
 }
 
+int dim_last_symbol(const struct dims *dims, int64_t dim) { return traits_of(dims, dim).symbol_end - 1; }
+
+static void mark_symbols(const struct dims *dims, int64_t dim, bool marks[], int *budget) {
+    if (dim_is_number(dim)) return;
+    const struct expression *expression = expression_of(dims, dim);
+    --*budget;
+    for (int i = 0; *budget >= 0 && i < expression->count; i++)
+        for (int f = 0; f < expression->term[i].degree; f++) {
+            const struct atom *atom = &dims->atoms[expression->term[i].factor[f]];
+            if (atom->kind == ATOM_SYMBOL)
+                marks[atom->a] = true;
+            else
+                mark_symbols(dims, atom->a, marks, budget);
+            mark_symbols(dims, atom->b, marks, budget);
+        }
+}
+
+void dim_mark_symbols(const struct dims *dims, int64_t dim, bool marks[]) {
+    int budget = 256; /* shared atoms could make the walk exponential */
+    mark_symbols(dims, dim, marks, &budget);
+    if (budget < 0) memset(marks, true, (size_t)traits_of(dims, dim).symbol_end);
+}
+
 void dim_digest(const struct dims *dims, int64_t dim, struct digest *digest) {
     if (dim_is_number(dim))
         digest_add_number(digest, dim);

@@ -1,5 +1,6 @@
 #include "engine/graph/eager.h"
 #include "engine/base/pace.h"
+#include "engine/graph/regions.h"
 #include "engine/ops/op.h"
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@ struct evaluation {
     eager_leaf *leaf;
     void *context;
     struct blob *blobs;
+    int region;
 };
 
 static struct tensor tensor_of(const struct evaluation *work, const struct node *node) {
@@ -34,7 +36,7 @@ static bool compute(const struct evaluation *work, const struct node *node, stru
     struct blob *blob = &work->blobs[node->index];
     if (node->op == OP_CONSTANT) blob->data = (void *)node->known;
     if (node->op == OP_CONSTANT) return true;
-    if (node->op == OP_INPUT || node->op == OP_VARIABLE) {
+    if (node->op == OP_VARIABLE || node_is_import(node, work->region)) {
         const void *elements = NULL;
         if (!work->leaf(work->context, node, &elements, err)) return false;
         blob->data = (void *)(elements ? elements : ""); /* no data would mean an absent operand */
@@ -79,9 +81,14 @@ bool eager_evaluate(const struct graph *graph, const struct node *const targets[
     }
     struct evaluation work = {graph, symbols, leaf, context, calloc((size_t)end + 1, sizeof(struct blob))};
     if (!work.blobs) return error_no_memory(err);
-    for (int i = 0; i < count; i++) work.blobs[targets[i]->index].readers++;
+    for (int i = 0; i < count; i++) {
+        work.blobs[targets[i]->index].readers++;
+        work.region = MAX(work.region, targets[i]->region);
+    }
     for (int at = end - 1; at >= 0; at--)
-        for (int i = 0; work.blobs[at].readers && i < graph->nodes[at]->input_count; i++)
+        for (int i = 0; work.blobs[at].readers && !node_is_import(graph->nodes[at], work.region) &&
+                        i < graph->nodes[at]->input_count;
+             i++)
             if (graph->nodes[at]->inputs[i]) work.blobs[graph->nodes[at]->inputs[i]->index].readers++;
 
     bool ok = true;
@@ -94,36 +101,38 @@ bool eager_evaluate(const struct graph *graph, const struct node *const targets[
     return ok;
 }
 
-struct leaves {
+struct interpreter {
+    const struct graph *graph;
     const void *const *variables;
-    const struct tensor *inputs;
+    const struct region *region;
+    const struct tensor *imports;
 };
 
 static bool lend_leaf(void *context, const struct node *leaf, const void **elements, struct error *err) {
-    const struct leaves *leaves = context;
-    if (leaf->op == OP_VARIABLE) {
-        *elements = leaves->variables[leaf->as.leaf.stored];
-        return true;
-    }
-    const struct tensor *input = &leaves->inputs[leaf->as.leaf.position];
-    *elements = input->data;
-    return input->dtype == leaf->dtype || error_set(err, ERR_INVALID, "input '%s' is %s, expected %s", leaf->name,
-                                                    dtype_name(input->dtype), dtype_name(leaf->dtype));
+    (void)err;
+    const struct interpreter *interpreter = context;
+    if (leaf->op == OP_VARIABLE) *elements = interpreter->variables[leaf->as.leaf.stored];
+    for (int i = 0; i < interpreter->region->import_count; i++)
+        if (interpreter->region->imports[i] == leaf) *elements = interpreter->imports[i].data;
+    return true;
+}
+
+static bool interpret_region(void *context, int index, const int64_t symbols[], const struct tensor imports[],
+                             struct tensor exports[], struct error *err) {
+    struct interpreter *interpreter = context;
+    const struct region *region = interpreter->region = &interpreter->graph->regions[index];
+    interpreter->imports = imports;
+    return eager_evaluate(interpreter->graph, (const struct node *const *)region->exports, region->export_count,
+                          symbols, lend_leaf, interpreter, exports, err);
 }
 
 bool eager_run(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
                struct tensor outputs[], struct error *err) {
-    struct pool pool = {0};
-    struct shape *shapes = POOL_NEW(&pool, struct shape, graph->input_count);
-    int64_t *symbols = POOL_NEW(&pool, int64_t, dims_symbol_count(graph->dims));
-    const struct node **targets = POOL_NEW(&pool, const struct node *, graph->output_count);
-    bool ok = shapes && symbols && targets;
-    if (!ok) error_no_memory(err);
-    for (int i = 0; ok && i < graph->input_count; i++) shapes[i] = inputs[i].shape;
-    for (int i = 0; ok && i < graph->output_count; i++) targets[i] = graph->outputs[i].node;
-    ok = ok && graph_bind(graph, shapes, symbols, err) &&
-         eager_evaluate(graph, targets, graph->output_count, symbols, lend_leaf, &(struct leaves){variables, inputs},
-                        outputs, err);
-    pool_free(&pool);
+    int64_t *symbols = calloc((size_t)dims_symbol_count(graph->dims) + 1, sizeof *symbols);
+    if (!symbols) return error_no_memory(err);
+    bool ok = graph_bind_tensors(graph, inputs, symbols, err) &&
+              regions_run(graph, symbols, inputs, INT64_MAX, interpret_region, &(struct interpreter){graph, variables},
+                          outputs, err);
+    free(symbols);
     return ok;
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "engine/graph/graph.h"
 
-/* Lends the packed elements of a variable or an input, until the evaluation returns. */
+/* Lends the packed elements of a variable, or of an import of the targets' region, until the evaluation returns. */
 typedef bool eager_leaf(void *context, const struct node *leaf, const void **elements, struct error *err);
 
 /* Computes `count` nodes, freeing each blob after its last use. `symbols` may be NULL for static shapes. The caller

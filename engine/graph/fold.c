@@ -37,7 +37,8 @@ static bool moves_dims(const struct node *draft) {
 }
 
 struct node *fold_node(struct graph *graph, struct node *draft) {
-    if (!shape_is_static(&draft->shape) || shape_elements(&draft->shape) > SMALL_TENSOR) return NULL;
+    if (!ops[draft->op]->reference || !shape_is_static(&draft->shape) || shape_elements(&draft->shape) > SMALL_TENSOR)
+        return NULL;
     for (int i = 0; i < ops[draft->op]->attribute_dims; i++)
         if (!dim_is_number(draft->as.words[i])) return NULL;
     int64_t elements[SMALL_TENSOR] = {0};

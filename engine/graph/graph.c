@@ -12,8 +12,10 @@ enum { MAX_NODES = 1 << 20 };
 
 bool graph_create(struct graph **out, struct error *err) {
     *out = calloc(1, sizeof **out);
-    if (*out && ((*out)->dims = dims_create())) return true;
-    free(*out);
+    if (*out && ((*out)->dims = dims_create()) &&
+        POOL_APPEND(&(*out)->pool, (*out)->regions, (*out)->region_count, (struct region){.next = 1}))
+        return true;
+    graph_destroy(*out);
     *out = NULL;
     return error_no_memory(err);
 }
@@ -59,7 +61,7 @@ static const char *keep_text(struct graph *graph, const char *text) {
 void graph_set_scope(struct graph *graph, const char *name) { graph->scope = name ? keep_text(graph, name) : NULL; }
 
 enum stage node_stage(const struct node *node) {
-    if (node->op == OP_INPUT || !shape_is_static(&node->shape)) return STAGE_RUN;
+    if (node->op == OP_INPUT || node->op == OP_CARRY || !shape_is_static(&node->shape)) return STAGE_RUN;
     for (int i = 0; i < ops[node->op]->attribute_dims; i++)
         if (!dim_is_number(node->as.words[i])) return STAGE_RUN;
     enum stage stage = node->op == OP_VARIABLE && !node->pinned ? STAGE_PREPARE : STAGE_CONSTANT;
@@ -90,6 +92,7 @@ static struct node *keep_node(struct graph *graph, const struct node *draft) {
     node->name = graph->scope ? graph->scope : ops[node->op]->name;
     node->index = graph->node_count - 1;
     node->stage = node_stage(node);
+    node->region = graph->region;
     return node;
 }
 
@@ -115,14 +118,22 @@ void graph_output(struct graph *graph, const char *name, struct node *node) {
     graph_got_memory(graph, POOL_APPEND(&graph->pool, graph->outputs, graph->output_count, port));
 }
 
+static bool is_uniform(const struct node *node) {
+    size_t size = dtype_size(node->dtype), count = (size_t)shape_elements(&node->shape);
+    return count > 0 && memcmp(node->known, (const char *)node->known + size, (count - 1) * size) == 0;
+}
+
 struct node *graph_variable(struct graph *graph, int stored, enum dtype dtype, const struct shape *shape,
                             const void *elements) {
-    bool pinned = elements && shape_elements(shape) <= SMALL_TENSOR &&
-                  (dtype == DTYPE_I64 || dtype == DTYPE_I32 || dtype == DTYPE_BOOL);
+    bool pinned = elements && (dtype == DTYPE_I64 || dtype == DTYPE_I32 || dtype == DTYPE_BOOL);
     struct node draft = {OP_VARIABLE, dtype, *shape, .as.leaf = {.stored = stored}, .pinned = pinned};
     struct node *node = keep_leaf(graph, &draft, elements);
-    return node && graph_got_memory(graph, POOL_APPEND(&graph->pool, graph->stored, graph->stored_count, node)) ? node
-                                                                                                                : NULL;
+    if (!node || !graph_got_memory(graph, POOL_APPEND(&graph->pool, graph->stored, graph->stored_count, node)))
+        return NULL;
+    /* A mask that hides nothing can then be seen to. */
+    if (pinned && shape_elements(shape) > SMALL_TENSOR && is_uniform(node))
+        return build_expand(graph, graph_constant(graph, dtype, &(struct shape){0}, elements), shape);
+    return node;
 }
 
 struct node *graph_constant(struct graph *graph, enum dtype dtype, const struct shape *shape, const void *elements) {

@@ -26,6 +26,7 @@ struct node {
     struct node **inputs; /* an optional one that is absent is NULL */
     union attributes as;
     const char *name; /* of the source op, for messages */
+    int region;       /* where it runs; 0 unless that is for each request */
     /* The packed elements of a constant; or of a small variable, or a small result of such, in the weights that came
      * with the graph. Nothing may rely on the second kind without graph_pin. */
     const void *known;
@@ -50,6 +51,30 @@ struct guard {
     enum relation relation;
     int64_t left, right;
     const char *subject; /* "node 'fc2': the inner dimensions" */
+    int region;
+};
+
+/* Gives a CARRY its value. One that appends adds a row to it, or with no value empties it. */
+struct transfer {
+    struct node *carry, *value;
+    bool appends;
+};
+
+/* A stretch of straight-line code, and what follows it. Most graphs are one; control.h makes more. */
+struct region {
+    const char *name;        /* of the op that ends it, if that can fail */
+    struct node *measured;   /* optional: its elements become the values of */
+    const int64_t *measures; /* these symbols, */
+    int64_t least;           /* none of which may be less */
+    struct transfer *transfers;
+    int transfer_count;
+    struct node *condition; /* optional: if it is false, `otherwise` follows instead of `next` */
+    int next, otherwise;
+
+    /* As of the last graph_sweep. The ports of a graph's only region are its inputs and outputs. */
+    int first_node, end_node;
+    struct node **imports, **exports;
+    int import_count, export_count;
 };
 
 struct graph {
@@ -59,7 +84,9 @@ struct graph {
     struct port *inputs, *outputs;
     struct guard *guards;
     struct node **stored; /* every variable ever added: pinned and unused ones too */
-    int node_count, input_count, output_count, guard_count, stored_count;
+    struct region *regions;
+    int node_count, input_count, output_count, guard_count, stored_count, region_count;
+    int region;         /* takes the nodes and guards added from now on */
     const char *scope;  /* names the nodes added from now on; it lives in `pool` */
     struct error error; /* the first failure */
 };
@@ -84,8 +111,9 @@ void graph_set_scope(struct graph *graph, const char *name);
 /* Each free dimension of an input is a bare symbol. */
 struct node *graph_input(struct graph *graph, const char *name, enum dtype dtype, const struct shape *shape);
 void graph_output(struct graph *graph, const char *name, struct node *node);
-/* A tensor that snapshots supply: number `stored` in its model file's list. `elements` is its present value if it is
- * no larger than SMALL_TENSOR, else NULL. Small INT32, INT64 and BOOL tensors spell shapes and axes, and are pinned. */
+/* A tensor that snapshots supply: number `stored` in its model file's list. `elements` is its present value if it is no
+ * larger than SMALL_TENSOR, or is a larger table of indices or flags that the exporter made up; else NULL. INT32, INT64
+ * and BOOL tensors that come with elements spell shapes, axes and positions, and are pinned. */
 struct node *graph_variable(struct graph *graph, int stored, enum dtype dtype, const struct shape *shape,
                             const void *elements);
 /* Copies `elements`. */
@@ -110,5 +138,10 @@ enum stage node_stage(const struct node *node);
 void node_digest(const struct graph *graph, const struct node *node, struct digest *digest);
 /* Binds the symbols to the shapes of a request, one for each input, and checks the guards. */
 MUST_USE bool graph_bind(const struct graph *graph, const struct shape shapes[], int64_t symbols[], struct error *err);
+/* The same for tensors, whose types it checks too. */
+MUST_USE bool graph_bind_tensors(const struct graph *graph, const struct tensor inputs[], int64_t symbols[],
+                                 struct error *err);
+/* Checks the guards of a later region, once the symbols that it depends on are bound. */
+MUST_USE bool graph_check_guards(const struct graph *graph, int region, const int64_t symbols[], struct error *err);
 /* The node's attributes, with each dim a number. */
 union attributes node_attributes(const struct graph *graph, const struct node *node, const int64_t symbols[]);

@@ -31,14 +31,16 @@ bool graph_require(struct graph *graph, int64_t left, enum relation relation, in
     if (graph_failed(graph)) return false;
     int64_t verdict = holds(graph->dims, left, relation, right);
     if (verdict == 1) return true;
-    struct guard guard = {relation, left, right, subject};
+    struct guard guard = {relation, left, right, subject, graph->region};
     if (verdict == 0) {
         struct error err;
         explain(graph->dims, &guard, NULL, &err);
         return graph_fail(graph, ERR_INVALID, "%s", err.message);
     }
     for (const struct guard *old = graph->guards; old && old < graph->guards + graph->guard_count; old++)
-        if (old->relation == relation && old->left == left && old->right == right) return true;
+        if (old->relation == relation && old->left == left && old->right == right &&
+            (old->region == 0 || old->region == graph->region))
+            return true;
     if (graph->guard_count == MAX_GUARDS)
         return graph_fail(graph, ERR_TOO_LARGE, "the graph puts over %d conditions on its shapes", MAX_GUARDS);
     guard.subject = graph->scope ? pool_format(&graph->pool, "node '%s': %s", graph->scope, subject)
@@ -70,8 +72,24 @@ bool graph_bind(const struct graph *graph, const struct shape shapes[], int64_t 
     for (int i = 0; i < dims_symbol_count(graph->dims); i++) symbols[i] = -1;
     for (int i = 0; i < graph->input_count; i++)
         if (!bind_input(graph, &graph->inputs[i], &shapes[i], symbols, err)) return false;
+    return graph_check_guards(graph, 0, symbols, err);
+}
+
+bool graph_bind_tensors(const struct graph *graph, const struct tensor inputs[], int64_t symbols[], struct error *err) {
+    struct shape shapes[graph->input_count + 1];
+    for (int i = 0; i < graph->input_count; i++) {
+        shapes[i] = inputs[i].shape;
+        if (inputs[i].dtype != graph->inputs[i].node->dtype)
+            return error_set(err, ERR_INVALID, "input '%s' has datatype %s, expected %s", graph->inputs[i].name,
+                             dtype_name(inputs[i].dtype), dtype_name(graph->inputs[i].node->dtype));
+    }
+    return graph_bind(graph, shapes, symbols, err);
+}
+
+bool graph_check_guards(const struct graph *graph, int region, const int64_t symbols[], struct error *err) {
     for (int i = 0; i < graph->guard_count; i++) {
         const struct guard *guard = &graph->guards[i];
+        if (guard->region != region) continue;
         int64_t left = dim_evaluate(graph->dims, guard->left, symbols),
                 right = dim_evaluate(graph->dims, guard->right, symbols);
         if (holds(graph->dims, left, guard->relation, right) != 1) return explain(graph->dims, guard, symbols, err);

@@ -94,6 +94,7 @@ int64_t dim_of_terms(struct dims *dims, const struct term terms[], int count) {
             digest_add(&traits.digest, &factor.digest, sizeof factor.digest);
             traits.symbols |= factor.symbols;
             traits.depth = MAX(traits.depth, factor.depth);
+            traits.symbol_end = MAX(traits.symbol_end, factor.symbol_end);
         }
         traits.range = interval_sum(traits.range, range);
     }
@@ -105,7 +106,8 @@ int64_t dim_of_atom(struct dims *dims, enum atom_kind kind, int64_t a, int64_t b
     struct traits left = traits_of(dims, a), right = traits_of(dims, b);
     struct digest parts[] = {{kind, 0}, left.digest, right.digest};
     uint64_t symbols = kind == ATOM_SYMBOL ? UINT64_C(1) << MIN(a, 63) : left.symbols | right.symbols;
-    struct traits traits = {range, digest_of(parts, sizeof parts), symbols, MAX(left.depth, right.depth) + 1};
+    struct traits traits = {range, digest_of(parts, sizeof parts), symbols, MAX(left.depth, right.depth) + 1,
+                            kind == ATOM_SYMBOL ? (int)a + 1 : MAX(left.symbol_end, right.symbol_end)};
     const struct expression *known = digest_table_find(&dims->known, traits.digest);
     if (known) return known->dim;
     struct term alone = {1, 1, {dims->atom_count}};
@@ -113,19 +115,22 @@ int64_t dim_of_atom(struct dims *dims, enum atom_kind kind, int64_t a, int64_t b
     return dims->atoms[alone.factor[0]].self = intern(dims, &alone, 1, &traits);
 }
 
-int64_t dim_symbol(struct dims *dims, const char *name) {
+static int64_t make_symbol(struct dims *dims, const char *name, int64_t least) {
     struct digest key = {0};
     digest_add_text(&key, name ? name : "");
     const struct expression *known = name ? digest_table_find(&dims->known, key) : NULL;
     if (known) return known->dim;
     int index = dims->symbol_count++;
-    int64_t dim = dim_of_atom(dims, ATOM_SYMBOL, index, 0, (struct interval){0, DIM_SYMBOL_LIMIT});
+    int64_t dim = dim_of_atom(dims, ATOM_SYMBOL, index, 0, (struct interval){least, DIM_SYMBOL_LIMIT});
     char *text = name ? pool_format(&dims->pool, "%s", name) : pool_format(&dims->pool, "n%d", index);
     if (dims->failed || !text) return give_up(dims);
     dims->atoms[dims->atom_count - 1].name = text;
     bool kept = !name || digest_table_put(&dims->known, key, dims->expressions[dims->expression_count - 1]);
     return kept ? dim : give_up(dims);
 }
+
+int64_t dim_symbol(struct dims *dims, const char *name) { return make_symbol(dims, name, 0); }
+int64_t dim_bounded_symbol(struct dims *dims, int64_t least) { return make_symbol(dims, NULL, least); }
 
 static int compare_terms(const struct term *a, const struct term *b) {
     if (a->degree != b->degree) return b->degree - a->degree;

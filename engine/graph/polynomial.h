@@ -34,8 +34,8 @@ struct polynomial {
 struct traits {
     struct interval range;
     struct digest digest;
-    uint64_t symbols; /* bit i: it mentions symbol i. The last bit stands for all later ones too */
-    int depth;
+    uint64_t symbols;      /* bit i: it mentions symbol i. The last bit stands for all later ones too */
+    int depth, symbol_end; /* above the highest symbol */
 };
 
 struct expression {

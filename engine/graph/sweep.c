@@ -1,4 +1,5 @@
 /* Brings a graph into canonical form between rewrites. */
+#include "engine/graph/regions.h"
 #include "engine/ops/op.h"
 #include <stdlib.h>
 
@@ -37,7 +38,8 @@ static void settle(struct sweep *sweep, struct node *node) {
         node->op = OP_CONSTANT;
         node->input_count = 0;
     }
-    struct digest key = {0};
+    if (node->stage != STAGE_RUN || node->op == OP_INPUT || node->op == OP_CARRY) node->region = 0;
+    struct digest key = {(uint64_t)node->region};
     node_digest(sweep->graph, node, &key);
     if (node->op == OP_INPUT || node->op == OP_VARIABLE) digest_add(&key, &node->as.leaf, sizeof node->as.leaf);
     for (int i = 0; i < node->input_count; i++) digest_add_number(&key, node->inputs[i] ? node->inputs[i]->index : -1);
@@ -70,18 +72,30 @@ static struct node *visit(struct sweep *sweep, struct node *root) {
     return node_current(root);
 }
 
+static void visit_root(struct sweep *sweep, struct node **root) {
+    if (!*root) return;
+    *root = visit(sweep, *root);
+    (*root)->uses++;
+}
+
 void graph_sweep(struct graph *graph) {
-    if (graph_failed(graph) || graph->node_count == 0) return;
+    if (graph_failed(graph)) return;
     struct sweep sweep = {graph, .order = graph->nodes};
-    sweep.stack = malloc((size_t)graph->node_count * sizeof *sweep.stack);
+    sweep.stack = malloc(((size_t)graph->node_count + 1) * sizeof *sweep.stack);
     if (!graph_got_memory(graph, sweep.stack)) return;
     FOR_EACH_NODE (node, graph) node->index = UNVISITED;
     for (int i = 0; i < graph->input_count; i++) visit(&sweep, graph->inputs[i].node);
-    for (int i = 0; i < graph->output_count; i++) {
-        graph->outputs[i].node = visit(&sweep, graph->outputs[i].node);
-        graph->outputs[i].node->uses++;
+    for (struct region *region = graph->regions; region < graph->regions + graph->region_count; region++) {
+        visit_root(&sweep, &region->measured);
+        visit_root(&sweep, &region->condition);
+        for (int i = 0; i < region->transfer_count; i++) {
+            visit_root(&sweep, &region->transfers[i].carry);
+            visit_root(&sweep, &region->transfers[i].value);
+        }
     }
+    for (int i = 0; i < graph->output_count; i++) visit_root(&sweep, &graph->outputs[i].node);
     graph->node_count = sweep.count;
     digest_table_free(&sweep.equal);
     free(sweep.stack);
+    if (!graph_failed(graph)) regions_connect(graph);
 }

@@ -11,6 +11,7 @@ const struct op *const ops[OP_COUNT] = {
 const struct op op_input = {.name = "input"};
 const struct op op_variable = {.name = "variable"};
 const struct op op_constant = {.name = "constant"};
+const struct op op_carry = {.name = "carry", .attribute_bytes = sizeof(struct carry_attributes)};
 
 static bool needs_widening(const struct tensor *tensor) {
     return tensor->data && dtype_is_real(tensor->dtype) && tensor->dtype != DTYPE_F64;

@@ -4,11 +4,12 @@
 #include "engine/base/tensor.h"
 #include "engine/ops/formulas.h"
 
-/* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the three leaves in op.c. */
+/* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the four leaves in op.c. */
 #define OPS(X)                \
     X(INPUT, input)           \
     X(VARIABLE, variable)     \
     X(CONSTANT, constant)     \
+    X(CARRY, carry)           \
     X(DIMS, dims)             \
     X(RANGE, range)           \
     X(MAP, map)               \
@@ -44,6 +45,11 @@ struct leaf_attributes {
     int64_t stored;   /* a variable's number in its model file's list */
 };
 
+/* CARRY: no operands. A branch's result or a loop's state, which regions' transfers assign. */
+struct carry_attributes {
+    int64_t identity, varying; /* bit i: each assignment binds the symbol on axis i */
+};
+
 /* DIMS: a small tensor of dims. */
 struct dims_attributes {
     int64_t element[64];
@@ -74,8 +80,8 @@ struct map_attributes {
  * VIEW(x): transposes, slices and broadcasts at once. Output axis i walks axis[i] of x, step[i] elements at a time, or
  * repeats if axis[i] is -1 or that axis of x has one element. The walk begins at x[start[0], start[1], ...]. */
 struct view_attributes {
-    int64_t start[MAX_RANK];
-    int64_t axis[MAX_RANK], step[MAX_RANK];
+    int64_t start[MAX_RANK], step[MAX_RANK];
+    int64_t axis[MAX_RANK];
 };
 
 /* CONCAT(parts...) along `axis`.
@@ -199,6 +205,7 @@ struct reinterpret_attributes {
 union attributes {
     int64_t words[64]; /* first, so that {0} clears them all */
     struct leaf_attributes leaf;
+    struct carry_attributes carry;
     struct dims_attributes dims;
     struct range_attributes range;
     struct map_attributes map;

@@ -1,22 +1,21 @@
 #include "engine/ops/range.h"
 #include "engine/graph/build.h"
-#include <stdlib.h>
 
 static bool range_of_elements(const struct node *node, struct range_attributes *out) {
-    int64_t dims[SMALL_TENSOR], index[MAX_RANK] = {0};
-    if (!node_dims(node, dims) || shape_elements(&node->shape) == 0) return false;
-    *out = (struct range_attributes){dims[0]};
-    if (shape_elements(&node->shape) == 1) return llabs(dims[0]) != DIM_LIMIT;
-    for (int64_t i = 0; i < shape_elements(&node->shape); i++)
-        if (llabs(dims[i]) > DIM_SYMBOL_LIMIT) return false;
+    const int64_t *elements = node->op == OP_DIMS             ? node->as.dims.element
+                              : node->stage == STAGE_CONSTANT ? node->known
+                                                              : NULL;
+    if (!elements || shape_elements(&node->shape) == 0) return false;
+    *out = (struct range_attributes){elements[0]};
+    if (node->op == OP_DIMS) return shape_elements(&node->shape) == 1;
     for (int axis = 0; axis < node->shape.rank; axis++)
         if (node->shape.dim[axis] > 1)
-            out->step[axis] = dims[shape_span(&node->shape, axis + 1, node->shape.rank)] - dims[0];
-    const int64_t *element = dims;
+            out->step[axis] = elements[shape_span(&node->shape, axis + 1, node->shape.rank)] - elements[0];
+    int64_t index[MAX_RANK] = {0};
     do {
         int64_t expected = out->start;
         for (int axis = 0; axis < node->shape.rank; axis++) expected += out->step[axis] * index[axis];
-        if (*element++ != expected) return false;
+        if (*elements++ != expected || expected < -DIM_SYMBOL_LIMIT || expected > DIM_SYMBOL_LIMIT) return false;
     } while (shape_next(&node->shape, index));
     return true;
 }

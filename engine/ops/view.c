@@ -71,7 +71,7 @@ const struct op op_view = {.name = "view",
                            .required_inputs = 1,
                            .most_inputs = 1,
                            .attribute_bytes = sizeof(struct view_attributes),
-                           .attribute_dims = MAX_RANK,
+                           .attribute_dims = 2 * MAX_RANK,
                            .simplify = simplify,
                            .sbp = sbp,
                            .reference = reference};

@@ -17,6 +17,11 @@ struct analysis {
 
 static const char *name_rows(struct analysis *work) {
     struct graph *graph = work->graph;
+    for (int i = 0; i + 1 < graph->region_count; i++)
+        if (graph->regions[i].name)
+            return OBSTACLE(graph, "node '%s' loops, or gives a shape that depends on the data",
+                            graph->regions[i].name);
+    if (graph->region_count > 1) return "the model branches on its data";
     if (graph->input_count == 0) return "the model has no input";
     for (int i = 0; i < graph->input_count; i++) {
         const struct shape *shape = &graph->inputs[i].node->shape;

@@ -10,7 +10,8 @@
 
 /* A plug-in exports `const struct backend hearth_backend`, and is refused unless its `version` is this one. */
 #define BACKEND_VERSION HEARTH_VERSION
-/* Arenas, weights, scratch space and every tensor in them start on a multiple of this, or of 64 in host memory. */
+/* Arenas, weights, scratch space and every tensor in them start on a multiple of this, or of 64 in host memory, where a
+ * request's own inputs may start on any multiple of 16. */
 enum { DEVICE_ALIGNMENT = 256, MAX_OPERANDS = MAP_MAX_INPUTS };
 
 /* How a tensor lies in memory. The planner copies an input that is not as its kernel asks. */
@@ -106,6 +107,7 @@ struct run {
     struct lane *lane;
     struct plan *plan;
     struct weights *weights;
+    void **inputs; /* on a device with host memory, where each is: a lone call's are read in place */
 };
 
 struct backend {

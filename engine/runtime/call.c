@@ -1,23 +1,12 @@
 /* Questions about a request's inputs. */
 #include "engine/ops/op.h"
 #include "engine/runtime/compiled.h"
+#include <math.h>
 #include <string.h>
-
-static bool bind_tensors(const struct graph *graph, const struct tensor inputs[], int64_t symbols[],
-                         struct error *err) {
-    struct shape shapes[graph->input_count + 1];
-    for (int i = 0; i < graph->input_count; i++) {
-        shapes[i] = inputs[i].shape;
-        if (inputs[i].dtype != graph->inputs[i].node->dtype)
-            return error_set(err, ERR_INVALID, "input '%s' has datatype %s, expected %s", graph->inputs[i].name,
-                             dtype_name(inputs[i].dtype), dtype_name(graph->inputs[i].node->dtype));
-    }
-    return graph_bind(graph, shapes, symbols, err);
-}
 
 bool job_check_inputs(const struct job *job, const struct tensor inputs[], struct error *err) {
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
-    return bind_tensors(job->graph, inputs, symbols, err);
+    return graph_bind_tensors(job->graph, inputs, symbols, err);
 }
 
 int64_t job_rows(const struct job *job, const struct tensor inputs[]) {
@@ -45,10 +34,11 @@ double node_operations(const struct graph *graph, const struct node *node, const
 }
 
 double job_cost(const struct job *job, const struct tensor inputs[]) {
+    if (job->graph->region_count > 1) return INFINITY;
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
     struct error err;
     double total = 0;
-    if (bind_tensors(job->graph, inputs, symbols, &err))
+    if (graph_bind_tensors(job->graph, inputs, symbols, &err))
         FOR_EACH_NODE (node, job->graph) total += node_operations(job->graph, node, symbols);
     return total;
 }

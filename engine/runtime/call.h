@@ -22,11 +22,14 @@ enum precision job_precision(const struct job *job);
 /* NULL if rows are proved independent, so that calls can share a run. Otherwise, what forbids it. */
 const char *job_batching_obstacle(const struct job *job);
 
+enum { LOOP_SECONDS = 60 };
+
 /* One request. Both arrays are the caller's, in the order of the signature. */
 struct call {
     const struct tensor *inputs;
     struct tensor *outputs; /* filled on success; the caller frees each with tensor_free */
     struct error error;     /* ERR_NONE on success */
+    int64_t deadline_ns;    /* by clock_ns, for a model with loops; 0 gives it LOOP_SECONDS from when it starts */
 };
 
 /* Checks types and shapes. A call that passes can still fail on its values, or for want of memory. */
@@ -35,7 +38,8 @@ MUST_USE bool job_check_inputs(const struct job *job, const struct tensor inputs
 int64_t job_rows(const struct job *job, const struct tensor inputs[]);
 /* Whether two calls that both have rows can share a run. */
 bool job_can_merge(const struct job *job, const struct tensor a[], const struct tensor b[]);
-/* Roughly how many arithmetic operations checked inputs cost. Quick enough to ask for each request. */
+/* Roughly how many arithmetic operations checked inputs cost; infinite if that depends on their values. Quick enough to
+ * ask for each request. */
 double job_cost(const struct job *job, const struct tensor inputs[]);
 /* Makes up valid inputs: seeded random reals, and 1 for integers and booleans. `shapes` has one entry an input, and a
  * rank of -1, like NULL for all, takes the smallest usual shape that the job accepts. The caller frees each tensor. */

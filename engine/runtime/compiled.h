@@ -20,6 +20,9 @@ struct plan_cache {
     struct plan *plans[MAX_CACHED_PLANS];
     int count;
     uint64_t clock;
+    struct key_symbols {
+        int *indices, count;
+    } * key_symbols; /* for each region, those that its plans depend on */
 };
 
 struct job {
@@ -44,14 +47,22 @@ void job_release_kernels(struct job *job);
 /* Whether the planner makes the node from strides and copies alone. */
 bool node_is_movement(const struct node *node);
 
-/* `plan` arrives zeroed but for its job and threads. After a failure it is fit only to be released. */
-MUST_USE bool plan_build(struct plan *plan, const struct shape shapes[], struct error *err);
+/* `plan` arrives zeroed but for its job, region and threads. After a failure it is fit only to be released. */
+MUST_USE bool plan_build(struct plan *plan, const int64_t symbols[], struct error *err);
+MUST_USE bool plan_cache_prepare(struct job *job);
+/* As plan_acquire, for any region. */
+MUST_USE bool plan_for_region(struct job *job, int region, const int64_t symbols[], int threads, struct plan **out,
+                              struct error *err);
 void plan_cache_clear(struct plan_cache *cache);
 /* Retains the most used plans for serving lanes, and returns how many. */
 int plan_cache_busiest(struct job *job, struct plan *plans[], int most);
 
 /* The parts of a run, for lane_run and for reports. */
-MUST_USE bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err);
+
+typedef bool plan_runner(const struct run *run, void *context, struct error *err);
+/* Walks the job's regions for one call, with `steps` running each plan that has begun. */
+MUST_USE bool run_alone(struct lane *lane, struct weights *weights, const struct call *call, plan_runner *steps,
+                        void *context, struct error *err);
 MUST_USE bool run_host_step(const struct run *run, const struct planned_step *planned, struct error *err);
 /* Waits for the lane, and reports a fault. */
 MUST_USE bool run_finish(const struct run *run, struct error *err);

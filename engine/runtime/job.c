@@ -29,13 +29,31 @@ static bool bind_variables(struct graph *graph, struct binding *binding, struct 
     return true;
 }
 
+static void digest_reference(struct digest *digest, const struct node *node) {
+    digest_add_number(digest, node ? node->index : -1);
+}
+
+static void digest_region(const struct graph *graph, const struct region *region, struct digest *digest) {
+    const int64_t numbers[] = {region->end_node, region->next, region->otherwise, region->least};
+    digest_add(digest, numbers, sizeof numbers);
+    digest_reference(digest, region->condition);
+    digest_reference(digest, region->measured);
+    for (int64_t i = 0; region->measured && i < shape_elements(&region->measured->shape); i++)
+        dim_digest(graph->dims, region->measures[i], digest);
+    for (int i = 0; i < region->transfer_count; i++) {
+        digest_reference(digest, region->transfers[i].carry);
+        digest_reference(digest, region->transfers[i].value);
+        digest_add_number(digest, region->transfers[i].appends);
+    }
+}
+
 static struct digest digest_graph(const struct graph *graph) {
     struct digest digest = {0};
     FOR_EACH_NODE (node, graph) {
         node_digest(graph, node, &digest);
-        for (int i = 0; i < node->input_count; i++)
-            digest_add_number(&digest, node->inputs[i] ? node->inputs[i]->index : -1);
+        for (int i = 0; i < node->input_count; i++) digest_reference(&digest, node->inputs[i]);
     }
+    for (int i = 0; i < graph->region_count; i++) digest_region(graph, &graph->regions[i], &digest);
     for (int i = 0; i < graph->input_count; i++) digest_add_text(&digest, graph->inputs[i].name);
     for (int i = 0; i < graph->output_count; i++) {
         digest_add_text(&digest, graph->outputs[i].name);
@@ -43,6 +61,7 @@ static struct digest digest_graph(const struct graph *graph) {
     }
     for (int i = 0; i < graph->guard_count; i++) {
         digest_add_number(&digest, graph->guards[i].relation);
+        digest_add_number(&digest, graph->guards[i].region);
         dim_digest(graph->dims, graph->guards[i].left, &digest);
         dim_digest(graph->dims, graph->guards[i].right, &digest);
     }
@@ -77,7 +96,7 @@ static bool complete(struct job *job, struct error *err) {
     FOR_EACH_NODE (node, graph)
         if (node->op == OP_VARIABLE)
             graph_got_memory(graph, POOL_APPEND(&graph->pool, job->variables, job->variable_count, node));
-    return graph_check(graph, err) && job_bind_kernels(job, err);
+    return graph_check(graph, err) && (plan_cache_prepare(job) || error_no_memory(err)) && job_bind_kernels(job, err);
 }
 
 /* Returns the job with that key, retained. If there is none, enters `fresh`, which may be NULL. */

@@ -1,11 +1,11 @@
-/* engine/runtime/plan.h: a job fitted to one set of input shapes: its steps, and where each tensor lies in the arena.
- * Plans are counted, never change, and any thread may use one. */
+/* engine/runtime/plan.h: a region of a job, usually its only one, fitted to one set of shapes: its steps, and where
+ * each tensor lies in the arena. Plans are counted, never change, and any thread may use one. */
 #pragma once
 #include "engine/runtime/job.h"
 
-/* Where a tensor is: `offset` bytes into the arena, or into a weight. */
+/* Where a tensor is: `offset` bytes into the arena, a weight or an input. */
 struct place {
-    int weight; /* PLACE_ARENA, PLACE_NOWHERE, or an index in job_weights */
+    int weight; /* PLACE_ARENA, PLACE_NOWHERE, an index in job_weights or, counting on from those, in run->inputs */
     int64_t offset;
 };
 enum { PLACE_ARENA = -1, PLACE_NOWHERE = -2 };
@@ -30,16 +30,18 @@ struct plan {
     _Atomic int references;
     struct job *job;
     struct digest key;
-    int threads;
+    int region, threads;
     int64_t *symbols;
     struct planned_step *steps;
     int step_count;
-    struct planned_port *inputs, *outputs;
+    struct planned_port *inputs, *outputs; /* the region's imports and exports */
+    int input_count, output_count;
     size_t arena_bytes, staging_bytes;
     uint64_t runs, last_used; /* guarded by the job's cache */
 };
 
-/* Finds the plan in the job's bounded cache, or makes it. The caller releases it, while it still holds the job. */
+/* Finds the first region's plan in the job's bounded cache, or makes it. The caller releases it, while it still holds
+ * the job. */
 MUST_USE bool plan_acquire(struct job *job, const struct shape shapes[], int threads, struct plan **out,
                            struct error *err);
 struct plan *plan_retain(struct plan *plan);

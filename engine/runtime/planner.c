@@ -1,5 +1,6 @@
 /* Builds a plan. Views become strides, and a copy is made only where a kernel cannot take the strides that it is given.
  */
+#include "engine/graph/regions.h"
 #include "engine/ops/op.h"
 #include "engine/runtime/arena.h"
 #include "engine/runtime/compiled.h"
@@ -18,8 +19,12 @@ struct planner {
     const struct job *job;
     struct error *err;
     struct pool scratch;
-    struct value *values;  /* by node index */
-    struct value **copies; /* likewise: its last copy in another layout, which further readers share */
+    const struct region *region;
+    struct planned_node {
+        struct value own, copy; /* its last copy in another layout, which further readers share */
+        bool copied;
+    } * nodes;
+    int node_count, *slots; /* by node index: its place in `nodes`, plus 1 */
     struct block *blocks;
     int block_count;
     size_t host_step_bytes;
@@ -27,6 +32,21 @@ struct planner {
 
 static struct place place_of(const struct value *value) {
     return (struct place){value->home, (intptr_t)value->tensor.data};
+}
+
+/* A weight needs no planning, so it is entered when it is first read. */
+static struct planned_node *planned_node(struct planner *planner, const struct node *node) {
+    int *slot = &planner->slots[node->index];
+    if (*slot == 0) *slot = ++planner->node_count;
+    struct planned_node *planned = &planner->nodes[*slot - 1];
+    if (node->stage != STAGE_RUN)
+        planned->own = (struct value){strided_packed(node->dtype, &node->shape, NULL, NULL),
+                                      planner->job->nodes[node->index].weight};
+    return planned;
+}
+
+static struct value *value_of(struct planner *planner, const struct node *node) {
+    return &planned_node(planner, node)->own;
 }
 
 static void keep_alive(struct planner *planner, struct place place) {
@@ -103,10 +123,10 @@ static bool add_step(struct planner *planner, const struct node *node, const str
     return ok;
 }
 
-static bool add_copy(struct planner *planner, const struct node *node, const struct value *from, enum dtype dtype,
+static bool add_copy(struct planner *planner, const struct node *node, struct value from, enum dtype dtype,
                      const int order[], struct value *out) {
-    return add_value(planner, dtype, &from->tensor.shape, order, out) &&
-           add_step(planner, node, &planner->job->copy, from, 1, out);
+    return add_value(planner, dtype, &from.tensor.shape, order, out) &&
+           add_step(planner, node, &planner->job->copy, &from, 1, out);
 }
 
 /* Axes of one element have whatever stride their history left; kernels are given the one that the layout implies. */
@@ -122,14 +142,15 @@ static void tidy_strides(struct strided *tensor, enum layout layout) {
 /* The value of `input` in a layout, for `user`. */
 static bool obtain(struct planner *planner, const struct node *user, const struct node *input, enum layout layout,
                    struct value *out) {
-    struct value *own = &planner->values[input->index], **copy = &planner->copies[input->index];
-    if (!layout_holds(layout, &own->tensor) && !(*copy && layout_holds(layout, &(*copy)->tensor))) {
+    struct planned_node *planned = planned_node(planner, input);
+    bool fits = layout_holds(layout, &planned->own.tensor);
+    if (!fits && !(planned->copied && layout_holds(layout, &planned->copy.tensor))) {
         int order[MAX_RANK];
-        layout_order(layout, own->tensor.shape.rank, order);
-        if (!(*copy = POOL_NEW(&planner->scratch, struct value, 1))) return error_no_memory(planner->err);
-        if (!add_copy(planner, user, own, own->tensor.dtype, order, *copy)) return false;
+        layout_order(layout, input->shape.rank, order);
+        if (!add_copy(planner, user, planned->own, input->dtype, order, &planned->copy)) return false;
+        planned->copied = true;
     }
-    *out = layout_holds(layout, &own->tensor) ? *own : **copy;
+    *out = fits ? planned->own : planned->copy;
     tidy_strides(&out->tensor, layout);
     return true;
 }
@@ -138,15 +159,14 @@ static bool plan_concat(struct planner *planner, const struct node *node, const 
                         struct value *out) {
     struct strided *parts = POOL_NEW(&planner->scratch, struct strided, node->input_count);
     if (!parts) return error_no_memory(planner->err);
-    for (int i = 0; i < node->input_count; i++) parts[i] = planner->values[node->inputs[i]->index].tensor;
+    for (int i = 0; i < node->input_count; i++) parts[i] = value_of(planner, node->inputs[i])->tensor;
     int order[MAX_RANK];
     layout_order_like(parts, node->input_count, shape->rank, order);
     if (!add_value(planner, node->dtype, shape, order, out)) return false;
     struct view_attributes slice = view_identity(shape->rank);
     for (int i = 0; i < node->input_count; i++) {
         struct value slot = {view_apply(&out->tensor, &slice, &parts[i].shape), out->home};
-        if (!add_step(planner, node, &planner->job->copy, &planner->values[node->inputs[i]->index], 1, &slot))
-            return false;
+        if (!add_step(planner, node, &planner->job->copy, value_of(planner, node->inputs[i]), 1, &slot)) return false;
         slice.start[node->as.along.axis] += parts[i].shape.dim[node->as.along.axis];
     }
     return true;
@@ -154,7 +174,7 @@ static bool plan_concat(struct planner *planner, const struct node *node, const 
 
 static bool plan_movement(struct planner *planner, const struct node *node, const struct shape *shape,
                           struct value *out) {
-    const struct value *x = &planner->values[node->inputs[0]->index];
+    const struct value *x = value_of(planner, node->inputs[0]);
     *out = *x;
     if (node->op == OP_CONCAT) return plan_concat(planner, node, shape, out);
     if (node->op == OP_RESHAPE)
@@ -174,7 +194,7 @@ static bool plan_movement(struct planner *planner, const struct node *node, cons
         layout_order_like(&x->tensor, 1, shape->rank, order);
     else
         layout_order(wanted, shape->rank, order);
-    return add_copy(planner, node, x, node->dtype, order, out);
+    return add_copy(planner, node, *x, node->dtype, order, out);
 }
 
 static bool plan_computation(struct planner *planner, const struct node *node, const struct shape *shape,
@@ -188,7 +208,7 @@ static bool plan_computation(struct planner *planner, const struct node *node, c
         if (!input)
             in[i] = (struct value){{.shape.rank = -1}, PLACE_NOWHERE};
         else if (compiled->packed_weight[i] >= 0)
-            in[i] = (struct value){planner->values[input->index].tensor, compiled->packed_weight[i]};
+            in[i] = (struct value){value_of(planner, input)->tensor, compiled->packed_weight[i]};
         else if (!obtain(planner, node, input, task->input_layout[i], &in[i]))
             return false;
         if (node->op == OP_MAP && task->kernel) in[i].tensor = strided_broadcast(&in[i].tensor, shape);
@@ -204,17 +224,12 @@ static bool plan_computation(struct planner *planner, const struct node *node, c
 }
 
 static bool plan_node(struct planner *planner, const struct node *node) {
-    struct value *out = &planner->values[node->index];
-    if (node->stage != STAGE_RUN) {
-        *out = (struct value){strided_packed(node->dtype, &node->shape, NULL, NULL),
-                              planner->job->nodes[node->index].weight};
-        return true;
-    }
+    struct value *out = value_of(planner, node);
     struct shape shape = shape_evaluate(planner->job->graph->dims, &node->shape, planner->plan->symbols);
-    bool ok =
-        shape_check(&shape, planner->err) && (node->op == OP_INPUT ? add_value(planner, node->dtype, &shape, NULL, out)
-                                              : node_is_movement(node) ? plan_movement(planner, node, &shape, out)
-                                                                       : plan_computation(planner, node, &shape, out));
+    bool ok = shape_check(&shape, planner->err) &&
+              (node_is_import(node, planner->plan->region) ? add_value(planner, node->dtype, &shape, NULL, out)
+               : node_is_movement(node)                    ? plan_movement(planner, node, &shape, out)
+                                                           : plan_computation(planner, node, &shape, out));
     return ok || error_wrap(planner->err, "node '%s'", node->name);
 }
 
@@ -233,59 +248,72 @@ static void settle(const struct planner *planner, struct place *place) {
     place->weight = PLACE_ARENA;
 }
 
+/* The first blocks are the inputs, which host memory can read wherever they are. */
+static void settle_read(const struct planner *planner, struct place *place) {
+    int block = FIRST_BLOCK - place->weight;
+    if (block >= 0 && block < planner->plan->input_count && planner->job->device->backend->host_memory)
+        place->weight = planner->job->weight_count + block;
+    settle(planner, place);
+}
+
 static void lay_out(struct planner *planner) {
     struct plan *plan = planner->plan;
-    const struct graph *graph = planner->job->graph;
-    for (int i = 0; i < graph->output_count; i++) keep_alive(planner, plan->outputs[i].place);
+    for (int i = 0; i < plan->output_count; i++) keep_alive(planner, plan->outputs[i].place);
     plan->arena_bytes = arena_place(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
     size_t shared_staging = add_staging(plan, planner->host_step_bytes);
     if (planner->job->device->backend->host_memory) plan->staging_bytes = 0;
-    for (int i = 0; i < graph->input_count; i++) settle(planner, &plan->inputs[i].place);
-    for (int i = 0; i < graph->output_count; i++) settle(planner, &plan->outputs[i].place);
+    for (int i = 0; i < plan->input_count; i++) settle(planner, &plan->inputs[i].place);
+    for (int i = 0; i < plan->output_count; i++) settle_read(planner, &plan->outputs[i].place);
     for (struct planned_step *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
-        for (int i = 0; i < planned->step.input_count; i++) settle(planner, &planned->in[i]);
+        for (int i = 0; i < planned->step.input_count; i++) settle_read(planner, &planned->in[i]);
         settle(planner, &planned->out);
         settle(planner, &planned->scratch);
         if (planned->step.input_count > 0) planned->staging = shared_staging;
     }
 }
 
-/* Each node may copy each input, and each output may be copied once more. */
-static int most_steps(const struct job *job) {
-    int count = job->graph->output_count;
-    FOR_EACH_NODE (node, job->graph)
-        for (int i = -1; node->stage == STAGE_RUN && node->op != OP_VIEW && i < node->input_count; i++)
-            count += i < 0 || node->inputs[i];
-    return count;
-}
-
-static bool plan_graph(struct planner *planner) {
-    const struct graph *graph = planner->job->graph;
+static bool plan_region(struct planner *planner) {
+    const struct region *region = planner->region;
     struct plan *plan = planner->plan;
+    for (int i = 0; i < plan->input_count; i++)
+        if (!plan_node(planner, region->imports[i]) || !plan_port(planner, region->imports[i], &plan->inputs[i]))
+            return false;
     /* Leaves come first: what the host makes from shapes alone then never interrupts the device's steps. */
     for (int leaves = 1; leaves >= 0; leaves--)
-        FOR_EACH_NODE (node, graph)
-            if ((node->input_count == 0) == leaves && !plan_node(planner, node)) return false;
-    for (int i = 0; i < graph->input_count; i++)
-        if (!plan_port(planner, graph->inputs[i].node, &plan->inputs[i])) return false;
-    for (int i = 0; i < graph->output_count; i++)
-        if (!plan_port(planner, graph->outputs[i].node, &plan->outputs[i])) return false;
+        for (int at = region->first_node; at < region->end_node; at++) {
+            const struct node *node = planner->job->graph->nodes[at];
+            bool due =
+                node->stage == STAGE_RUN && !node_is_import(node, plan->region) && (node->input_count == 0) == leaves;
+            if (due && !plan_node(planner, node)) return false;
+        }
+    for (int i = 0; i < plan->output_count; i++)
+        if (!plan_port(planner, region->exports[i], &plan->outputs[i])) return false;
     lay_out(planner);
     return true;
 }
 
-bool plan_build(struct plan *plan, const struct shape shapes[], struct error *err) {
+bool plan_build(struct plan *plan, const int64_t symbols[], struct error *err) {
     const struct graph *graph = plan->job->graph;
-    struct planner planner = {plan, plan->job, err};
-    planner.values = POOL_NEW(&planner.scratch, struct value, graph->node_count);
-    planner.copies = POOL_NEW(&planner.scratch, struct value *, graph->node_count);
-    plan->symbols = POOL_NEW(&plan->pool, int64_t, dims_symbol_count(graph->dims));
-    plan->inputs = POOL_NEW(&plan->pool, struct planned_port, graph->input_count);
-    plan->outputs = POOL_NEW(&plan->pool, struct planned_port, graph->output_count);
+    const struct region *region = &graph->regions[plan->region];
+    /* A node may copy each input, and an output may be copied once more. */
+    int most_steps = region->export_count, most_nodes = region->import_count + region->export_count;
+    for (int at = region->first_node; at < region->end_node; at++) {
+        const struct node *node = graph->nodes[at];
+        for (int i = -1; node->stage == STAGE_RUN && i < node->input_count; i++) {
+            most_steps += node->op != OP_VIEW && (i < 0 || node->inputs[i]);
+            most_nodes += i < 0 || (node->inputs[i] && node->inputs[i]->stage != STAGE_RUN);
+        }
+    }
+    struct planner planner = {plan, plan->job, err, .region = region};
+    planner.nodes = POOL_NEW(&planner.scratch, struct planned_node, most_nodes);
+    planner.slots = POOL_NEW(&planner.scratch, int, graph->node_count);
+    plan->symbols = pool_copy(&plan->pool, symbols, (size_t)dims_symbol_count(graph->dims) * sizeof(int64_t));
+    plan->inputs = POOL_NEW(&plan->pool, struct planned_port, plan->input_count = region->import_count);
+    plan->outputs = POOL_NEW(&plan->pool, struct planned_port, plan->output_count = region->export_count);
     /* Steps never move, since kernels may keep pointers to them. */
-    plan->steps = POOL_NEW(&plan->pool, struct planned_step, most_steps(plan->job));
-    bool ok = planner.values && planner.copies && plan->symbols && plan->inputs && plan->outputs && plan->steps;
-    ok = ok ? graph_bind(graph, shapes, plan->symbols, err) && plan_graph(&planner) : error_no_memory(err);
+    plan->steps = POOL_NEW(&plan->pool, struct planned_step, most_steps);
+    bool ok = planner.nodes && planner.slots && plan->symbols && plan->inputs && plan->outputs && plan->steps;
+    ok = ok ? plan_region(&planner) : error_no_memory(err);
     pool_free(&planner.scratch);
     return ok;
 }

@@ -38,20 +38,40 @@ struct observation {
     variable_reader *read;
     void *context;
     struct report *report;
+    int pass;
+    struct visit {
+        int pass, first_step; /* the last pass to reach the region, and where its steps are in the report */
+    } * visits;
 };
 
-/* Runs the plan one step at a time. A step's time is its least, which noise can only raise. */
-static bool observe(const struct run *run, const struct tensor inputs[], const struct observation *work,
-                    struct error *err) {
-    if (!run_begin(run, (struct call *[]){&(struct call){inputs}}, 1, err)) return false;
+static bool list_steps(struct report *report, const struct plan *plan, struct error *err) {
+    struct step_report *steps =
+        reallocarray(report->steps, (size_t)report->step_count + (size_t)plan->step_count + 1, sizeof *steps);
+    if (!steps) return error_no_memory(err);
+    report->steps = steps;
+    for (int i = 0; i < plan->step_count; i++) steps[report->step_count++] = describe(plan, &plan->steps[i]);
+    report->arena_bytes = MAX(report->arena_bytes, plan->arena_bytes);
+    return true;
+}
+
+/* Runs a plan one step at a time. Of a loop it observes the first turn. A step's time is its least, which noise can
+ * only raise. */
+static bool observe(const struct run *run, void *context, struct error *err) {
+    struct observation *work = context;
+    struct visit *visit = &work->visits[run->plan->region];
+    if (visit->pass == 0) visit->first_step = work->report->step_count;
+    if (visit->pass == 0 && !list_steps(work->report, run->plan, err)) return false;
+    bool first_turn = visit->pass != work->pass;
+    visit->pass = work->pass;
     for (int i = 0; i < run->plan->step_count; i++) {
         const struct planned_step *planned = &run->plan->steps[i];
-        struct step_report *report = &work->report->steps[i];
         int64_t start = clock_ns();
         if (!(planned->on_host ? run_host_step(run, planned, err) : run_steps(run, i, i + 1, err)) ||
             !run_finish(run, err))
             return false;
         double seconds = (double)(clock_ns() - start) * 1e-9;
+        if (!first_turn || visit->first_step + i >= work->report->step_count) continue;
+        struct step_report *report = &work->report->steps[visit->first_step + i];
         if (report->seconds == 0 || seconds < report->seconds) report->seconds = seconds;
         if (work->kind == REPORT_VERIFY && !planned->on_host &&
             !verify_step(run, planned, work->read, work->context, report, err))
@@ -60,48 +80,38 @@ static bool observe(const struct run *run, const struct tensor inputs[], const s
     return true;
 }
 
-static bool device_can_time(const struct run *run) {
-    for (int i = 0; i < run->plan->step_count; i++)
-        if (run->plan->steps[i].on_host) return false;
-    return run->lane->device->backend->time && run->plan->step_count > 0;
+static bool observe_runs(struct observation *work, struct lane *lane, struct weights *weights,
+                         const struct tensor inputs[], struct error *err) {
+    enum { FEWEST_RUNS = 3, MOST_RUNS = 200, PROFILE_NS = 500000000 };
+    int count = weights->job->graph->output_count, runs = work->kind == REPORT_PROFILE ? MOST_RUNS : 1;
+    struct tensor outputs[count + 1];
+    int64_t deadline = clock_ns() + PROFILE_NS;
+    for (work->pass = 1; work->pass <= runs && (work->pass <= FEWEST_RUNS || clock_ns() < deadline); work->pass++) {
+        if (!run_alone(lane, weights, &(struct call){inputs, outputs}, observe, work, err)) return false;
+        for (int i = 0; i < count; i++) tensor_free(&outputs[i]);
+    }
+    return true;
 }
 
-/* A GPU's kernels overlap, so a step's time is what it adds to that of the steps before it. */
-static bool time_on_device(const struct run *run, const struct tensor inputs[], bool by_step, struct report *report,
-                           struct error *err) {
-    if (!run_begin(run, (struct call *[]){&(struct call){inputs}}, 1, err)) return false;
-    for (int end = by_step ? 1 : report->step_count; end <= report->step_count; end++) {
-        double before = report->device_seconds;
-        if (!run->lane->device->backend->time(run, end, by_step ? 0.01 : 0.4, &report->device_seconds, err))
-            return false;
-        if (by_step) report->steps[end - 1].seconds = MAX(report->device_seconds - before, 0);
-    }
-    return run_finish(run, err);
+static bool list_plan(struct job *job, const struct tensor inputs[], int threads, struct report *report,
+                      struct error *err) {
+    int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
+    struct plan *plan = NULL;
+    bool ok = graph_bind_tensors(job->graph, inputs, symbols, err) &&
+              plan_for_region(job, 0, symbols, threads, &plan, err) && list_steps(report, plan, err);
+    plan_release(plan);
+    return ok;
 }
 
 bool report_make(enum report_kind kind, struct lane *lane, struct weights *weights, const struct tensor inputs[],
                  variable_reader *read, void *context, struct report *out, struct error *err) {
-    enum { FEWEST_RUNS = 3, MOST_RUNS = 200, PROFILE_NS = 500000000 };
     *out = (struct report){0};
-    struct job *job = weights->job;
-    struct shape shapes[job->graph->input_count + 1];
-    for (int i = 0; i < job->graph->input_count; i++) shapes[i] = inputs[i].shape;
-    struct run run = {lane, .weights = weights};
-    if (!job_check_inputs(job, inputs, err) || !plan_acquire(job, shapes, lane->threads, &run.plan, err)) return false;
-    *out = (struct report){calloc((size_t)run.plan->step_count + 1, sizeof *out->steps), run.plan->step_count,
-                           run.plan->arena_bytes};
-    bool ok = out->steps != NULL;
-    if (!ok) error_no_memory(err);
-    for (int i = 0; ok && i < out->step_count; i++) out->steps[i] = describe(run.plan, &run.plan->steps[i]);
-    int64_t deadline = clock_ns() + PROFILE_NS;
-    int runs = kind == REPORT_PROFILE ? MOST_RUNS : kind == REPORT_VERIFY;
-    if (ok && (kind == REPORT_PROFILE || kind == REPORT_DEVICE) && device_can_time(&run)) {
-        ok = time_on_device(&run, inputs, kind == REPORT_PROFILE, out, err);
-        runs = 0;
-    }
-    for (int i = 0; ok && i < runs && (i < FEWEST_RUNS || clock_ns() < deadline); i++)
-        ok = observe(&run, inputs, &(struct observation){kind, read, context, out}, err);
-    plan_release(run.plan);
+    int regions = weights->job->graph->region_count;
+    struct observation work = {kind, read, context, out, .visits = calloc((size_t)regions, sizeof(struct visit))};
+    if (!work.visits) return error_no_memory(err);
+    bool ok = kind == REPORT_PLAN && regions == 1 ? list_plan(weights->job, inputs, lane->threads, out, err)
+                                                  : observe_runs(&work, lane, weights, inputs, err);
+    free(work.visits);
     if (!ok) report_free(out);
     return ok;
 }

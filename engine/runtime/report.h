@@ -19,7 +19,7 @@ struct report {
 };
 
 enum report_kind {
-    REPORT_PLAN,    /* runs nothing */
+    REPORT_PLAN,    /* runs nothing, unless the plan depends on the data */
     REPORT_PROFILE, /* times each step over several runs */
     REPORT_DEVICE,  /* tunes a GPU for these shapes, and sets only `device_seconds` */
     REPORT_VERIFY,  /* compares each kernel with the reference, on that kernel's own inputs */

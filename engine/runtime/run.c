@@ -1,11 +1,15 @@
 /* Executes a plan for a batch of calls. */
+#include "engine/base/host.h"
 #include "engine/base/pace.h"
+#include "engine/graph/regions.h"
 #include "engine/ops/op.h"
 #include "engine/runtime/compiled.h"
 #include <string.h>
 
 void *run_address(const struct run *run, struct place place) {
     if (place.weight == PLACE_NOWHERE) return NULL;
+    int input = place.weight - run->plan->job->weight_count;
+    if (input >= 0) return (char *)run->inputs[input] + place.offset;
     return (char *)(place.weight == PLACE_ARENA ? run->lane->arena : run->weights->data[place.weight]) + place.offset;
 }
 
@@ -74,6 +78,12 @@ static bool place_input(const struct run *run, int input, struct call *const cal
     const struct planned_port *port = &run->plan->inputs[input];
     char *host = host_address(run, port->place, port->staging), *device = run_address(run, port->place);
     size_t filled = 0, sent = 0, total = tensor_bytes(&port->tensor);
+    run->inputs[input] = device;
+    const struct tensor *lone = &calls[0]->inputs[input];
+    if (host == device && total > 0 && tensor_bytes(lone) == total && (uintptr_t)lone->data % 16 == 0) {
+        run->inputs[input] = lone->data;
+        return true;
+    }
     /* Rows of padding repeat real ones, whose values are known to be valid. */
     for (int at = 0; filled < total; at = (at + 1) % count) {
         const struct tensor *tensor = &calls[at]->inputs[input];
@@ -90,7 +100,7 @@ static bool place_input(const struct run *run, int input, struct call *const cal
     return true;
 }
 
-bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
+static bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
     struct lane *lane = run->lane;
     const struct plan *plan = run->plan;
     if (lane->device->lost) return error_set(err, ERR_DEVICE, "device '%s' has failed", lane->device->name);
@@ -103,12 +113,13 @@ bool run_begin(const struct run *run, struct call *const calls[], int count, str
             return false;
     }
     *lane->fault = (struct fault){0};
-    for (int i = 0; i < plan->job->graph->input_count; i++)
+    for (int i = 0; i < plan->input_count; i++)
         if (!place_input(run, i, calls, count, err)) return false;
     return true;
 }
 
-static bool run_all_steps(const struct run *run, struct error *err) {
+static bool run_all_steps(const struct run *run, void *context, struct error *err) {
+    (void)context;
     const struct plan *plan = run->plan;
     for (int first = 0, end; first < plan->step_count; first = end) {
         end = first + 1;
@@ -120,11 +131,13 @@ static bool run_all_steps(const struct run *run, struct error *err) {
     return true;
 }
 
-/* Some calls, with `rows` between them, run as `padded` rows. Both are 0 for a lone call of a job that has none. */
+/* Some calls, with `rows` between them, run as `padded` rows. Both are 0 for a lone call at its own shapes. */
 struct batch {
     struct call *const *calls;
     int count;
     int64_t rows, padded;
+    plan_runner *steps;
+    void *context;
 };
 
 static struct tensor share_of(const struct planned_port *port, const struct batch *batch, int64_t rows) {
@@ -134,7 +147,7 @@ static struct tensor share_of(const struct planned_port *port, const struct batc
 }
 
 static bool collect_outputs(const struct run *run, const struct batch *batch, struct error *err) {
-    const struct planned_port *ports = run->plan->outputs, *end = ports + run->plan->job->graph->output_count;
+    const struct planned_port *ports = run->plan->outputs, *end = ports + run->plan->output_count;
     for (const struct planned_port *port = ports; port < end; port++) {
         struct tensor real = share_of(port, batch, batch->rows);
         if (!fetch(run, host_address(run, port->place, port->staging), run_address(run, port->place),
@@ -156,43 +169,77 @@ static bool collect_outputs(const struct run *run, const struct batch *batch, st
     return true;
 }
 
-static bool run_batch(struct lane *lane, struct weights *weights, const struct batch *batch, struct error *err) {
-    const struct graph *graph = weights->job->graph;
-    struct shape shapes[graph->input_count + 1];
-    for (int i = 0; i < graph->input_count; i++) {
-        shapes[i] = batch->calls[0]->inputs[i].shape;
-        if (batch->padded) shapes[i].dim[0] = batch->padded;
-    }
+static bool run_region(struct run run, int region, const int64_t symbols[], const struct batch *batch,
+                       struct error *err) {
+    if (!plan_for_region(run.weights->job, region, symbols, run.lane->threads, &run.plan, err)) return false;
+    void *inputs[run.plan->input_count + 1];
+    run.inputs = inputs;
     for (int at = 0; at < batch->count; at++)
-        for (int i = 0; i < graph->output_count; i++) batch->calls[at]->outputs[i].data = NULL;
-    struct run run = {lane, .weights = weights};
-    if (!plan_acquire(weights->job, shapes, lane->threads, &run.plan, err)) return false;
-    bool ok = run_begin(&run, batch->calls, batch->count, err) && run_all_steps(&run, err) &&
+        for (int i = 0; i < run.plan->output_count; i++) batch->calls[at]->outputs[i].data = NULL;
+    bool ok = run_begin(&run, batch->calls, batch->count, err) && batch->steps(&run, batch->context, err) &&
               collect_outputs(&run, batch, err);
     struct error ignored;
     /* What is still queued reads the plan and the weights. */
-    if (!ok && lane->device->backend->finish) lane->device->backend->finish(lane, &ignored);
+    if (!ok && run.lane->device->backend->finish) run.lane->device->backend->finish(run.lane, &ignored);
     for (int at = 0; !ok && at < batch->count; at++)
-        for (int i = 0; i < graph->output_count; i++) tensor_free(&batch->calls[at]->outputs[i]);
+        for (int i = 0; i < run.plan->output_count; i++) tensor_free(&batch->calls[at]->outputs[i]);
     plan_release(run.plan);
     return ok;
 }
 
+struct lone_run {
+    struct run run;
+    plan_runner *steps;
+    void *context;
+};
+
+static bool run_lone_region(void *context, int region, const int64_t symbols[], const struct tensor imports[],
+                            struct tensor exports[], struct error *err) {
+    const struct lone_run *lone = context;
+    struct call call;
+    call.inputs = imports;
+    call.outputs = exports;
+    return run_region(lone->run, region, symbols,
+                      &(struct batch){(struct call *[]){&call}, 1, .steps = lone->steps, lone->context}, err);
+}
+
+bool run_alone(struct lane *lane, struct weights *weights, const struct call *call, plan_runner *steps, void *context,
+               struct error *err) {
+    const struct graph *graph = weights->job->graph;
+    int64_t symbols[dims_symbol_count(graph->dims) + 1];
+    int64_t deadline_ns = call->deadline_ns ? call->deadline_ns : clock_ns() + LOOP_SECONDS * INT64_C(1000000000);
+    return graph_bind_tensors(graph, call->inputs, symbols, err) &&
+           regions_run(graph, symbols, call->inputs, deadline_ns, run_lone_region,
+                       &(struct lone_run){{lane, .weights = weights}, steps, context}, call->outputs, err);
+}
+
+static bool run_batch(struct lane *lane, struct weights *weights, const struct batch *batch, struct error *err) {
+    const struct graph *graph = weights->job->graph;
+    struct shape shapes[graph->input_count];
+    int64_t symbols[dims_symbol_count(graph->dims)];
+    for (int i = 0; i < graph->input_count; i++) {
+        shapes[i] = batch->calls[0]->inputs[i].shape;
+        shapes[i].dim[0] = batch->padded;
+    }
+    return graph_bind(graph, shapes, symbols, err) &&
+           run_region((struct run){lane, .weights = weights}, 0, symbols, batch, err);
+}
+
 void lane_run(struct lane *lane, struct weights *weights, struct call *const calls[], int count) {
-    struct batch batch = {calls, count};
+    struct batch batch = {calls, count, .steps = run_all_steps};
     for (int at = 0; at < count; at++) {
         calls[at]->error.code = ERR_NONE;
         batch.rows += job_rows(weights->job, calls[at]->inputs);
     }
     batch.padded = lane->device->backend->pads_rows ? plan_padded_rows(batch.rows) : batch.rows;
     struct error err;
-    if (count == 0 || run_batch(lane, weights, &batch, &err)) return;
+    if (count == 0 ||
+        ((count > 1 || batch.padded != batch.rows) && batch.rows > 0 && run_batch(lane, weights, &batch, &err)))
+        return;
     if (count > 1) { /* Halving finds the calls at fault in few runs. */
         lane_run(lane, weights, calls, count / 2);
         lane_run(lane, weights, calls + count / 2, count - count / 2);
-        return;
+    } else if (!run_alone(lane, weights, calls[0], run_all_steps, NULL, &err)) {
+        calls[0]->error = err;
     }
-    bool was_padded = batch.padded != batch.rows;
-    batch.padded = batch.rows;
-    if (!was_padded || !run_batch(lane, weights, &batch, &err)) calls[0]->error = err;
 }

@@ -86,7 +86,8 @@ static bool list_weights(struct job *job) {
                                   &compiled->packed_weight[i])
                      : add_plain_weight(&listing, node->inputs[i]);
     }
-    for (int i = 0; ok && i < graph->output_count; i++) ok = add_plain_weight(&listing, graph->outputs[i].node);
+    for (const struct region *region = graph->regions; region < graph->regions + graph->region_count; region++)
+        for (int i = 0; ok && i < region->export_count; i++) ok = add_plain_weight(&listing, region->exports[i]);
     pool_free(&listing.pool);
     return ok;
 }

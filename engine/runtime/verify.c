@@ -43,7 +43,7 @@ static bool read_operand(const struct run *run, const struct planned_step *plann
     const struct job *job = run->plan->job;
     struct place place = planned->in[input];
     if (place.weight == PLACE_NOWHERE) return true;
-    if (place.weight == PLACE_ARENA || !job->weights[place.weight].task)
+    if (place.weight == PLACE_ARENA || place.weight >= job->weight_count || !job->weights[place.weight].task)
         return read_back(run, &planned->step.in[input], place, out, err);
     return eager_evaluate(job->graph, &job->weights[place.weight].node, 1, NULL, lend_variable, reader, out, err);
 }

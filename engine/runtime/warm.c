@@ -1,4 +1,5 @@
 /* Makes up inputs, and tries new weights on them before they serve. */
+#include "engine/base/host.h"
 #include "engine/runtime/compiled.h"
 #include <stdlib.h>
 
@@ -9,7 +10,8 @@ static void fix_symbols(const struct graph *graph, const struct shape given[], i
         const struct guard *guard = &graph->guards[i];
         int symbol = dim_symbol_index(graph->dims, MAX(guard->left, guard->right));
         int64_t size = MIN(guard->left, guard->right);
-        if (guard->relation != RELATION_AT_MOST && symbol >= 0 && dim_is_number(size)) symbols[symbol] = size;
+        if (guard->region == 0 && guard->relation != RELATION_AT_MOST && symbol >= 0 && dim_is_number(size))
+            symbols[symbol] = size;
     }
     for (int i = 0; given && i < graph->input_count; i++) {
         const struct shape *shape = &graph->inputs[i].node->shape;
@@ -87,12 +89,14 @@ static bool try_inputs(struct weights *weights, const struct tensor inputs[], st
     struct job *job = weights->job;
     struct tensor outputs[job->graph->output_count + 1];
     struct shape shapes[job->graph->input_count + 1];
-    struct call call = {inputs, outputs};
+    struct call call = {inputs, outputs,
+                        .deadline_ns = clock_ns() + 200000000}; /* made-up inputs may never end a loop */
     struct lane *lane;
     if (!lane_open(job->device, LANE_SIDE, &lane, err)) return false;
     lane_run(lane, weights, (struct call *[]){&call}, 1);
     lane_close(lane);
-    if (call.error.code == ERR_INVALID || call.error.code == ERR_TOO_LARGE) return true;
+    if (call.error.code == ERR_INVALID || call.error.code == ERR_TOO_LARGE || call.error.code == ERR_UNAVAILABLE)
+        return true;
     if (call.error.code != ERR_NONE) {
         *err = call.error;
         return error_wrap(err, "the warm-up run");
