@@ -1,0 +1,56 @@
+#include "tests/cuda/kernels/cases.h"
+#include <float.h>
+#include <math.h>
+
+enum { DEPTH, WIDTH, MASK, SKIPPED, ZERO_EMPTY_ROWS };
+enum { NO_MASK, PADDING, EACH_PAIR, TRANSPOSED };
+enum { HEADS = 2 };
+
+/* Batch, queries and keys are the three symbols. Heads lie inside tokens, and k and v side by side, as in a model. */
+static void attention(struct trial *trial, const void *context) {
+    const int64_t *choice = ((const struct setting *)context)->choice;
+    struct graph *graph = trial->graph;
+    const int heads_out[] = {0, 2, 1, 3};
+    int64_t depth = choice[DEPTH], skipped = choice[SKIPPED];
+    struct node *q = build_transpose(graph, trial_input(trial, DTYPE_F32, SHAPE(-1, -2, HEADS, depth)), heads_out);
+    struct node *both = trial_input(trial, DTYPE_F32, SHAPE(-1, -3, HEADS, skipped + depth + choice[WIDTH]));
+    both = build_transpose(graph, build_cast(graph, both, ((const struct setting *)context)->dtype), heads_out);
+    struct node *inputs[] = {build_cast(graph, q, both->dtype), build_slice(graph, both, 3, skipped, 1, depth),
+                             trimmed(trial, both, 3, skipped + depth), NULL};
+    struct node **mask = &inputs[ATTENTION_MASK];
+    if (choice[MASK] == PADDING) *mask = trial_input(trial, DTYPE_F32, SHAPE(-1, 1, 1, -3));
+    if (choice[MASK] == EACH_PAIR) *mask = trial_input(trial, DTYPE_F32, SHAPE(-1, HEADS, -2, -3));
+    if (choice[MASK] == TRANSPOSED)
+        *mask = build_transpose(graph, trial_input(trial, DTYPE_F32, SHAPE(-1, 1, -3, -2)), (int[]){0, 1, 3, 2});
+    if (*mask) *mask = build_expand(graph, *mask, &SHAPE(q->shape.dim[0], HEADS, q->shape.dim[2], both->shape.dim[2]));
+    union attributes as = {.attention = {1 / sqrt((double)depth), choice[ZERO_EMPTY_ROWS]}};
+    trial_output(trial, graph_add(graph, OP_ATTENTION, inputs, COUNT(inputs), &as));
+}
+
+/* Scores spread widely, so that a few keys take most of each row. The mask's rows take turns: padded on the right with
+ * the lowest float, on the left with -inf, with holes, hidden all over by each of the two, and a plain bias. */
+static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++) set_element(&inputs[0], i, 8 * trial_real(trial));
+    if (choice[MASK] == NO_MASK) return;
+    int64_t length = inputs[2].shape.dim[3];
+    for (int64_t i = 0; i < shape_elements(&inputs[2].shape); i++) {
+        int64_t at = i % length, turn = i / length % 6;
+        bool hidden = turn == 0 ? at > length / 3 : turn == 1 ? at < length * 2 / 3 : turn == 2 ? at % 3 == 1 : turn < 5;
+        set_element(&inputs[2], i, !hidden ? trial_real(trial) : turn % 3 ? -INFINITY : -FLT_MAX);
+    }
+}
+
+#define ATTENTION(precision, ...) {attention, precision, __VA_ARGS__, .edit = peaked_and_ragged}
+static const struct kernel_case attentions[] = {
+    ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {6, 512, 512}),
+    ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {8, 197, 197}),
+    ATTENTION(BF16, {32, 32, EACH_PAIR, 0, true}, {{1, 20, 66}, {1, 9, 65}}, {3, 128, 128}),
+    ATTENTION(FP16, {26, 10, TRANSPOSED}, {{2, 11, 70}}, {2, 77, 77}),
+    ATTENTION(FP16, {64, 64, PADDING, 1}, {{2, 5, 7}}, {2, 100, 100}),
+    ATTENTION(BF16, {40, 128, NO_MASK}, {{1, 5, 20}}, {2, 300, 260}),
+    ATTENTION(TF32, {64, 64, PADDING}, {{2, 9, 70}}, {6, 128, 128}),
+    ATTENTION(FP32, {20, 12, EACH_PAIR}, {{1, 18, 34}}, {2, 65, 1000}),
+    ATTENTION(FP32, {128, 128, NO_MASK}, {{1, 2, 9}}, {1, 130, 130}),
+    ATTENTION(FP16, {3, 130, EACH_PAIR, 0, true}, {{1, 7, 40}}, {2, 50, 300}),
+};
+KERNEL_CASES(attentions, "attention", attentions)
