@@ -59,13 +59,14 @@ enum mask_form {
     MASK_PAIRED, /* neighbouring keys can be read as one aligned vector */
     MASK_SHARED, /* the same for every query */
 };
+struct head_strides {
+    int batch, head, row;
+};
 struct attention_parameters {
     struct addresses at;
     struct divisor query_blocks, heads;
     int queries, keys, depth, width;
-    struct head_strides {
-        int batch, head, row;
-    } q, k, v, mask, out;
+    struct head_strides q, k, v, mask, out;
     int mask_key_stride, mask_form;
     int vectored, zero_empty_rows;
     float scale;

@@ -3,7 +3,7 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define INFINITE __uint_as_float(0x7f800000)
-constexpr float LOG2_E = 1.4426950408889634F;
+#define LOG2_E 1.4426950408889634F
 
 typedef float F32;
 typedef double F64;

@@ -53,4 +53,4 @@ static const struct kernel_case attentions[] = {
     ATTENTION(FP32, {128, 128, NO_MASK}, {{1, 2, 9}}, {1, 130, 130}),
     ATTENTION(FP16, {3, 130, EACH_PAIR, 0, true}, {{1, 7, 40}}, {2, 50, 300}),
 };
-KERNEL_CASES(attentions, "attention", attentions)
+KERNEL_CASES(attentions, "attention", "cooperative")

@@ -26,4 +26,4 @@ static const struct kernel_case copies[] = {
     PAIR(BF16, F32), PAIR(F16, BF16), PAIR(BF16, F16), PAIR(F32, F64), PAIR(F64, F32), PAIR(F16, F64), PAIR(F64, F16),
     PAIR(BF16, F64), PAIR(F64, BF16), {repeats, FP16, {0}, {{3}}}, {all_axes, FP32},
 };
-KERNEL_CASES(copies, "copy", copies)
+KERNEL_CASES(copies, "copy", "cooperative")

@@ -26,7 +26,7 @@ static const struct kernel_case gathers[] = {
     {embedding, 0, {100, 7}, {{3, 5}}, .edit = anywhere},
     {along_axes, FP16, {0}, {{2}}, {300}},
 };
-KERNEL_CASES(gathers, "gather", gathers)
+KERNEL_CASES(gathers, "gather", "")
 
 /* Two coordinates, after choice[0] shared axes. */
 static void coordinates(struct trial *trial, const void *context) {
@@ -40,7 +40,7 @@ static const struct kernel_case coordinate_gathers[] = {
     {coordinates, FP32, {1}, {{3}}},
     {coordinates, FP32, {2}, {{4}}},
 };
-KERNEL_CASES(coordinate_gathers, "gather_nd", coordinate_gathers)
+KERNEL_CASES(coordinate_gathers, "gather_nd", "")
 
 static const struct {
     int64_t rows, index;

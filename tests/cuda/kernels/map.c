@@ -75,13 +75,8 @@ static const struct kernel_case maps[] = {
     {formulas, 0, {DTYPE_I8}, {{488}}, .edit = awkward_pairs},
     {casts, 0, {DTYPE_F32, DTYPE_I64, DTYPE_U64, DTYPE_I8, DTYPE_BOOL}, {{12}}, .edit = extremes},
     {casts, 0, {DTYPE_U64, DTYPE_F64, DTYPE_F16}, {{11}}, .edit = extremes},
-};
-KERNEL_CASES(maps, "map", maps)
-
-/* Compiling these for the emulator takes longer than they are worth there. */
-static const struct kernel_case wide_maps[] = {
     {formulas, 0, {DTYPE_F64}, {{486}}, .edit = awkward_pairs},
     {formulas, 0, {DTYPE_I64}, {{488}}, .edit = awkward_pairs},
     {formulas, 0, {DTYPE_U64}, {{486}}, .edit = awkward_pairs},
 };
-KERNEL_CASES(wide_maps, "map", wide_maps)
+KERNEL_CASES(maps, "map", "")

@@ -39,7 +39,7 @@ static const struct kernel_case reductions[] = {
     {reduce, FP32, {REDUCE_FIRST_MAX}, {{3, 20, 8}, {2, 3, 131}}, {4, 30, 30522}, ties_and_nans},
     {reduce, FP16, {REDUCE_LAST_MIN}, {{3, 20, 8}, {2, 3, 131}}, {4, 300, 100}, ties_and_nans},
 };
-KERNEL_CASES(reductions, "reduce", reductions)
+KERNEL_CASES(reductions, "reduce", "cooperative")
 
 static void scan(struct trial *trial, const void *context) {
     struct node *x = cube(trial, context);
@@ -50,4 +50,4 @@ static const struct kernel_case scans[] = {
     {scan, FP32, {0}, {{2, 3, 70}}, {5, 40, 1000}, near_one},
     {scan, 0, {0, DTYPE_I32}, {{2, 33, 2}}, {64, 2, 512}},
 };
-KERNEL_CASES(scans, "scan", scans)
+KERNEL_CASES(scans, "scan", "")

@@ -33,7 +33,7 @@ static const struct kernel_case norms[] = {
     {norm, FP16, {768, [SKIPPED] = 1}, {{2, 2}}},
     {norm, FP32, {8200, [RMS] = 1, [BARE] = 1}, {{1, 2}}, {3, 50}},
 };
-KERNEL_CASES(norms, "norm", norms)
+KERNEL_CASES(norms, "norm", "cooperative")
 
 static void softmax(struct trial *trial, const void *context) {
     const struct setting *setting = context;
@@ -54,4 +54,4 @@ static const struct kernel_case softmaxes[] = {
     {softmax, FP32, {-2, true}, {{2, 20, 10}, {1, 2, 8208}}, {64, 12, 512}, peaked},
     {softmax, BF16, {1000}, {{2, 0, 2}}, {64, 0, 1}, peaked},
 };
-KERNEL_CASES(softmaxes, "softmax", softmaxes)
+KERNEL_CASES(softmaxes, "softmax", "cooperative")

@@ -42,7 +42,7 @@ static const struct kernel_case depthwises[] = {
     {depthwise, FP32, {5, 1, 5, 1, 1, 2, FORMULA_RELU, true}, {{3, 11}}, {4, 1000}},
     {depthwise, FP16, {8, 3, 2, 2, 1, 1, FORMULA_HARD_SWISH}, {{2, 3, 5}}},
 };
-KERNEL_CASES(depthwises, "depthwise", depthwises)
+KERNEL_CASES(depthwises, "depthwise", "")
 
 /* KIND is the pooling, and OPTION rounds up. */
 static void pool(struct trial *trial, const void *context) {
@@ -64,4 +64,4 @@ static const struct kernel_case pools[] = {
     {pool, BF16, {3, 3, 2, 2, 2, 1, POOL_MEAN, true}, {{2, 4, 6}}},
     {pool, FP32, {8, 1, 11, 3, 1, 2, POOL_MEAN}, {{2, 30}}},
 };
-KERNEL_CASES(pools, "pool", pools)
+KERNEL_CASES(pools, "pool", "")

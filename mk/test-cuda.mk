@@ -1,0 +1,65 @@
+# The CUDA plug-in's tests that need no GPU. They link its objects to tests/cuda/double in place of NVIDIA's libraries.
+TEST_TARGETS += test-cuda
+.PHONY: test-cuda
+
+ifeq ($(CUDA_FOUND),)
+test-cuda:
+	@echo 'The CUDA toolkit or cuDNN is not installed, so the CUDA plug-in is neither built nor tested.'
+else
+DOUBLE := $(BUILD)/double
+DOUBLE_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/double))
+KERNEL_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/kernels))
+FAILURE_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/failures))
+CHECK_LIBRARIES = $(LIBRARIES) $(shell pkg-config --libs check)
+# The kernels take the sanitizer of the program that they run in. Unless SANITIZE says so, nothing else is instrumented.
+WITH_ADDRESS := $(if $(SANITIZE),,-fsanitize=address)
+ON_DOUBLE = XDG_CACHE_HOME=$(abspath $(DOUBLE)) DOUBLE_SOURCES=$(abspath $(DOUBLE))/sources
+
+$(DOUBLE_OBJECTS) $(BUILD)/tests/cuda/cubins.o: C_FLAGS += $(CUDA_INCLUDES)
+$(BUILD)/tests/cuda/double/emulator.o: C_FLAGS += -fno-sanitize=all -fcf-protection=none
+$(BUILD)/tests/cuda/double/modules.o: tests/cuda/double/hardware.cuh
+
+# For a machine with a GPU.
+$(BUILD)/gpu-kernels: $(KERNEL_TEST_OBJECTS) $(UNIT_SUPPORT) $(ENGINE_OBJECTS)
+	$(LINK) -o $@ $^ $(CHECK_LIBRARIES)
+
+$(DOUBLE)/hearth-cuda.so: $(CUDA_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(COMMON_FLAGS) -shared -Wl,-Bsymbolic $(LDFLAGS) -o $@ $^ -lm
+
+# A kernel's text stays only as long as the files that it was made from. The cache goes too, or none would be kept anew.
+$(DOUBLE)/sources/.fresh: $(shell find engine/cuda -name '*.cu' -o -name '*.cuh') engine/cuda/kernels/parameters.h
+	rm -rf $(@D) $(DOUBLE)/hearth && mkdir -p $(@D) && touch $@
+
+DOUBLE_PROGRAMS := $(addprefix $(DOUBLE)/,kernels races layers failures server)
+$(DOUBLE_PROGRAMS): $(DOUBLE_OBJECTS) $(ENGINE_OBJECTS) | $(DOUBLE)/hearth-cuda.so $(DOUBLE)/sources/.fresh
+	$(LINK) $(RUNTIME) -o $@ $^ $(CHECK_LIBRARIES)
+$(DOUBLE)/kernels $(DOUBLE)/races: $(KERNEL_TEST_OBJECTS) $(UNIT_SUPPORT)
+$(DOUBLE)/layers: $(GPU_TEST_OBJECTS) $(UNIT_SUPPORT)
+$(DOUBLE)/failures: $(FAILURE_TEST_OBJECTS) $(UNIT_SUPPORT)
+$(DOUBLE)/server: $(BUILD)/server/main.o $(SERVER_OBJECTS)
+$(DOUBLE_PROGRAMS): private RUNTIME := $(WITH_ADDRESS)
+$(DOUBLE)/races: private RUNTIME := -fsanitize=thread
+
+$(DOUBLE)/cubins: $(BUILD)/tests/cuda/cubins.o | $(DOUBLE)/sources/.fresh
+	$(CC) $(COMMON_FLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed $(CUDA_LIBRARIES)
+
+CUDA_TESTS := $(addprefix test-cuda-,kernels $(if $(SANITIZE),,races) layers failures server cubins)
+.PHONY: $(CUDA_TESTS) test-cuda-races test-cuda-all
+test-cuda: ## Run the CUDA kernels on an emulator and the plug-in over a test double, with no GPU
+	$(MAKE) -j$(shell nproc) --output-sync --no-print-directory test-cuda-all
+test-cuda-all: $(CUDA_TESTS)
+
+test-cuda-kernels test-cuda-layers test-cuda-failures: test-cuda-%: $(DOUBLE)/%
+	$(ON_DOUBLE) $<
+
+# ThreadSanitizer cannot see the atomics of code that is not instrumented, so it must not see its library calls either.
+test-cuda-races: $(DOUBLE)/races
+	$(ON_DOUBLE) CK_INCLUDE_TAGS=cooperative TSAN_OPTIONS='halt_on_error=1 ignore_interceptors_accesses=1' $<
+
+test-cuda-server: $(DOUBLE)/server all $(VENV_STAMP) | test-cuda-failures
+	$(ON_DOUBLE) HEARTH=$(abspath $<) HEARTH_WITHOUT_DOUBLE=$(abspath $(BUILD)/hearth) $(PYTHON) -m pytest tests/cuda
+
+test-cuda-cubins: $(DOUBLE)/cubins | test-cuda-kernels test-cuda-layers
+	$< $(DOUBLE)/sources/*.cu
+endif

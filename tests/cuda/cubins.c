@@ -1,0 +1,43 @@
+/* Compiles with the real NVRTC the kernels that the double has seen, where a warning or a spilled register is an error.
+ * Each is compiled for Hopper, and the first of each name for the oldest architecture that it is offered on as well. */
+#include "engine/base/macros.h"
+#include <nvrtc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool compile(const char *path, const char *text, const char *architecture) {
+    const char *options[] = {architecture, "-std=c++17", "--ptxas-options=--warn-on-spills"};
+    nvrtcProgram program;
+    if (nvrtcCreateProgram(&program, text, path, 0, NULL, NULL)) return false;
+    size_t cubin_bytes = 0, log_bytes = 0;
+    bool ok = !nvrtcCompileProgram(program, COUNT(options), options) && !nvrtcGetCUBINSize(program, &cubin_bytes);
+    char *log = nvrtcGetProgramLogSize(program, &log_bytes) ? NULL : calloc(1, log_bytes + 1);
+    ok &= cubin_bytes > 0 && log && !nvrtcGetProgramLog(program, log) && !*log;
+    if (!ok) fprintf(stderr, "%s fails with %s:\n%s\n", path, architecture, log ? log : "");
+    free(log);
+    nvrtcDestroyProgram(&program);
+    return ok;
+}
+
+/* The files are called <name>-<digest>.cu, and come sorted. */
+static bool check(const char *path, const char *previous) {
+    FILE *file = fopen(path, "re");
+    if (!file) return perror(path), false;
+    char *text = NULL;
+    size_t capacity = 0;
+    bool is_first = strncmp(path, previous, (size_t)(strrchr(path, '-') + 1 - path)) != 0;
+    bool ok = getdelim(&text, &capacity, 0, file) > 0 && compile(path, text, "-arch=sm_90a") &&
+              (!is_first || compile(path, text, strstr(path, "/flash_") ? "-arch=sm_80" : "-arch=sm_75"));
+    free(text);
+    fclose(file);
+    return ok;
+}
+
+int main(int count, char *paths[]) {
+    int failures = 0;
+#pragma omp parallel for schedule(dynamic) reduction(+ : failures)
+    for (int i = 1; i < count; i++) failures += !check(paths[i], paths[i - 1]);
+    printf("%d of %d kernels compile cleanly\n", count - 1 - failures, count - 1);
+    return failures || count < 2 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
