@@ -38,6 +38,6 @@ TEST_TARGETS += test-cuda-planning
 test-cuda-planning: $(BUILD)/cuda-planning ## Have cuDNN plan and NVRTC compile for an H100, with no GPU
 	$<
 
-gpu-bundle: $(addprefix $(BUILD)/,hearth hearth-cuda.so gpu-layers) ## Pack the checks and timings for a machine with a GPU
+gpu-bundle: $(addprefix $(BUILD)/,hearth hearth-cuda.so gpu-layers gpu-kernels) ## Pack the checks and timings for a machine with a GPU
 	tests/gpu/bundle.sh $(BUILD)/hearth-gpu.tar.gz $^ $(shell command -v wrk) $(BUNDLE_EXTRAS)
 endif

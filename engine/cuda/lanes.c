@@ -138,33 +138,37 @@ bool lanes_finish(struct lane *lane, struct error *err) {
     return ok;
 }
 
-/* A run reuses its inputs' memory, but the staging area still has them. */
-static bool restore_inputs(const struct run *run, struct error *err) {
-    struct lane *lane = run->lane;
-    for (int i = 0; i < job_signature(run->plan->job)->input_count; i++) {
-        const struct planned_port *port = &run->plan->inputs[i];
-        size_t bytes = tensor_bytes(&port->tensor);
-        if (bytes && !lanes_copy_in(lane, (char *)lane->arena + port->place.offset,
-                                    (char *)lane->staging + port->staging, bytes, err))
-            return false;
+static bool restore(struct lane *lane, struct place place, size_t staging, size_t bytes, struct error *err) {
+    return !bytes ||
+           lanes_copy_in(lane, (char *)lane->arena + place.offset, (char *)lane->staging + staging, bytes, err);
+}
+
+/* A run reuses the memory of what the host gave it, but the staging area still has that. */
+static bool restore_inputs(const struct run *run, int first, struct error *err) {
+    const struct plan *plan = run->plan;
+    for (const struct planned_port *port = plan->inputs; port < plan->inputs + plan->input_count; port++)
+        if (!restore(run->lane, port->place, port->staging, tensor_bytes(&port->tensor), err)) return false;
+    for (const struct planned_step *planned = plan->steps; planned < plan->steps + first; planned++) {
+        struct tensor out = {planned->step.out.dtype, planned->step.out.shape};
+        if (!restore(run->lane, planned->out, planned->staging, tensor_bytes(&out), err)) return false;
     }
-    return lanes_finish(lane, err);
+    return lanes_finish(run->lane, err);
 }
 
 static int by_value(const void *a, const void *b) {
     return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
 }
 
-bool lanes_time(const struct run *run, int end, double budget, double *seconds, struct error *err) {
+bool lanes_time(const struct run *run, int first, int end, double budget, double *seconds, struct error *err) {
     enum { FEWEST_RUNS = 5, MOST_RUNS = 1001 };
     cudaGraphExec_t graph;
-    if (!lanes_finish(run->lane, err) || !replay_record_tuned(run, 0, end, &graph, err)) return false;
+    if (!lanes_finish(run->lane, err) || !replay_record_tuned(run, first, end, &graph, err)) return false;
     double times[MOST_RUNS];
     int64_t deadline = clock_ns() + (int64_t)(budget * 1e9);
     size_t count = 0;
     bool ok = true;
     while (ok && count < MOST_RUNS && (count < FEWEST_RUNS || clock_ns() < deadline))
-        ok = restore_inputs(run, err) && stream_time(run->lane, graph, &times[count++], err);
+        ok = restore_inputs(run, first, err) && stream_time(run->lane, graph, &times[count++], err);
     cudaGraphExecDestroy(graph);
     if (!ok) return false;
     qsort(times, count, sizeof *times, by_value);

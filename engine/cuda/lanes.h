@@ -12,4 +12,4 @@ MUST_USE bool lanes_copy_in(struct lane *lane, void *to, const void *from, size_
 MUST_USE bool lanes_copy_out(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
 MUST_USE bool lanes_launch(const struct run *run, int first, int end, struct error *err);
 MUST_USE bool lanes_finish(struct lane *lane, struct error *err);
-MUST_USE bool lanes_time(const struct run *run, int end, double budget, double *seconds, struct error *err);
+MUST_USE bool lanes_time(const struct run *run, int first, int end, double budget, double *seconds, struct error *err);

@@ -8,7 +8,13 @@
 EMBED_KERNEL_FILE(tile_arguments_text, "../tile.cuh");
 EMBED_KERNEL_FILE(tile_text, "../tile.cu");
 
-enum { SLICE_BYTES = 128, MOST_PARTS = 8, MOST_STAGES = 24, BARRIER_BYTES = 16 * MOST_STAGES, RESERVED_BYTES = 1024 };
+enum {
+    SLICE_BYTES = 128,
+    MOST_PARTS = 8,
+    MOST_STAGES = 24,
+    BARRIER_BYTES = 16 * (MOST_STAGES + 1),
+    RESERVED_BYTES = 1024
+};
 const struct tile_size tile_sizes[] = {{64, 32}, {64, 64}, {64, 128}, {128, 64}, {128, 128}, {128, 256}};
 
 /* How the copy engine sees x: a matrix, or an image [images, height, width, channels] and a window over it. */

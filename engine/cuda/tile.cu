@@ -20,6 +20,16 @@ DEVICE void barrier_wait(unsigned barrier, unsigned phase) {
     } while (!passed);
 }
 
+DEVICE void expect_bytes(unsigned barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/* The same place in the shared memory of another block of the cluster. */
+DEVICE unsigned in_block(unsigned address, unsigned block) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+    return address;
+}
+
 /* A stage is full once its bytes have landed, and empty once every working warp has read it. */
 struct ring {
     unsigned memory, barriers;
@@ -49,8 +59,7 @@ struct cursor {
 };
 
 DEVICE void load_weight(const tile_arguments &a, const ring &ring, const cursor &at, int column) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.full()), "n"(STAGE_BYTES)
-                 : "memory");
+    expect_bytes(ring.full(), STAGE_BYTES);
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
             "r"(ring.weight()),
@@ -82,7 +91,6 @@ DEVICE void feed(const tile_arguments &a, ring ring, int row, int column, int fi
         origin = {row % a.out_extent[1] * a.stride[1] - a.before[1], line % a.out_extent[0] * a.stride[0] - a.before[0],
                   line / a.out_extent[0]};
     }
-    asm volatile("prefetch.tensormap [%0];" ::"l"(a.x_map) : "memory");
     cursor at(a, first), ahead = at;
     struct ring early = ring;
     int loaded = min(count, a.stages);
@@ -123,20 +131,33 @@ DEVICE void multiply(ring ring, int count, float (&sums)[COLUMNS / 2]) {
 }
 
 /* Each block of a cluster finishes `share` rows of the tile, and gets every block's sums for them. */
-DEVICE void hand_over(const tile_arguments &a, unsigned exchange, int share, const float (&sums)[COLUMNS / 2]) {
+DEVICE void exchange(const tile_arguments &a, unsigned memory, unsigned arrived, int share,
+                     const float (&sums)[COLUMNS / 2]) {
+    /* Another block's memory may be written once that block has begun. A lone block reuses its stages. */
+    if (a.parts > 1)
+        asm volatile("barrier.cluster.wait;" ::: "memory");
+    else
+        asm volatile("bar.sync 1, %0;" ::"n"(WORKERS) : "memory");
     UNROLL for (int half = 0; half < 2; half++) {
         int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
-        unsigned to = exchange + 4 * ((blockIdx.y * share + (row & share - 1)) * PITCH + threadIdx.x % 4 * 2);
+        unsigned to = memory + 4 * ((blockIdx.y * share + (row & share - 1)) * PITCH + threadIdx.x % 4 * 2);
         const float *pairs = sums + 2 * half;
         if (a.parts > 1) {
-            asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(row * a.parts / ROWS));
-            UNROLL for (int i = 0; i < COLUMNS / 8;
-                        i++) asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};" ::"r"(to + 32 * i),
-                                          "f"(pairs[4 * i]), "f"(pairs[4 * i + 1]) : "memory");
+            unsigned owner = row * a.parts / ROWS, barrier = in_block(arrived, owner);
+            to = in_block(to, owner);
+            UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
+                asm volatile(
+                    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(
+                        to + 32 * i),
+                    "f"(pairs[4 * i]), "f"(pairs[4 * i + 1]), "r"(barrier)
+                    : "memory");
+            }
         } else {
-            UNROLL for (int i = 0; i < COLUMNS / 8;
-                        i++) asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to + 32 * i), "f"(pairs[4 * i]),
-                                          "f"(pairs[4 * i + 1]) : "memory");
+            UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
+                asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to + 32 * i), "f"(pairs[4 * i]),
+                             "f"(pairs[4 * i + 1])
+                             : "memory");
+            }
         }
     }
 }
@@ -188,22 +209,26 @@ extern "C" __global__ void __launch_bounds__(WORKERS + 32, COLUMNS > 128 ? 1 : 2
     int shift = __ffs(a.parts) - 1, share = ROWS >> shift;
     int first = a.slices * blockIdx.y >> shift, count = (a.slices * (blockIdx.y + 1) >> shift) - first;
     bool works = __shfl_sync(~0u, threadIdx.x, 0) < WORKERS;
+    unsigned arrived = ring.barriers + 16 * a.stages; /* the cluster's sums have */
 
-    if (threadIdx.x < a.stages) {
-        unsigned full = ring.barriers + 16 * threadIdx.x;
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%0 + 8], %1;"
-                     "fence.mbarrier_init.release.cluster;" ::"r"(full),
-                     "n"(WORKERS / 32)
-                     : "memory");
+    if (threadIdx.x == 0) {
+        for (unsigned full = ring.barriers; full <= arrived; full += 16)
+            asm volatile(
+                "mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.init.shared::cta.b64 [%0 + 8], %1;" ::"r"(full),
+                "n"(WORKERS / 32)
+                : "memory");
+        expect_bytes(arrived, ROWS * COLUMNS * sizeof(float));
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
+    if (threadIdx.x == WORKERS)
+        asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(a.weight_map), "l"(a.x_map) : "memory");
     __syncthreads();
-    /* A block's shared memory may be written only once the block has begun. */
     if (a.parts > 1) asm volatile("barrier.cluster.arrive.relaxed;");
 
     if (!works) {
         if (threadIdx.x == WORKERS) feed(a, ring, row, column, first, count);
         __syncwarp();
-        if (a.parts > 1) asm volatile("barrier.cluster.wait; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+        if (a.parts > 1) asm volatile("barrier.cluster.wait;");
         return;
     }
 
@@ -218,16 +243,10 @@ extern "C" __global__ void __launch_bounds__(WORKERS + 32, COLUMNS > 128 ? 1 : 2
     float sums[COLUMNS / 2] = {};
     multiply(ring, count, sums);
 
-    /* A lone block's sums take the place of its stages. */
-    if (a.parts > 1)
-        asm volatile("barrier.cluster.wait;" ::: "memory");
-    else
-        asm volatile("bar.sync 1, %0;" ::"n"(WORKERS) : "memory");
-    hand_over(a, base + a.exchange_offset, share, sums);
-    if (a.parts > 1) asm volatile("barrier.cluster.arrive;" ::: "memory");
+    exchange(a, base + a.exchange_offset, arrived, share, sums);
     if (PASSES > 4) load_residual(a, mine, residual);
     if (a.parts > 1)
-        asm volatile("barrier.cluster.wait;" ::: "memory");
+        barrier_wait(arrived, 0);
     else
         asm volatile("bar.sync 1, %0;" ::"n"(WORKERS) : "memory");
     finish(a, mine, (const float *)(tile_memory + a.exchange_offset) + own_row * PITCH + own_column, share, bias,

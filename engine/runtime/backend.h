@@ -143,9 +143,10 @@ struct backend {
     bool (*launch)(const struct run *run, int first, int end, struct error *err);
     /* Optional. Waits for what is queued. */
     bool (*finish)(struct lane *lane, struct error *err);
-    /* Optional, once the inputs are placed, on a lane that serves no requests meanwhile: the device's own median time
-     * for steps 0 to end - 1 at their fastest, none of them on the host, over about `budget` seconds. */
-    bool (*time)(const struct run *run, int end, double budget, double *seconds, struct error *err);
+    /* Optional, on a lane that serves no requests meanwhile: runs steps first to end - 1 for about `budget` seconds,
+     * and gives the device's own median time. The inputs are placed, and so are the earlier steps: host steps with
+     * none. */
+    bool (*time)(const struct run *run, int first, int end, double budget, double *seconds, struct error *err);
 
     /* Optional, on a thread that serves no requests: readies a plan and weights for every serving lane. */
     bool (*warm)(struct device *device, struct plan *plan, struct weights *weights, struct error *err);

@@ -54,6 +54,30 @@ static bool list_steps(struct report *report, const struct plan *plan, struct er
     return true;
 }
 
+/* The first step on the device, if that can time all the rest in one go. Otherwise -1. */
+static int first_timed_step(const struct run *run) {
+    const struct plan *plan = run->plan;
+    int first = 0;
+    while (first < plan->step_count && plan->steps[first].on_host && plan->steps[first].step.input_count == 0) first++;
+    for (int i = first; i < plan->step_count; i++)
+        if (plan->steps[i].on_host) return -1;
+    return run->lane->device->backend->time && plan->job->graph->region_count == 1 && first < plan->step_count ? first
+                                                                                                               : -1;
+}
+
+/* A GPU's kernels overlap, so a step's time is what it adds to that of the steps before it. */
+static bool time_on_device(const struct run *run, int first, bool by_step, struct report *report, struct error *err) {
+    for (int i = 0; i < first; i++)
+        if (!run_host_step(run, &run->plan->steps[i], err)) return false;
+    for (int end = by_step ? first + 1 : report->step_count; end <= report->step_count; end++) {
+        double before = report->device_seconds;
+        if (!run->lane->device->backend->time(run, first, end, by_step ? 0.01 : 0.4, &report->device_seconds, err))
+            return false;
+        if (by_step) report->steps[end - 1].seconds = MAX(report->device_seconds - before, 0);
+    }
+    return run_finish(run, err);
+}
+
 /* Runs a plan one step at a time. Of a loop it observes the first turn. A step's time is its least, which noise can
  * only raise. */
 static bool observe(const struct run *run, void *context, struct error *err) {
@@ -61,6 +85,8 @@ static bool observe(const struct run *run, void *context, struct error *err) {
     struct visit *visit = &work->visits[run->plan->region];
     if (visit->pass == 0) visit->first_step = work->report->step_count;
     if (visit->pass == 0 && !list_steps(work->report, run->plan, err)) return false;
+    int first = work->kind == REPORT_PROFILE || work->kind == REPORT_DEVICE ? first_timed_step(run) : -1;
+    if (first >= 0) return time_on_device(run, first, work->kind == REPORT_PROFILE, work->report, err);
     bool first_turn = visit->pass != work->pass;
     visit->pass = work->pass;
     for (int i = 0; i < run->plan->step_count; i++) {
@@ -89,6 +115,7 @@ static bool observe_runs(struct observation *work, struct lane *lane, struct wei
     for (work->pass = 1; work->pass <= runs && (work->pass <= FEWEST_RUNS || clock_ns() < deadline); work->pass++) {
         if (!run_alone(lane, weights, &(struct call){inputs, outputs}, observe, work, err)) return false;
         for (int i = 0; i < count; i++) tensor_free(&outputs[i]);
+        if (work->report->device_seconds > 0) break;
     }
     return true;
 }
@@ -106,6 +133,7 @@ static bool list_plan(struct job *job, const struct tensor inputs[], int threads
 bool report_make(enum report_kind kind, struct lane *lane, struct weights *weights, const struct tensor inputs[],
                  variable_reader *read, void *context, struct report *out, struct error *err) {
     *out = (struct report){0};
+    if (kind == REPORT_DEVICE && !lane->device->backend->time) return true;
     int regions = weights->job->graph->region_count;
     struct observation work = {kind, read, context, out, .visits = calloc((size_t)regions, sizeof(struct visit))};
     if (!work.visits) return error_no_memory(err);

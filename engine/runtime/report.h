@@ -15,7 +15,7 @@ struct report {
     struct step_report *steps;
     int step_count;
     size_t arena_bytes;
-    double device_seconds; /* of a run without its copies; 0 on a CPU, or if a step runs on the host */
+    double device_seconds; /* of a run without its copies; 0 on a CPU, or if the host has a part in the middle */
 };
 
 enum report_kind {

@@ -14,6 +14,14 @@ from tests.gpu.machine import ENVIRONMENT, NAMES, PRECISIONS, PROGRAMS
 from tests.harness import ROOT
 
 LIMIT_SECONDS = 450
+KERNEL_CASES = (
+    "maps copies bad_indices",
+    "attentions",
+    "norms softmaxes",
+    "depthwises pools",
+    "gathers coordinate_gathers",
+    "reductions scans",
+)
 SANITIZER = ("compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", "--launch-timeout=0")
 
 
@@ -46,8 +54,11 @@ def _chains() -> list[list[Check]]:
         for name in NAMES
     ]
     chains += [[_program(f"layers in {name}", "gpu-layers", f"layers_{name}")] for name in PRECISIONS]
+    chains += [[_program(case, "gpu-kernels", case) for case in cases.split()] for cases in KERNEL_CASES]
     chains.append([_pytest("serving", "test_serving.py", "-k", "not memory")])
     chains.append([_program("memcheck of layers", "gpu-layers", "layers_fp16", *SANITIZER, ROUNDS="4")])
+    chains.append([_program("memcheck of attention", "gpu-kernels", "attentions", *SANITIZER)])
+    chains.append([_program("racecheck of norms", "gpu-kernels", "norms", *SANITIZER, "--tool=racecheck")])
     return chains
 
 
