@@ -1,4 +1,6 @@
 #include "engine/base/digest.h"
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -22,6 +24,12 @@ void digest_add_number(struct digest *digest, int64_t number) {
 }
 
 void digest_add_text(struct digest *digest, const char *text) { digest_add(digest, text, strlen(text)); }
+
+struct phrase digest_text(struct digest digest) {
+    struct phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
+    return phrase;
+}
 
 struct digest_slot {
     struct digest key;

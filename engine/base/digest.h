@@ -1,6 +1,6 @@
 /* engine/base/digest.h: 128-bit content hashes (XXH3), by which jobs and buffers are found. */
 #pragma once
-#include "engine/base/macros.h"
+#include "engine/base/tensor.h"
 
 struct digest {
     uint64_t low, high;
@@ -11,6 +11,7 @@ struct digest digest_of(const void *data, size_t bytes);
 void digest_add(struct digest *digest, const void *data, size_t bytes);
 void digest_add_number(struct digest *digest, int64_t number);
 void digest_add_text(struct digest *digest, const char *text);
+struct phrase digest_text(struct digest digest); /* 32 hexadecimal digits */
 static inline bool digest_equal(struct digest a, struct digest b) { return a.low == b.low && a.high == b.high; }
 
 /* A hash table from digests to pointers that it does not own. One thread at a time; starts zeroed. */

@@ -4,12 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-struct phrase digest_text(struct digest digest) {
-    struct phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
-    return phrase;
-}
-
 bool dtype_widens(enum dtype from, enum dtype to) {
     return from == to || (dtype_is_half(from) && (to == DTYPE_F32 || to == DTYPE_F64));
 }

@@ -6,7 +6,6 @@
 /* A large table's changes are two tensors, named after it: which rows, and their values. */
 #define ROWS_SUFFIX "@rows"
 #define VALUES_SUFFIX "@values"
-struct phrase digest_text(struct digest digest);
 
 struct mapping {
     struct archive *archive;

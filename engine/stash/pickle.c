@@ -126,17 +126,18 @@ static bool set_items(struct machine *machine, size_t count, size_t gap) {
     return true;
 }
 
-static bool skip_line(struct machine *machine) {
-    const unsigned char *newline = memchr(machine->at, '\n', (size_t)(machine->end - machine->at));
-    if (newline) machine->at = newline + 1;
-    return newline || malformed(machine);
+/* A module and a name in it, a line each. */
+static bool skip_global(struct machine *machine) {
+    for (int lines = 0; machine->at < machine->end;)
+        if (*machine->at++ == '\n' && ++lines == 2) return true;
+    return malformed(machine);
 }
 
 static bool perform(struct machine *machine, enum action action, uint64_t number, const char *bytes) {
     struct value *top = machine->depth ? machine->stack[machine->depth - 1] : NULL;
     switch (action) {
     case PUSH_OPAQUE: return push(machine, &machine->opaque);
-    case PUSH_GLOBAL: return skip_line(machine) && skip_line(machine) && push(machine, &machine->opaque);
+    case PUSH_GLOBAL: return skip_global(machine) && push(machine, &machine->opaque);
     case PUSH_MARK: return push(machine, &machine->mark);
     case PUSH_DICTIONARY: return push_new(machine, (struct value){VALUE_DICTIONARY});
     case PUSH_TEXT: {
