@@ -3,9 +3,9 @@ ISA_SOURCES := $(wildcard engine/cpu/isa/*.c)
 ISAS := portable $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),avx2 avx512)
 
 ISA_FLAGS_portable := -DLANES=4
-ISA_FLAGS_avx2 := -DLANES=8 -mavx2 -mfma -mtune=skylake
-ISA_FLAGS_avx512 := -DLANES=16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=icelake-server \
-	-mprefer-vector-width=512
+ISA_FLAGS_avx2 := -DLANES=8 -mavx2 -mfma -mprfchw -mtune=skylake
+ISA_FLAGS_avx512 := -DLANES=16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprfchw \
+	-mtune=icelake-server -mprefer-vector-width=512
 # AVX-512's tiles and packing in portable code, so that any machine can test them.
 ISA_FLAGS_wide := -DLANES=16 -Wno-psabi
 

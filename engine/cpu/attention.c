@@ -113,6 +113,16 @@ static void attend(const struct encounter *e, float peak[], float total[]) {
     }
 }
 
+/* A head's rows are short and far apart, which the processor's own prefetcher does not follow. */
+static void prefetch_rows(const struct encounter *e, int input, int64_t part, int64_t parts) {
+    const struct strided *tensor = &e->step->in[input];
+    const int64_t rows = MIN(tensor->shape.dim[2], MOST_KEYS), end = share_start(rows, parts, part + 1);
+    int64_t row = share_start(rows, parts, part);
+    for (const float *data = input_row(e, input, row); tensor->stride[3] == 1 && row < end;
+         row++, data += tensor->stride[2])
+        for (int64_t at = 0; at < tensor->shape.dim[3]; at += 16) __builtin_prefetch(data + at, 0, 2);
+}
+
 static void attend_block(const void *context, int64_t item, struct worker *worker) {
     const struct execution *execution = context;
     const struct attention *a = execution->step->state;
@@ -121,6 +131,8 @@ static void attend_block(const void *context, int64_t item, struct worker *worke
     const int64_t count = share_start(a->queries, a->query_blocks, item % a->query_blocks + 1) - first;
     const int64_t parts = CEIL_DIV(count, a->score_rows);
     struct encounter e = {execution->step, execution->launch, worker->scratch, head / heads, head % heads};
+    struct encounter next = {e.step, e.launch, NULL, (head + 1) / heads, (head + 1) % heads};
+    const bool next_follows = first + count == a->queries && next.batch < e.step->out.shape.dim[0];
     float peak[MOST_QUERIES], total[MOST_QUERIES];
     for (int64_t r = 0; r < count; r++) peak[r] = -INFINITY, total[r] = 0;
     for (; e.key < a->keys; e.key += a->key_block) {
@@ -131,6 +143,8 @@ static void attend_block(const void *context, int64_t item, struct worker *worke
             int64_t row = share_start(count, parts, part);
             e.query = first + row, e.queries = share_start(count, parts, part + 1) - row;
             attend(&e, peak + row, total + row);
+            for (int input = ATTENTION_Q; next_follows && e.key == 0 && input <= ATTENTION_V; input++)
+                prefetch_rows(&next, input, part, parts);
         }
     }
 }

@@ -42,7 +42,8 @@ INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *stri
     float *out = strip->out;
     EACH_SUM sums[r][v] = load_part(start + r * strip->start_stride + v * LANES, v == vectors - 1 ? last_lanes : LANES);
     UNROLLED for (int r = 0; r < rows; r++) a[r] = strip->a + r * strip->a_stride;
-    EACH_SUM if (v * LANES % 16 == 0) __builtin_prefetch((residual ? residual : out) + r * out_stride + v * LANES);
+    EACH_SUM if (v * LANES % 16 == 0) __builtin_prefetch(out + r * out_stride + v * LANES, 1);
+    if (residual) EACH_SUM if (v * LANES % 16 == 0) __builtin_prefetch(residual + r * out_stride + v * LANES);
 
     const char *ahead = strip->ahead;
     const int64_t depth = strip->depth, ahead_step = strip->ahead_step, panel_size = strip->panel_size;
