@@ -43,7 +43,6 @@ static struct node *cast_after_view(struct graph *graph, struct node *node) {
 bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err) {
     static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,      fuse_norm,      recognize_activation,
                                           fuse_into_layer, fuse_norm_residual, cast_after_view};
-    graph_sweep(graph);
     pin_selected_scalars(graph);
     for (size_t i = 0; i < COUNT(rules); i++) rewrite(graph, rules[i]);
     if (options->merge_projections && !graph_failed(graph)) merge_projections(graph);

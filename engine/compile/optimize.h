@@ -7,5 +7,5 @@ struct optimize_options {
     bool merge_projections;
 };
 
-/* Leaves the graph swept. What it derives from variables is more nodes, never a value. */
+/* Takes and leaves the graph swept. What it derives from variables is more nodes, never a value. */
 MUST_USE bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err);

@@ -1,9 +1,9 @@
 #include "engine/parallel/rows.h"
-#include "engine/ops/op.h"
 
 struct analysis {
     struct graph *graph;
     struct pool pool;
+    int first;
     int64_t rows, *replacements; /* each input's first dimension becomes `rows` */
     struct shape *shapes;        /* by node index, as are: */
     struct sbp *sbps;
@@ -57,7 +57,7 @@ static bool keeps_rows_apart(struct analysis *work, const struct node *node) {
     struct shape *shape = &work->shapes[node->index];
     struct sbp *sbp = &work->sbps[node->index];
     *shape = node->shape;
-    if (node->stage != STAGE_RUN) return true;
+    if (node->stage != STAGE_RUN || node->index < work->first) return true;
     for (int axis = 0; axis < shape->rank; axis++)
         shape->dim[axis] = dim_substitute(dims, shape->dim[axis], work->replacements);
     if (node->op == OP_INPUT) {
@@ -78,37 +78,53 @@ static bool keeps_rows_apart(struct analysis *work, const struct node *node) {
         shapes[i] = work->shapes[node->inputs[i]->index];
         inputs[i] = work->sbps[node->inputs[i]->index];
         touches_rows |= inputs[i].kind == SBP_SPLIT;
+        if (inputs[i].kind != SBP_PARTIAL) continue;
+        /* Whatever only moves elements commutes with a sum. */
+        *sbp = inputs[i];
+        return !touches_rows && (node->op == OP_RESHAPE || node->op == OP_VIEW);
     }
     struct sbp_query query = {dims, work->rows, &as, node->input_count, shapes, inputs, shape};
-    return !touches_rows || (ops[node->op]->sbp && ops[node->op]->sbp(&query, sbp) && sbp->kind == SBP_SPLIT &&
-                             shape_agrees(work, shape, sbp));
+    return !touches_rows || (ops[node->op]->sbp && ops[node->op]->sbp(&query, sbp) && shape_agrees(work, shape, sbp));
 }
 
-static const char *follow_rows(struct analysis *work) {
+static const char *blame(struct graph *graph, const struct node *node) {
+    return OBSTACLE(graph, "node '%s' (%s) may mix rows, or depend on their number or position", node->name,
+                    ops[node->op]->name);
+}
+
+static struct row_proof follow_rows(struct analysis *work, enum sbp_kind outputs[]) {
     struct graph *graph = work->graph;
-    const char *obstacle = name_rows(work);
-    if (obstacle) return obstacle;
-    FOR_EACH_NODE (node, graph)
-        if (!keeps_rows_apart(work, node))
-            return OBSTACLE(graph, "node '%s' (%s) may mix rows, or depend on their number or position", node->name,
-                            ops[node->op]->name);
+    struct row_proof proof = {name_rows(work)};
+    if (proof.obstacle) return proof;
+    FOR_EACH_NODE (node, graph) {
+        bool kept = keeps_rows_apart(work, node);
+        if (!proof.obstacle && (!kept || work->sbps[node->index].kind == SBP_PARTIAL))
+            proof.obstacle = blame(graph, node);
+        if (!kept) return proof;
+    }
     for (int i = 0; i < graph->output_count; i++) {
         int index = graph->outputs[i].node->index;
         const struct sbp *sbp = &work->sbps[index];
-        if (sbp->kind != SBP_SPLIT || sbp->axis != 0 ||
-            work->shapes[index].dim[0] != dim_multiply(graph->dims, work->rows, sbp->inner))
-            return OBSTACLE(graph, "output '%s' does not have the rows outermost", graph->outputs[i].name);
+        bool outermost = sbp->kind == SBP_SPLIT && sbp->axis == 0 &&
+                         work->shapes[index].dim[0] == dim_multiply(graph->dims, work->rows, sbp->inner);
+        if (!outermost && !proof.obstacle)
+            proof.obstacle = OBSTACLE(graph, "output '%s' does not have the rows outermost", graph->outputs[i].name);
+        if (!outermost && sbp->kind == SBP_SPLIT) return proof;
+        outputs[i] = sbp->kind;
     }
-    return NULL;
+    proof.outputs = outputs;
+    return proof;
 }
 
-const char *rows_obstacle(struct graph *graph) {
-    struct analysis work = {graph};
+struct row_proof rows_prove(struct graph *graph, int first) {
+    struct analysis work = {graph, .first = first};
     work.replacements = POOL_NEW(&work.pool, int64_t, dims_symbol_count(graph->dims));
     work.shapes = POOL_NEW(&work.pool, struct shape, graph->node_count);
     work.sbps = POOL_NEW(&work.pool, struct sbp, graph->node_count);
-    const char *obstacle =
-        graph_got_memory(graph, work.replacements && work.shapes && work.sbps) ? follow_rows(&work) : "out of memory";
+    enum sbp_kind *outputs = POOL_NEW(&graph->pool, enum sbp_kind, graph->output_count);
+    struct row_proof proof = {"out of memory"};
+    if (graph_got_memory(graph, work.replacements && work.shapes && work.sbps && outputs))
+        proof = follow_rows(&work, outputs);
     pool_free(&work.pool);
-    return obstacle;
+    return proof;
 }

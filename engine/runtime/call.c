@@ -1,19 +1,38 @@
 /* Questions about a request's inputs. */
-#include "engine/ops/op.h"
+#include "engine/base/host.h"
 #include "engine/runtime/compiled.h"
 #include <math.h>
 #include <string.h>
 
-bool job_check_inputs(const struct job *job, const struct tensor inputs[], struct error *err) {
-    int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
-    return graph_bind_tensors(job->graph, inputs, symbols, err);
+int64_t job_common_rows(const struct job *job, const struct tensor inputs[]) {
+    for (int i = 0; i < job->graph->input_count; i++)
+        if (inputs[i].shape.rank == 0 || inputs[i].shape.dim[0] != inputs[0].shape.dim[0]) return 0;
+    return job->graph->input_count ? inputs[0].shape.dim[0] : 0;
 }
 
 int64_t job_rows(const struct job *job, const struct tensor inputs[]) {
-    if (job->obstacle) return 0;
-    for (int i = 1; i < job->graph->input_count; i++)
-        if (inputs[i].shape.dim[0] != inputs[0].shape.dim[0]) return 0;
-    return inputs[0].shape.dim[0];
+    return job->proof.obstacle ? 0 : job_common_rows(job, inputs);
+}
+
+/* Binds the symbols of one run, and says how many such runs the inputs make. */
+static int64_t bind_run(const struct job *job, const struct tensor inputs[], int64_t symbols[], struct error *err) {
+    int64_t runs = job->row_by_row ? job_common_rows(job, inputs) : 0;
+    if (runs <= 1) return graph_bind_tensors(job->graph, inputs, symbols, err);
+    struct tensor row[job->graph->input_count];
+    for (int i = 0; i < job->graph->input_count; i++) {
+        row[i] = inputs[i];
+        row[i].shape.dim[0] = 1;
+    }
+    return graph_bind_tensors(job->graph, row, symbols, err) ? runs : 0;
+}
+
+bool job_check_inputs(const struct job *job, const struct tensor inputs[], struct error *err) {
+    int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
+    return bind_run(job, inputs, symbols, err) > 0;
+}
+
+int64_t call_deadline(const struct call *call) {
+    return call->deadline_ns ? call->deadline_ns : clock_ns() + LOOP_SECONDS * INT64_C(1000000000);
 }
 
 bool job_can_merge(const struct job *job, const struct tensor a[], const struct tensor b[]) {
@@ -37,8 +56,8 @@ double job_cost(const struct job *job, const struct tensor inputs[]) {
     if (job->graph->region_count > 1) return INFINITY;
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
     struct error err;
-    double total = 0;
-    if (graph_bind_tensors(job->graph, inputs, symbols, &err))
+    double runs = (double)bind_run(job, inputs, symbols, &err), total = 0;
+    if (runs > 0)
         FOR_EACH_NODE (node, job->graph) total += node_operations(job->graph, node, symbols);
-    return total;
+    return runs * total;
 }

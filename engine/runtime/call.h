@@ -30,6 +30,7 @@ struct call {
     struct tensor *outputs; /* filled on success; the caller frees each with tensor_free */
     struct error error;     /* ERR_NONE on success */
     int64_t deadline_ns;    /* by clock_ns, for a model with loops; 0 gives it LOOP_SECONDS from when it starts */
+    int64_t max_rows; /* with more it runs in pieces of this many, if that is proved to give the same; 0 for no limit */
 };
 
 /* Checks types and shapes. A call that passes can still fail on its values, or for want of memory. */

@@ -1,5 +1,6 @@
 /* engine/runtime/compiled.h: what is inside a job. For the runtime alone. */
 #pragma once
+#include "engine/parallel/rows.h"
 #include "engine/runtime/plan.h"
 #include <pthread.h>
 
@@ -32,7 +33,8 @@ struct job {
     struct device *device;
     enum precision precision;
     struct signature signature;
-    const char *obstacle;
+    struct row_proof proof;
+    bool row_by_row;             /* it was saved for one row and must stay so, but runs once for each row of a call */
     struct compiled_node *nodes; /* by index */
     struct task copy;
     const struct node **variables;
@@ -60,6 +62,10 @@ int plan_cache_busiest(struct job *job, struct plan *plans[], int most);
 /* The parts of a run, for lane_run and for reports. */
 
 typedef bool plan_runner(const struct run *run, void *context, struct error *err);
+plan_runner run_all_steps;
+/* Runs calls that have `rows` between them as one batch of `padded`. */
+MUST_USE bool run_together(struct lane *lane, struct weights *weights, struct call *const calls[], int count,
+                           int64_t rows, int64_t padded, struct error *err);
 /* Walks the job's regions for one call, with `steps` running each plan that has begun. */
 MUST_USE bool run_alone(struct lane *lane, struct weights *weights, const struct call *call, plan_runner *steps,
                         void *context, struct error *err);
@@ -67,5 +73,8 @@ MUST_USE bool run_host_step(const struct run *run, const struct planned_step *pl
 /* Waits for the lane, and reports a fault. */
 MUST_USE bool run_finish(const struct run *run, struct error *err);
 void *run_address(const struct run *run, struct place place);
+/* The first dimension of the inputs, if they all have the same; else 0. */
+int64_t job_common_rows(const struct job *job, const struct tensor inputs[]);
+int64_t call_deadline(const struct call *call);
 /* Roughly, for actual symbols. */
 double node_operations(const struct graph *graph, const struct node *node, const int64_t symbols[]);

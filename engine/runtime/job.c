@@ -1,6 +1,6 @@
 /* Makes jobs, and shares equal ones. */
 #include "engine/compile/optimize.h"
-#include "engine/parallel/rows.h"
+
 #include "engine/runtime/compiled.h"
 #include <stdlib.h>
 
@@ -68,12 +68,14 @@ static struct digest digest_graph(const struct graph *graph) {
     return digest;
 }
 
-static struct port_info *describe_ports(struct graph *graph, const struct port ports[], int count) {
+static struct port_info *describe_ports(const struct job *job, const struct port ports[], int count) {
+    struct graph *graph = job->graph;
     struct port_info *infos = POOL_NEW(&graph->pool, struct port_info, count);
     for (int i = 0; graph_got_memory(graph, infos) && i < count; i++) {
         infos[i] = (struct port_info){ports[i].name, ports[i].node->dtype, ports[i].node->shape};
         for (int axis = 0; axis < infos[i].shape.rank; axis++)
-            if (!dim_is_number(infos[i].shape.dim[axis])) infos[i].shape.dim[axis] = -1;
+            if (!dim_is_number(infos[i].shape.dim[axis]) || (axis == 0 && job->row_by_row))
+                infos[i].shape.dim[axis] = -1;
     }
     return infos;
 }
@@ -89,10 +91,11 @@ static void destroy(struct job *job) {
 static bool complete(struct job *job, struct error *err) {
     struct graph *graph = job->graph;
     graph->scope = NULL;
-    job->obstacle = rows_obstacle(graph);
+    job->proof = rows_prove(graph, 0);
+    job->row_by_row = rows_fixed(graph) == 1;
     job->signature = (struct signature){graph->input_count, graph->output_count,
-                                        describe_ports(graph, graph->inputs, graph->input_count),
-                                        describe_ports(graph, graph->outputs, graph->output_count)};
+                                        describe_ports(job, graph->inputs, graph->input_count),
+                                        describe_ports(job, graph->outputs, graph->output_count)};
     FOR_EACH_NODE (node, graph)
         if (node->op == OP_VARIABLE)
             graph_got_memory(graph, POOL_APPEND(&graph->pool, job->variables, job->variable_count, node));
@@ -113,6 +116,8 @@ static bool optimize(struct job *job, struct error *err) {
     struct graph *graph = job->graph;
     if (MAX(graph->input_count, graph->output_count) > MAX_PORTS || dims_symbol_count(graph->dims) > MAX_SYMBOLS)
         return error_set(err, ERR_TOO_LARGE, "the model has over %d inputs or outputs", MAX_PORTS);
+    graph_sweep(graph);
+    rows_free(graph);
     enum dtype matrix_type = job->precision == PRECISION_FP16   ? DTYPE_F16
                              : job->precision == PRECISION_BF16 ? DTYPE_BF16
                                                                 : DTYPE_F32;
@@ -168,7 +173,7 @@ struct device *job_device(const struct job *job) {
     return job->device;
 }
 enum precision job_precision(const struct job *job) { return job->precision; }
-const char *job_batching_obstacle(const struct job *job) { return job->obstacle; }
+const char *job_batching_obstacle(const struct job *job) { return job->proof.obstacle; }
 
 const struct node *const *job_variables(const struct job *job, int *count) {
     *count = job->variable_count;

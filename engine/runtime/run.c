@@ -1,5 +1,5 @@
 /* Executes a plan for a batch of calls. */
-#include "engine/base/host.h"
+
 #include "engine/base/pace.h"
 #include "engine/graph/regions.h"
 #include "engine/ops/op.h"
@@ -118,7 +118,7 @@ static bool run_begin(const struct run *run, struct call *const calls[], int cou
     return true;
 }
 
-static bool run_all_steps(const struct run *run, void *context, struct error *err) {
+bool run_all_steps(const struct run *run, void *context, struct error *err) {
     (void)context;
     const struct plan *plan = run->plan;
     for (int first = 0, end; first < plan->step_count; first = end) {
@@ -207,39 +207,21 @@ bool run_alone(struct lane *lane, struct weights *weights, const struct call *ca
                struct error *err) {
     const struct graph *graph = weights->job->graph;
     int64_t symbols[dims_symbol_count(graph->dims) + 1];
-    int64_t deadline_ns = call->deadline_ns ? call->deadline_ns : clock_ns() + LOOP_SECONDS * INT64_C(1000000000);
     return graph_bind_tensors(graph, call->inputs, symbols, err) &&
-           regions_run(graph, symbols, call->inputs, deadline_ns, run_lone_region,
+           regions_run(graph, symbols, call->inputs, call_deadline(call), run_lone_region,
                        &(struct lone_run){{lane, .weights = weights}, steps, context}, call->outputs, err);
 }
 
-static bool run_batch(struct lane *lane, struct weights *weights, const struct batch *batch, struct error *err) {
+bool run_together(struct lane *lane, struct weights *weights, struct call *const calls[], int count, int64_t rows,
+                  int64_t padded, struct error *err) {
     const struct graph *graph = weights->job->graph;
     struct shape shapes[graph->input_count];
     int64_t symbols[dims_symbol_count(graph->dims)];
     for (int i = 0; i < graph->input_count; i++) {
-        shapes[i] = batch->calls[0]->inputs[i].shape;
-        shapes[i].dim[0] = batch->padded;
+        shapes[i] = calls[0]->inputs[i].shape;
+        shapes[i].dim[0] = padded;
     }
     return graph_bind(graph, shapes, symbols, err) &&
-           run_region((struct run){lane, .weights = weights}, 0, symbols, batch, err);
-}
-
-void lane_run(struct lane *lane, struct weights *weights, struct call *const calls[], int count) {
-    struct batch batch = {calls, count, .steps = run_all_steps};
-    for (int at = 0; at < count; at++) {
-        calls[at]->error.code = ERR_NONE;
-        batch.rows += job_rows(weights->job, calls[at]->inputs);
-    }
-    batch.padded = lane->device->backend->pads_rows ? plan_padded_rows(batch.rows) : batch.rows;
-    struct error err;
-    if (count == 0 ||
-        ((count > 1 || batch.padded != batch.rows) && batch.rows > 0 && run_batch(lane, weights, &batch, &err)))
-        return;
-    if (count > 1) { /* Halving finds the calls at fault in few runs. */
-        lane_run(lane, weights, calls, count / 2);
-        lane_run(lane, weights, calls + count / 2, count - count / 2);
-    } else if (!run_alone(lane, weights, calls[0], run_all_steps, NULL, &err)) {
-        calls[0]->error = err;
-    }
+           run_region((struct run){lane, .weights = weights}, 0, symbols,
+                      &(struct batch){calls, count, rows, padded, run_all_steps}, err);
 }

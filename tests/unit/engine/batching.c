@@ -1,4 +1,5 @@
 /* What is proved about rows, and how a batch treats a bad call. */
+#include "engine/runtime/backend.h"
 #include "tests/unit/engine/fixture.h"
 
 static struct node *rows_of(struct trial *trial) { return INPUT(-1, 6); }
@@ -36,7 +37,7 @@ static struct node *softmax_over_rows(struct trial *trial) {
     return build_softmax(trial->graph, rows_of(trial), 0, false);
 }
 static struct node *rows_innermost(struct trial *trial) { return TRANSPOSE(rows_of(trial), 1, 0); }
-static struct node *fixed_batch(struct trial *trial) { return UNARY(RELU, INPUT(4, 6)); }
+static struct node *fixed_batch(struct trial *trial) { return build_softmax(trial->graph, INPUT(4, 6), 0, false); }
 
 /* The shape is back where it began, but the elements are shuffled among rows. */
 static struct node *shuffled(struct trial *trial) {
@@ -162,7 +163,100 @@ START_TEST(more_shapes_than_the_cache_holds) {
 }
 END_TEST
 
+/* The same network for a free batch, and as saved for a fixed one. */
+static void build_encoder(struct trial *trial, const void *context) {
+    struct node *x = INPUT(*(const int64_t *)context, 5, 8);
+    struct dims *dims = trial->graph->dims;
+    int64_t rows = x->shape.dim[0];
+    x = build_concat(trial->graph,
+                     (struct node *[]){build_expand(trial->graph, WEIGHT(1, 1, 8), &SHAPE(rows, 1, 8)), x}, 2, 1);
+    struct node *flat = MATMUL(RESHAPE(TRANSPOSE(x, 1, 0, 2), dim_multiply(dims, rows, 6), 8), WEIGHT(8, 8));
+    struct node *heads = TRANSPOSE(RESHAPE(flat, 6, rows, 2, 4), 1, 2, 0, 3);
+    struct node *mixed =
+        MATMUL(build_softmax(trial->graph, MATMUL(heads, TRANSPOSE(heads, 0, 1, 3, 2)), -1, false), heads);
+    trial_output(trial, RESHAPE(mixed, rows, 48));
+}
+
+static struct tensor run_one(struct trial *trial, const struct tensor inputs[], int64_t max_rows) {
+    struct error err = {0};
+    struct tensor output;
+    struct call call = {inputs, &output, .max_rows = max_rows};
+    ck_assert_ok(job_check_inputs(trial->job, inputs, &err));
+    lane_run(trial_lane(trial), trial_weights(trial), (struct call *[]){&call}, 1);
+    ck_assert_msg(call.error.code == ERR_NONE, "%s", call.error.message);
+    return output;
+}
+
+static void assert_close(struct tensor actual, struct tensor expected) {
+    ck_assert_double_le(tensor_distance(&actual, &expected), 1e-5);
+    tensor_free(&actual);
+    tensor_free(&expected);
+}
+
+START_TEST(a_fixed_batch_is_freed) {
+    struct trial free_batch, fixed;
+    trial_compile(&free_batch, build_encoder, &(int64_t){-1}, 1, cpu, PRECISION_FP32);
+    trial_compile(&fixed, build_encoder, &(int64_t){_i}, 1, cpu, PRECISION_FP32);
+    ck_assert_pstr_eq(job_batching_obstacle(fixed.job), NULL);
+    ck_assert_int_eq(job_signature(fixed.job)->inputs[0].shape.dim[0], -1);
+    trial_compare(&fixed, trial_inputs(&fixed, NULL, 1), 1e-5);
+    const struct tensor *inputs = trial_inputs(&free_batch, (int64_t[]){7}, 1);
+    assert_close(run_one(&fixed, inputs, 0), run_one(&free_batch, inputs, 0));
+    trial_finish(&fixed);
+    trial_finish(&free_batch);
+}
+END_TEST
+
+static struct node *scaled_by_row(struct trial *trial) {
+    struct node *x = rows_of(trial);
+    return BINARY(QUOTIENT, x, build_reduce(trial->graph, REDUCE_MAX, x, 2, true));
+}
+
+static void build_flat_scaled(struct trial *trial, const void *context) {
+    (void)context;
+    struct node *x = INPUT(1, 6);
+    trial_output(trial, BINARY(QUOTIENT, x, build_reduce(trial->graph, REDUCE_MAX, RESHAPE(x, 6), 1, false)));
+}
+
+START_TEST(one_row_that_cannot_be_freed_runs_once_a_row) {
+    struct trial by_row, fixed;
+    trial_compile(&by_row, build_proof, &(struct proof){scaled_by_row}, 1, cpu, PRECISION_FP32);
+    trial_compile(&fixed, build_flat_scaled, NULL, 1, cpu, PRECISION_FP32);
+    ck_assert_ptr_nonnull(job_batching_obstacle(fixed.job));
+    const struct tensor *inputs = trial_inputs(&by_row, (int64_t[]){7}, 1);
+    assert_close(run_one(&fixed, inputs, 0), run_one(&by_row, inputs, 0));
+    trial_finish(&fixed);
+    trial_finish(&by_row);
+}
+END_TEST
+
+static struct node *wide_layer(struct trial *trial) {
+    return MATMUL(UNARY(RELU, MATMUL(rows_of(trial), WEIGHT(6, 4096))), WEIGHT(4096, 3));
+}
+static struct node *summed_over_rows(struct trial *trial) {
+    return build_reduce(trial->graph, REDUCE_SUM, wide_layer(trial), 1, false);
+}
+static struct node *largest_over_rows(struct trial *trial) {
+    return build_reduce(trial->graph, REDUCE_MAX, wide_layer(trial), 1, false);
+}
+
+START_TEST(a_large_call_runs_in_pieces_where_that_is_right) {
+    const struct proof cases[] = {{wide_layer}, {summed_over_rows}, {largest_over_rows}};
+    struct trial trial;
+    trial_compile(&trial, build_proof, &cases[_i], 1, cpu, PRECISION_FP32);
+    const struct tensor *inputs = trial_inputs(&trial, (int64_t[]){1001}, 1);
+    struct tensor in_pieces = run_one(&trial, inputs, 8);
+    size_t arena_bytes = trial_lane(&trial)->arena_bytes;
+    assert_close(in_pieces, run_one(&trial, inputs, 0));
+    ck_assert((arena_bytes * 4 < trial_lane(&trial)->arena_bytes) == (cases[_i].build != largest_over_rows));
+    trial_finish(&trial);
+}
+END_TEST
+
 TEST_CASE(batching) {
+    tcase_add_loop_test(tests, a_fixed_batch_is_freed, 1, 4);
+    tcase_add_test(tests, one_row_that_cannot_be_freed_runs_once_a_row);
+    tcase_add_loop_test(tests, a_large_call_runs_in_pieces_where_that_is_right, 0, 3);
     use_cpu(tests);
     tcase_add_loop_test(tests, only_independent_rows_batch, 0, COUNT(proofs));
     tcase_add_test(tests, a_call_that_broadcasts_its_rows_runs_alone);
