@@ -4,7 +4,7 @@
 #include "config/settings.h"
 
 enum version_policy {
-    VERSIONS_DEFAULT, /* nothing was said */
+    VERSIONS_DEFAULT, /* there is no config.pbtxt */
     VERSIONS_LATEST,  /* the highest `latest_versions` */
     VERSIONS_ALL,
     VERSIONS_SPECIFIC, /* those in `versions` */
@@ -19,13 +19,15 @@ struct model_settings {       /* Text that was not given is NULL. */
     int64_t version;   /* the default version; -1 for the highest */
     int64_t keep_disk; /* how many uploads to keep; -1 for all */
     const char *live, *from, *device;
+    struct text_list devices; /* as model.yaml gives them */
+    struct text_list labels;  /* from labels.txt: for outputs that config.pbtxt gives none */
 
     /* The rest comes only from config.pbtxt. */
     const char *model_file; /* in place of model.onnx */
     enum version_policy version_policy;
     int64_t latest_versions, *versions;
     int version_count;
-    struct triton_config *triton;
+    struct triton_config *triton; /* NULL without one */
 
     struct digest digest; /* of all that was read, to tell a change from a touch */
     struct pool pool;

@@ -1,11 +1,6 @@
 /* config/settings.h: the server's settings. A flag beats HEARTH_* in the environment, which beats the YAML file. */
 #pragma once
-#include "engine/engine.h"
-
-struct text_list {
-    const char **items;
-    int count;
-};
+#include "config/options.h"
 
 /* When the repository changes what it serves. */
 enum control_mode {
@@ -16,7 +11,8 @@ enum control_mode {
 };
 
 struct settings { /* Never changes once read. Text that was not given is NULL. */
-    const char *repository, *state, *config;
+    struct text_list repositories;
+    const char *state, *config;
     const char *host;
     int64_t port, admin_port, metrics_port; /* 0 for no admin or metrics port of its own */
     const char *device;
@@ -25,7 +21,7 @@ struct settings { /* Never changes once read. Text that was not given is NULL. *
 
     enum control_mode control_mode;
     struct text_list load_models; /* "*" is all */
-    double poll_seconds;
+    double poll_seconds; /* 0 follows the size of the repository */
     bool strict_readiness, exit_on_error;
 
     const char *admin_token, *api_key, *tls_certificate, *tls_key;
@@ -37,6 +33,7 @@ struct settings { /* Never changes once read. Text that was not given is NULL. *
     enum log_format log_format;
     bool access_log;
 
+    struct text_list ignored_flags; /* those that only tune tritonserver */
     struct pool pool;
 };
 

@@ -18,3 +18,6 @@ void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 void buffer_add_quoted(struct buffer *buffer, const char *text);
 /* Gives up the bytes; NULL if an allocation failed. */
 char *buffer_take(struct buffer *buffer);
+
+/* The length of the UTF-8 character that starts a string; 0 if the bytes are not one. */
+size_t utf8_length(const char *text);

@@ -1,8 +1,17 @@
 /* server/codec/v2_tensor.h: one tensor as the V2 protocol writes it: {"name", "datatype", "shape", "data"}. */
 #pragma once
-#include "server/codec/buffer.h"
+#include "server/codec/tensor_json.h"
 
-/* Reads a whole document, whose keys may come in any order and whose "name" is optional and ignored. `text` must be
- * followed by zeros, as an HTTP body is. The caller frees the tensor. */
+struct v2_tensor {
+    const char *name;     /* in the cursor's pool; NULL if it has none */
+    struct tensor tensor; /* `data` is NULL if its bytes follow the JSON */
+};
+
+/* Reads an object whose keys may come in any order. The caller frees the tensor, unless it fails. */
+MUST_USE bool v2_tensor_parse(struct cursor *cursor, struct v2_tensor *out);
+/* Reads a whole document with its data in JSON. `text` is followed by zeros, as an HTTP body is. */
 MUST_USE bool v2_tensor_read(const char *text, size_t size, struct tensor *out, struct error *err);
+
+/* Opens the object and writes all but its data. */
+void v2_tensor_write_head(struct buffer *out, const char *name, const char *datatype, const struct shape *shape);
 void v2_tensor_write(struct buffer *out, const char *name, const struct tensor *tensor);

@@ -3,6 +3,7 @@
 #pragma once
 #include "engine/engine.h"
 #include <jansson.h>
+#include <sys/uio.h>
 
 struct http_request;
 
@@ -26,6 +27,7 @@ enum route_flag {
     ROUTE_BLOCKING = 1 << 1, /* may wait for disks or locks, so it runs on a worker thread */
     ROUTE_PROBE = 1 << 2,    /* needs no API key, and is answered on every port, also during shutdown */
     ROUTE_COMPRESS = 1 << 3, /* successful replies follow Accept-Encoding */
+    ROUTE_METRICS = 1 << 4,  /* also answered on the metrics port, where it needs no API key */
 };
 
 struct route {
@@ -39,6 +41,7 @@ struct route {
     const char *body_schema; /* optional: a JSON schema, as text */
     const char *query;       /* optional: the name of a query parameter */
     const struct http_sink *sink;
+    const char *split_header; /* optional: a header that says where in the body its aligned part begins */
 };
 
 struct route_table {
@@ -58,7 +61,7 @@ void *http_state(const struct http_request *request);
 /* Memory that ends with the request. */
 struct pool *http_pool(struct http_request *request);
 
-/* Inflated if need be, aligned as by malloc, and followed by HTTP_BODY_PADDING zeros. */
+/* Inflated if need be, and followed by HTTP_BODY_PADDING zeros. */
 struct http_body {
     char *data;
     size_t size;
@@ -68,6 +71,9 @@ struct http_body http_body(const struct http_request *request);
 /* The body as a JSON object, of which the caller owns a reference. An empty body is an empty object. */
 MUST_USE bool http_body_object(const struct http_request *request, json_t **out, struct error *err);
 
+/* Reads a header's digits. False for anything else, and for a number past SIZE_MAX / 2. */
+bool http_parse_size(const char *text, size_t *out);
+
 /* Adds a header to the reply, be it a success or an error. Both strings are copied. */
 MUST_USE bool http_add_header(struct http_request *request, const char *name, const char *value, struct error *err);
 
@@ -76,6 +82,9 @@ MUST_USE bool http_reply_json(struct http_request *request, json_t *body, struct
 /* `data` comes from malloc; `type` is a literal. */
 MUST_USE bool http_reply_bytes(struct http_request *request, const char *type, void *data, size_t size,
                                struct error *err);
+/* Sends pieces of memory that last until the request ends, with no copy. */
+MUST_USE bool http_reply_pieces(struct http_request *request, const char *type, const struct iovec pieces[], int count,
+                                struct error *err);
 /* Sends the whole of an open regular file. */
 MUST_USE bool http_reply_file(struct http_request *request, const char *type, int descriptor, struct error *err);
 /* Replaces the status, for the few answers whose protocol wants another than the usual one. */

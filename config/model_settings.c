@@ -1,0 +1,80 @@
+#include "config/model_settings.h"
+#include "config/text_file.h"
+#include "config/triton_config.h"
+#include <string.h>
+#include <sys/stat.h>
+
+#define AT(field) offsetof(struct model_settings, field)
+
+static const struct option table[] = {
+    {"precision", OPTION_PRECISION, AT(precision)},
+    {"batching.max_rows", OPTION_INTEGER, AT(max_rows), "64", NULL, 1, INT32_MAX},
+    {"batching.max_delay_us", OPTION_INTEGER, AT(max_delay_us), "0", NULL, 0, MAX_DELAY_US},
+    {"version", OPTION_INTEGER, AT(version), NULL, NULL, 0, INT64_MAX},
+    {"live", OPTION_TEXT, AT(live)},
+    {"keep.disk", OPTION_INTEGER, AT(keep_disk), NULL, NULL, 0, INT32_MAX},
+    {"from", OPTION_TEXT, AT(from)},
+    {"placement.devices", OPTION_LIST, AT(devices)},
+    {"placement.view", OPTION_REFUSED, 0, NULL, "not supported: a model runs on one device"},
+    {"placement.sbp", OPTION_REFUSED, 0, NULL, "not supported: a model runs on one device"},
+    {"jobs", OPTION_REFUSED, 0, NULL, "not supported: a model has one job, named 'default'"},
+};
+
+/* Gives NULL for a file that is not there. A link to nothing is there, and fails when it is read. */
+static bool find_file(struct model_settings *settings, const char *folder, const char *name, const char **path,
+                      struct error *err) {
+    *path = pool_format(&settings->pool, "%s/%s", folder, name);
+    if (!*path) return error_no_memory(err);
+    struct stat status;
+    if (lstat(*path, &status) != 0) *path = NULL;
+    return true;
+}
+
+bool labels_read(struct model_settings *settings, const char *path, struct text_list *out, struct error *err) {
+    char *rest;
+    if (!text_file_read(path, &settings->pool, &rest, err)) return false;
+    digest_add_text(&settings->digest, rest);
+    while (*rest) {
+        const char *label = rest;
+        rest += strcspn(rest, "\r\n");
+        size_t ending = rest[0] == '\r' && rest[1] == '\n' ? 2 : rest[0] != '\0';
+        *rest = '\0';
+        rest += ending;
+        if (!POOL_APPEND(&settings->pool, out->items, out->count, label)) return error_no_memory(err);
+    }
+    return true;
+}
+
+static bool read_yaml(struct options *options, const char *path, struct error *err) {
+    struct model_settings *settings = options->target;
+    if (!options_read_yaml(options, path, &settings->digest, err)) return false;
+    if (settings->devices.count > 1)
+        return error_set(err, ERR_UNSUPPORTED, "%s: placement.devices: more than one device is not supported", path);
+    if (settings->devices.count) settings->device = settings->devices.items[0];
+    settings->has_precision = options_given(options, "precision");
+    return true;
+}
+
+bool model_settings_read(const char *folder, const char *name, const char *config_json, struct model_settings *out,
+                         struct error *err) {
+    *out = (struct model_settings){.version = -1, .keep_disk = -1};
+    struct options options = {table, COUNT(table), out, &out->pool};
+    const char *yaml, *misnamed, *pbtxt, *labels;
+    if (!options_set_defaults(&options, err) || !find_file(out, folder, "model.yaml", &yaml, err) ||
+        !find_file(out, folder, "model.yml", &misnamed, err) || !find_file(out, folder, "config.pbtxt", &pbtxt, err) ||
+        !find_file(out, folder, "labels.txt", &labels, err))
+        return false;
+    if (misnamed && !yaml) return error_set(err, ERR_INVALID, "%s must be named model.yaml", misnamed);
+    return (!(pbtxt || config_json) || triton_config_read(out, folder, name, pbtxt, config_json, err)) &&
+           (!yaml || read_yaml(&options, yaml, err)) && (!labels || labels_read(out, labels, &out->labels, err));
+}
+
+bool model_settings_check(const struct model_settings *settings, struct snapshot *snapshot, struct error *err) {
+    return !settings->triton || triton_config_check(settings->triton, snapshot, err) || error_wrap(err, "config.pbtxt");
+}
+
+void model_settings_free(struct model_settings *settings) {
+    if (settings->triton) json_decref(settings->triton->message);
+    pool_free(&settings->pool);
+    settings->triton = NULL;
+}

@@ -1,0 +1,114 @@
+/* Reads events, not a tree, so the first thing that no option expects ends the reading, however the file goes on. */
+#include "config/options.h"
+#include "config/text_file.h"
+#include <stdio.h>
+#include <string.h>
+#include <yaml.h>
+
+struct reader {
+    struct options *options;
+    yaml_parser_t parser;
+    yaml_event_t event;
+    size_t line;
+    struct error *err;
+};
+
+static bool advance(struct reader *reader) {
+    yaml_parser_t *parser = &reader->parser;
+    yaml_event_delete(&reader->event);
+    bool ok = yaml_parser_parse(parser, &reader->event);
+    reader->line = 1 + (ok ? reader->event.start_mark.line : parser->problem_mark.line);
+    if (ok) return true;
+    bool is_tab = parser->buffer.pointer && *parser->buffer.pointer == '\t';
+    return error_set(reader->err, ERR_INVALID, "%s%s", parser->problem ? parser->problem : "out of memory",
+                     is_tab ? " (YAML is indented with spaces, not tabs)" : "");
+}
+
+static const char *scalar(const struct reader *reader) {
+    return reader->event.type == YAML_SCALAR_EVENT ? (const char *)reader->event.data.scalar.value : NULL;
+}
+
+static bool is_null(const struct reader *reader) {
+    const char *text = scalar(reader);
+    return text && reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0);
+}
+
+static bool is_section(const struct options *options, const char *name) {
+    for (size_t i = 0, length = strlen(name); i < options->count; i++)
+        if (strncmp(options->table[i].name, name, length) == 0 && options->table[i].name[length] == '.') return true;
+    return false;
+}
+
+static bool read_value(struct reader *reader, const struct option *option) {
+    if (option->kind == OPTION_REFUSED) return options_set(reader->options, option, "", reader->err);
+    if (scalar(reader)) return options_set(reader->options, option, scalar(reader), reader->err);
+    if (option->kind == OPTION_LIST && reader->event.type == YAML_SEQUENCE_START_EVENT) {
+        for (;;) {
+            if (!advance(reader)) return false;
+            if (!scalar(reader)) break;
+            if (!options_set(reader->options, option, scalar(reader), reader->err)) return false;
+        }
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT) return true;
+    }
+    return error_set(reader->err, ERR_INVALID, "expected %s",
+                     option->kind == OPTION_LIST ? "a list of plain values" : "one plain value");
+}
+
+static bool read_mapping(struct reader *reader, const char *section);
+
+static bool read_entry(struct reader *reader, const char *section) {
+    if (!scalar(reader)) return error_set(reader->err, ERR_INVALID, "expected a key");
+    char name[160];
+    snprintf(name, sizeof name, "%.70s%s%.70s", section, *section ? "." : "", scalar(reader));
+    if (is_section(reader->options, name)) return advance(reader) && read_mapping(reader, name);
+    const struct option *option = options_find(reader->options, name, false, reader->err);
+    if (!option) return false;
+    if (options_given(reader->options, name)) return error_set(reader->err, ERR_INVALID, "'%s' is given twice", name);
+    size_t line = reader->line;
+    if (!advance(reader)) return false;
+    if (is_null(reader) || read_value(reader, option)) return true;
+    reader->line = line;
+    return error_wrap(reader->err, "%s", name);
+}
+
+static bool read_mapping(struct reader *reader, const char *section) {
+    if (is_null(reader)) return true;
+    if (reader->event.type != YAML_MAPPING_START_EVENT)
+        return error_set(reader->err, ERR_INVALID, "%s%sexpected 'key: value' pairs, with a space after each colon",
+                         section, *section ? ": " : "");
+    while (advance(reader)) {
+        if (reader->event.type == YAML_MAPPING_END_EVENT) return true;
+        if (!read_entry(reader, section)) break;
+    }
+    return false;
+}
+
+static bool read_stream(struct reader *reader) {
+    bool has_settings = false;
+    while (advance(reader)) {
+        if (reader->event.type == YAML_STREAM_END_EVENT) return true;
+        if (reader->event.type != YAML_DOCUMENT_START_EVENT) continue;
+        if (!advance(reader)) break;
+        if (is_null(reader)) continue;
+        if (has_settings) return error_set(reader->err, ERR_INVALID, "expected one YAML document, but found a second");
+        if (!read_mapping(reader, "")) break;
+        has_settings = true;
+    }
+    return false;
+}
+
+bool options_read_yaml(struct options *options, const char *path, struct digest *digest, struct error *err) {
+    char *text;
+    size_t size;
+    if (!small_file_read(path, options->pool, &text, &size, err)) return false;
+    if (digest) digest_add(digest, text, size);
+    struct reader reader = {options, .err = err};
+    if (!yaml_parser_initialize(&reader.parser)) return error_no_memory(err);
+    yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, size);
+    options->given = 0;
+    bool ok = read_stream(&reader);
+    yaml_event_delete(&reader.event);
+    yaml_parser_delete(&reader.parser);
+    return ok || error_wrap(err, "%s: line %zu", path, reader.line);
+}

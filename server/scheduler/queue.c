@@ -1,0 +1,78 @@
+#include "server/scheduler/queue.h"
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct queue *queue_create(void) {
+    struct queue *queue = malloc(sizeof *queue);
+    if (queue) *queue = (struct queue){TAILQ_HEAD_INITIALIZER(queue->tasks), .statistics = STATISTICS_INITIALIZER};
+    return queue;
+}
+
+void queue_destroy(struct queue *queue) { free(queue); }
+struct statistics *queue_statistics(struct queue *queue) { return &queue->statistics; }
+int queue_length(const struct queue *queue) { return queue->length; }
+
+void queue_add(struct queue *queue, struct task *task) {
+    struct task *before = TAILQ_LAST(&queue->tasks, task_list);
+    while (before && before->priority > task->priority) before = TAILQ_PREV(before, task_list, link);
+    if (before)
+        TAILQ_INSERT_AFTER(&queue->tasks, before, task, link);
+    else
+        TAILQ_INSERT_HEAD(&queue->tasks, task, link);
+    queue->length++;
+    queue->rows += task->rows;
+}
+
+static void remove_task(struct queue *queue, struct task *task) {
+    TAILQ_REMOVE(&queue->tasks, task, link);
+    queue->length--;
+    queue->rows -= task->rows;
+}
+
+void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
+    /* A client that closes only its sending half looks as if it had left, so a request that has not waited is run. */
+    enum { GRACE_NS = 5000000 };
+    queue->swept_at = now;
+    for (struct task *task = TAILQ_FIRST(&queue->tasks), *next; task; task = next) {
+        next = TAILQ_NEXT(task, link);
+        int64_t waited = now - task->queued_at;
+        if (task->timeout_ns && waited > task->timeout_ns) {
+            task->reason = FAILED_REJECTED;
+            error_set(&task->call.error, ERR_UNAVAILABLE, "Request timeout expired: it allowed %" PRId64 " us in the queue",
+                      task->timeout_ns / 1000);
+        } else if (waited > GRACE_NS && task->abandoned(task)) {
+            task->reason = FAILED_CANCELED;
+            error_set(&task->call.error, ERR_INVALID, "the client closed its connection while the request waited");
+        } else {
+            continue;
+        }
+        remove_task(queue, task);
+        TAILQ_INSERT_TAIL(dropped, task, link);
+    }
+}
+
+int64_t queue_ready_at(const struct queue *queue) {
+    const struct task *first = TAILQ_FIRST(&queue->tasks);
+    bool could_grow = first->max_delay_ns && first->rows && queue->rows < first->max_rows;
+    return could_grow ? first->queued_at + first->max_delay_ns : 0;
+}
+
+int queue_take_batch(struct queue *queue, struct task *batch[MAX_BATCH_CALLS]) {
+    enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
+    struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks);
+    const struct job *job = snapshot_job(first->snapshot);
+    int count = 1, passed_over = 0;
+    int64_t room = first->rows ? first->max_rows - first->rows : 0;
+    for (struct task *task = TAILQ_NEXT(first, link);
+         task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER; task = TAILQ_NEXT(task, link)) {
+        if (task->snapshot == first->snapshot && task->rows && task->rows <= room &&
+            job_can_merge(job, first->call.inputs, task->call.inputs)) {
+            batch[count++] = task;
+            room -= task->rows;
+        } else {
+            passed_over++;
+        }
+    }
+    for (int i = 0; i < count; i++) remove_task(queue, batch[i]);
+    return count;
+}

@@ -1,0 +1,55 @@
+/* server/scheduler/scheduler.h: runs calls on devices, a thread for each lane.
+ *
+ * Each model version has a bounded queue. A free lane serves the queue that has had the least of its time, and takes
+ * from it as many calls as can share a run. Any thread may call anything but scheduler_destroy. */
+#pragma once
+#include "server/scheduler/statistics.h"
+#include <sys/queue.h>
+
+struct scheduler;
+struct queue;
+
+struct scheduler_options {
+    const char *device; /* for models that ask for none; borrowed */
+    int threads;
+    void (*on_device_lost)(void); /* runs on a lane's thread, perhaps more than once */
+};
+
+MUST_USE bool scheduler_create(struct scheduler_options options, struct scheduler **out, struct error *err);
+/* Stops the lanes and closes the devices: call it when no task or snapshot is left. Accepts NULL. */
+void scheduler_destroy(struct scheduler *scheduler);
+/* Opens a device and starts its lanes when it is first asked for. NULL is the default one. */
+MUST_USE bool scheduler_device(struct scheduler *scheduler, const char *name, struct device **out, struct error *err);
+bool scheduler_lost_device(const struct scheduler *scheduler);
+
+/* NULL when memory runs out. Only an empty queue may be destroyed. */
+struct queue *queue_create(void);
+void queue_destroy(struct queue *queue);
+struct statistics *queue_statistics(struct queue *queue);
+int queue_length(const struct queue *queue);
+
+struct task {
+    struct call call; /* with inputs that job_check_inputs has passed */
+    struct queue *queue;
+    struct snapshot *snapshot;
+    int64_t max_rows, max_delay_ns, max_queue;
+    uint64_t priority;  /* lower goes first */
+    int64_t timeout_ns; /* the longest that it may wait; 0 for no limit */
+    int64_t queued_at;
+    /* Both run on any thread. `abandoned` must be quick, as the scheduler's lock is held. */
+    bool (*abandoned)(struct task *task);
+    void (*done)(struct task *task);
+
+    /* The scheduler sets the rest. */
+    int64_t rows; /* 0 for a call that must run alone */
+    int64_t started_at, finished_at;
+    enum failure_reason reason; /* if the call has an error */
+    bool is_tiny;
+    struct runner *runner;
+    TAILQ_ENTRY(task) link;
+};
+
+/* Prepares a task. If running it takes less than handing it over would, runs it on this thread and returns true. */
+bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task);
+/* Takes a task that the call above declined, and borrows it until `done`. A full queue gives ERR_BUSY instead. */
+MUST_USE bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct error *err);
