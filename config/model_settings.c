@@ -11,6 +11,7 @@ static const struct option table[] = {
     {"batching.max_rows", OPTION_INTEGER, AT(max_rows), "64", NULL, 1, INT32_MAX},
     {"batching.max_delay_us", OPTION_INTEGER, AT(max_delay_us), "0", NULL, 0, MAX_DELAY_US},
     {"version", OPTION_INTEGER, AT(version), NULL, NULL, 0, INT64_MAX},
+    {"version_labels", OPTION_PAIRS, AT(version_labels)},
     {"live", OPTION_TEXT, AT(live)},
     {"keep.disk", OPTION_INTEGER, AT(keep_disk), NULL, NULL, 0, INT32_MAX},
     {"from", OPTION_TEXT, AT(from)},
@@ -51,6 +52,12 @@ static bool read_yaml(struct options *options, const char *path, struct error *e
     if (settings->devices.count > 1)
         return error_set(err, ERR_UNSUPPORTED, "%s: placement.devices: more than one device is not supported", path);
     if (settings->devices.count) settings->device = settings->devices.items[0];
+    for (int i = 1; i < settings->version_labels.count; i += 2) {
+        const char *const *value = &settings->version_labels.items[i];
+        if ((*value)[strspn(*value, "0123456789")])
+            return error_set(err, ERR_INVALID, "%s: version_labels: '%s' must name a version, not '%s'", path,
+                             value[-1], *value);
+    }
     settings->has_precision = options_given(options, "precision");
     return true;
 }

@@ -19,8 +19,9 @@ struct model_settings {       /* Text that was not given is NULL. */
     int64_t version;   /* the default version; -1 for the highest */
     int64_t keep_disk; /* how many uploads to keep; -1 for all */
     const char *live, *from, *device;
-    struct text_list devices; /* as model.yaml gives them */
-    struct text_list labels;  /* from labels.txt: for outputs that config.pbtxt gives none */
+    struct text_list devices;        /* as model.yaml gives them */
+    struct text_list version_labels; /* names and version numbers, by turns */
+    struct text_list labels;         /* from labels.txt: for outputs that config.pbtxt gives none */
 
     /* The rest comes only from config.pbtxt. */
     const char *model_file; /* in place of model.onnx */

@@ -72,7 +72,7 @@ static bool parse_integer(const struct option *option, const char *text, int64_t
     static const struct {
         const char *name;
         int64_t bytes;
-    } units[] = {{"", 1},          {"B", 1},         {"kB", 1000},     {"MB", 1000000},  {"GB", 1000000000},
+    } units[] = {{"", 1},          {"B", 1},         {"kB", 1000},     {"MB", 1000000},          {"GB", 1000000000},
                  {"KiB", 1 << 10}, {"MiB", 1 << 20}, {"GiB", 1 << 30}, {"TiB", INT64_C(1) << 40}};
     char *end;
     errno = 0;
@@ -116,6 +116,7 @@ bool options_set(struct options *options, const struct option *option, const cha
     if (!copy) return error_no_memory(err);
     switch (option->kind) {
     case OPTION_TEXT: *(const char **)field = copy; return true;
+    case OPTION_PAIRS:
     case OPTION_LIST: {
         struct text_list *list = field;
         if (is_first) *list = (struct text_list){0};
@@ -193,7 +194,7 @@ bool options_read_environment(struct options *options, struct error *err) {
 
 void options_print_help(const struct option table[], size_t count) {
     static const char *const placeholders[] = {
-        [OPTION_TEXT] = "TEXT", [OPTION_LIST] = "TEXT...",    [OPTION_BOOL] = "",          [OPTION_INTEGER] = "N",
+        [OPTION_TEXT] = "TEXT",  [OPTION_LIST] = "TEXT...",    [OPTION_BOOL] = "",          [OPTION_INTEGER] = "N",
         [OPTION_BYTES] = "SIZE", [OPTION_SECONDS] = "SECONDS", [OPTION_PRECISION] = "NAME", [OPTION_CHOICE] = "NAME"};
     for (const struct option *option = table; option < table + count; option++) {
         if (!option->help) continue;

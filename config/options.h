@@ -10,6 +10,7 @@ struct text_list {
 enum option_kind {
     OPTION_TEXT,      /* const char * */
     OPTION_LIST,      /* struct text_list: a repeated flag, a YAML list, or a variable with commas */
+    OPTION_PAIRS,     /* struct text_list: the keys and values of a YAML mapping, by turns */
     OPTION_BOOL,      /* bool */
     OPTION_INTEGER,   /* int64_t, from `least` to `most` */
     OPTION_BYTES,     /* the same, with an optional unit such as MiB */

@@ -42,17 +42,21 @@ static bool is_section(const struct options *options, const char *name) {
 
 static bool read_value(struct reader *reader, const struct option *option) {
     if (option->kind == OPTION_REFUSED) return options_set(reader->options, option, "", reader->err);
-    if (scalar(reader)) return options_set(reader->options, option, scalar(reader), reader->err);
-    if (option->kind == OPTION_LIST && reader->event.type == YAML_SEQUENCE_START_EVENT) {
+    bool is_list = option->kind == OPTION_LIST, is_pairs = option->kind == OPTION_PAIRS;
+    if (scalar(reader) && !is_pairs) return options_set(reader->options, option, scalar(reader), reader->err);
+    if ((is_list && reader->event.type == YAML_SEQUENCE_START_EVENT) ||
+        (is_pairs && reader->event.type == YAML_MAPPING_START_EVENT)) {
         for (;;) {
             if (!advance(reader)) return false;
             if (!scalar(reader)) break;
             if (!options_set(reader->options, option, scalar(reader), reader->err)) return false;
         }
-        if (reader->event.type == YAML_SEQUENCE_END_EVENT) return true;
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT || reader->event.type == YAML_MAPPING_END_EVENT) return true;
     }
     return error_set(reader->err, ERR_INVALID, "expected %s",
-                     option->kind == OPTION_LIST ? "a list of plain values" : "one plain value");
+                     is_list    ? "a list of plain values"
+                     : is_pairs ? "'key: value' pairs"
+                                : "one plain value");
 }
 
 static bool read_mapping(struct reader *reader, const char *section);

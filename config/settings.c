@@ -26,7 +26,8 @@ static const struct option table[] = {
     {"strict_readiness", OPTION_BOOL, AT(strict_readiness), "true", "ready only once every model serves"},
     {"exit_on_error", OPTION_BOOL, AT(exit_on_error), "false", "exit if a model fails to load at start-up"},
 
-    {"admin_token", OPTION_TEXT, AT(admin_token), NULL, "for admin routes (default made, and kept in the state folder)"},
+    {"admin_token", OPTION_TEXT, AT(admin_token), NULL,
+     "for admin routes (default made, and kept in the state folder)"},
     {"api_key", OPTION_TEXT, AT(api_key), NULL, "if set, every route but the health checks needs it"},
     {"tls_certificate", OPTION_TEXT, AT(tls_certificate), NULL, "a PEM file; with --tls-key, every port uses HTTPS"},
     {"tls_key", OPTION_TEXT, AT(tls_key), NULL, "the certificate's PEM key"},

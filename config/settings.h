@@ -21,7 +21,7 @@ struct settings { /* Never changes once read. Text that was not given is NULL. *
 
     enum control_mode control_mode;
     struct text_list load_models; /* "*" is all */
-    double poll_seconds; /* 0 follows the size of the repository */
+    double poll_seconds;          /* 0 follows the size of the repository */
     bool strict_readiness, exit_on_error;
 
     const char *admin_token, *api_key, *tls_certificate, *tls_key;

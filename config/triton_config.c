@@ -186,7 +186,8 @@ static void read_batching(struct model_settings *settings, struct triton_config 
         config->timeout_us = number_of(policy, "default_timeout_microseconds");
 }
 
-/* A group on the first GPU, or on any, leaves the choice to the server, so the model also serves where there is none. */
+/* A group on the first GPU, or on any, leaves the choice to the server, so the model also serves where there is none.
+ */
 static bool read_device(struct model_settings *settings, const json_t *group, struct error *err) {
     json_int_t gpu = json_integer_value(json_array_get(json_object_get(group, "gpus"), 0));
     if (strcmp(text_of(group, "kind"), "KIND_CPU") == 0) settings->device = "cpu";

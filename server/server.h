@@ -13,3 +13,8 @@ struct server {
 
 /* One table a file of server/api. */
 extern const struct route_table admin_routes, v2_routes, v1_routes, monitoring_routes;
+/* All of them, and then NULL. */
+extern const struct route_table *const route_tables[];
+
+/* Serves until SIGTERM or SIGINT, and then finishes what it had accepted. */
+MUST_USE bool server_run(const struct settings *settings, struct error *err);

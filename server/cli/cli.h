@@ -5,7 +5,7 @@
 struct command {
     const char *name;
     const char *summary; /* one line of `hearth --help` */
-    /* Takes the arguments after the command's name. On false, main prints the error and exits with status 1. */
+    /* Takes the arguments after the command's name. On false, main prints any error and exits with status 1. */
     bool (*run)(int count, char *arguments[], struct error *err);
     /* For `hearth NAME --help`, which main answers before `run` is called. */
     void (*print_help)(void);

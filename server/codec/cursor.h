@@ -16,7 +16,7 @@ struct cursor {
 /* Keeps what a request's names and parameters can cost far below what its tensors may. */
 enum { MAX_OTHER_JSON_BYTES = 1 << 20 };
 
-/* `text` is followed by TEXT_PADDING zeros, or by other bytes and then those. */
+/* `text` is followed by TEXT_PADDING zeros. */
 struct cursor cursor_open(const char *text, size_t size, struct pool *pool, struct error *err);
 /* Fails with "expected <what> at byte N, but found ...". */
 bool cursor_expected(struct cursor *cursor, const char *what);

@@ -102,7 +102,7 @@ INLINE unsigned read_plain_float(const char *at, float *out) {
     unsigned point = (unsigned)__builtin_ctz(others), whole = point - negative;
     unsigned has_point = point != length, fraction = length - point - has_point;
     bool plain = (whole - 1 < 8) & ((at[negative] != '0') | (whole == 1)) &
-                 (!has_point | ((at[point] == '.') & (fraction > 0) & ((others & (others - 1)) == 1U << length)));
+                 ((has_point == 0) | ((at[point] == '.') & (fraction > 0) & ((others & (others - 1)) == 1U << length)));
     if (!plain) return 0;
 
     static const double dropped[2] = {0, 1e-16};

@@ -86,12 +86,12 @@ static inline char *write_float(char *out, float value) {
 }
 
 char *numbers_write(char *out, enum dtype dtype, const void *data, size_t count) {
-#define EACH(type, expression)                    \
-    for (size_t i = 0; i < count; i++) {          \
-        type element = ((const type *)data)[i];   \
-        out = (expression);                       \
-        *out++ = ',';                             \
-    }                                             \
+#define EACH(type, expression)                  \
+    for (size_t i = 0; i < count; i++) {        \
+        type element = ((const type *)data)[i]; \
+        out = (expression);                     \
+        *out++ = ',';                           \
+    }                                           \
     return out
     switch (dtype) {
     case DTYPE_F32: EACH(float, write_float(out, element));

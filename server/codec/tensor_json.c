@@ -60,7 +60,8 @@ static bool read_array(struct reading *reading, int depth) {
     if (cursor->failed) return false;
     if (nesting->dim[depth] < 0) nesting->dim[depth] = length;
     return nesting->dim[depth] == length ||
-           cursor_fail(cursor, "the data is ragged: the array at byte %td has %" PRId64 " items, the first had %" PRId64,
+           cursor_fail(cursor,
+                       "the data is ragged: the array at byte %td has %" PRId64 " items, the first had %" PRId64,
                        start - cursor->start, length, nesting->dim[depth]);
 }
 

@@ -21,11 +21,15 @@ bool memory_fits(const struct http_request *request, size_t bytes, struct error 
            error_set(err, ERR_BUSY, "other requests hold the %zu bytes that max_request_memory allows", limit);
 }
 
-bool http_reserve(struct http_request *request, size_t bytes, struct error *err) {
-    if (!memory_fits(request, bytes, err)) return false;
+void memory_hold(struct http_request *request, size_t bytes) {
     size_t more = counted(request->held + bytes) - counted(request->held);
     if (more) request->service->held_bytes += more;
     request->held += bytes;
+}
+
+bool http_reserve(struct http_request *request, size_t bytes, struct error *err) {
+    if (!memory_fits(request, bytes, err)) return false;
+    memory_hold(request, bytes);
     return true;
 }
 

@@ -28,6 +28,7 @@ enum route_flag {
     ROUTE_PROBE = 1 << 2,    /* needs no API key, and is answered on every port, also during shutdown */
     ROUTE_COMPRESS = 1 << 3, /* successful replies follow Accept-Encoding */
     ROUTE_METRICS = 1 << 4,  /* also answered on the metrics port, where it needs no API key */
+    ROUTE_HEAVY = 1 << 5,    /* may compute for long, so it runs on a worker thread, as any with a large body does */
 };
 
 struct route {
@@ -99,5 +100,5 @@ void http_resume(struct http_request *request, http_handler *next, bool slow);
 bool http_abandoned(const struct http_request *request);
 /* Sets http_state, and a function that releases it when the request ends, however it does. */
 void http_set_state(struct http_request *request, void *state, void (*release)(void *state));
-/* Counts memory that the request is about to hold against the server's limit, until it ends. */
+/* Counts memory that the request is about to hold against the server's limit, until it is answered. */
 MUST_USE bool http_reserve(struct http_request *request, size_t bytes, struct error *err);

@@ -88,6 +88,7 @@ struct http_request {
 
     struct MHD_Response *response;
     size_t reply_bytes;
+    bool reply_is_file;
     int status;
     struct reply_header *headers;
     int header_count;
@@ -128,6 +129,7 @@ bool body_refuse_size(const struct http_request *request, struct error *err);
 size_t body_limit(const struct http_request *request);
 /* Whether `bytes` more would fit in the memory that all requests share. */
 MUST_USE bool memory_fits(const struct http_request *request, size_t bytes, struct error *err);
+void memory_hold(struct http_request *request, size_t bytes);
 /* Frees the body, and gives back all that was reserved. */
 void body_release(struct http_request *request);
 

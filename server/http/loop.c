@@ -160,7 +160,8 @@ bool loop_start(struct loop *loop, struct http_service *service, struct error *e
     if (loop->epoll < 0 || loop->doorbell < 0) return error_from_errno(err, errno, "cannot make an event loop");
     loop->daemon = start_daemon(loop);
     if (!loop->daemon && service->key)
-        return error_set(err, ERR_INVALID, "cannot use TLS: %s and %s must be a PEM certificate and its unencrypted key",
+        return error_set(err, ERR_INVALID,
+                         "cannot use TLS: %s and %s must be a PEM certificate and its unencrypted key",
                          settings->tls_certificate, settings->tls_key);
     if (!loop->daemon) return error_set(err, ERR_IO, "cannot start libmicrohttpd");
     int library = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;

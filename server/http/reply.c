@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char json_type[] = "application/json";
+static const char json_media_type[] = "application/json";
 
 static int status_of(enum error_code code) {
     switch (code) {
@@ -88,7 +88,7 @@ bool http_reply_pieces(struct http_request *request, const char *type, const str
 bool http_reply_json(struct http_request *request, json_t *body, struct error *err) {
     char *text = json_dumps(body, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_decref(body);
-    return http_reply_bytes(request, json_type, text, text ? strlen(text) : 0, err);
+    return http_reply_bytes(request, json_media_type, text, text ? strlen(text) : 0, err);
 }
 
 bool http_reply_file(struct http_request *request, const char *type, int descriptor, struct error *err) {
@@ -96,6 +96,7 @@ bool http_reply_file(struct http_request *request, const char *type, int descrip
     bool known = fstat(descriptor, &file) == 0 || error_from_errno(err, errno, "cannot read the file");
     struct MHD_Response *response = known ? MHD_create_response_from_fd64((uint64_t)file.st_size, descriptor) : NULL;
     if (!response) close(descriptor);
+    request->reply_is_file = true;
     return known && set_response(request, response, type, (size_t)file.st_size, err);
 }
 
@@ -107,7 +108,7 @@ static bool set_error(struct http_request *request, struct error *err) {
     buffer_add_quoted(&body, request->error.message);
     buffer_add_text(&body, "}");
     size_t size = body.size;
-    return set_bytes(request, json_type, buffer_take(&body), size, err) &&
+    return set_bytes(request, json_media_type, buffer_take(&body), size, err) &&
            (status_of(code) != 503 || http_add_header(request, MHD_HTTP_HEADER_RETRY_AFTER, "1", err)) &&
            (code != ERR_UNAUTHORIZED || http_add_header(request, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer", err)) &&
            (code != ERR_WRONG_METHOD || http_add_header(request, MHD_HTTP_HEADER_ALLOW, request->match.allowed, err));
@@ -122,5 +123,8 @@ enum MHD_Result reply_send(struct http_request *request) {
     for (int i = 0; i < request->header_count; i++)
         MHD_add_response_header(request->response, request->headers[i].name, request->headers[i].value);
     if (!request->status) request->status = status_of(request->error.code);
+    /* From here on, a client that reads slowly holds only its reply. */
+    body_release(request);
+    if (!request->reply_is_file) memory_hold(request, request->reply_bytes);
     return MHD_queue_response(request->connection->handle, (unsigned)request->status, request->response);
 }

@@ -103,7 +103,7 @@ static enum MHD_Result on_body_end(struct http_request *request) {
     if (request->error.code) return reply_send(request);
     if (route->sink) return run_slowly(request, upload_finish);
     bool is_large = request->received > LARGEST_QUICK_BODY || request->body_coding != CODING_IDENTITY;
-    if (is_large || route->flags & ROUTE_BLOCKING) return run_slowly(request, handle_body);
+    if (is_large || route->flags & (ROUTE_BLOCKING | ROUTE_HEAVY)) return run_slowly(request, handle_body);
     request->next = handle_body;
     return run_next(request) ? reply_send(request) : MHD_YES;
 }
@@ -121,8 +121,8 @@ static enum MHD_Result on_body_data(struct http_request *request, const char *da
 static enum MHD_Result on_headers_judged(struct http_request *request) {
     bool is_small = request->claimed <= LARGEST_DROPPED_BODY && !http_header(request, MHD_HTTP_HEADER_EXPECT);
     request->phase = PHASE_BODY;
-    if (!request->error.code || (is_small && request->error.code != ERR_TOO_LARGE &&
-                                 !http_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)))
+    if (!request->error.code ||
+        (is_small && request->error.code != ERR_TOO_LARGE && !http_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)))
         return MHD_YES;
     request->connection->unread_body = true;
     request->phase = PHASE_ANSWERING;
@@ -185,8 +185,12 @@ void request_end(void *loop, struct MHD_Connection *handle, void **slot, enum MH
     ((struct loop *)loop)->request_count--;
 }
 
-struct server *http_server(const struct http_request *request) { return request->service->options.server; }
-struct pool *http_pool(struct http_request *request) { return &request->pool; }
+struct server *http_server(const struct http_request *request) {
+    return request->service->options.server;
+}
+struct pool *http_pool(struct http_request *request) {
+    return &request->pool;
+}
 void *http_state(const struct http_request *request) { return request->state; }
 bool http_abandoned(const struct http_request *request) { return request->connection->hung_up; }
 

@@ -1,4 +1,5 @@
-/* server/http/service.h: listens on the configured ports, and serves routes on a few threads. One thread controls it. */
+/* server/http/service.h: listens on the configured ports, and serves routes on a few threads. One thread controls it.
+ */
 #pragma once
 #include "config/settings.h"
 #include "server/http/http.h"

@@ -9,7 +9,9 @@ struct queue *queue_create(void) {
 }
 
 void queue_destroy(struct queue *queue) { free(queue); }
-struct statistics *queue_statistics(struct queue *queue) { return &queue->statistics; }
+struct statistics *queue_statistics(struct queue *queue) {
+    return &queue->statistics;
+}
 int queue_length(const struct queue *queue) { return queue->length; }
 
 void queue_add(struct queue *queue, struct task *task) {
@@ -38,8 +40,8 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
         int64_t waited = now - task->queued_at;
         if (task->timeout_ns && waited > task->timeout_ns) {
             task->reason = FAILED_REJECTED;
-            error_set(&task->call.error, ERR_UNAVAILABLE, "Request timeout expired: it allowed %" PRId64 " us in the queue",
-                      task->timeout_ns / 1000);
+            error_set(&task->call.error, ERR_UNAVAILABLE,
+                      "Request timeout expired: it allowed %" PRId64 " us in the queue", task->timeout_ns / 1000);
         } else if (waited > GRACE_NS && task->abandoned(task)) {
             task->reason = FAILED_CANCELED;
             error_set(&task->call.error, ERR_INVALID, "the client closed its connection while the request waited");

@@ -13,7 +13,7 @@ struct queue {
     int64_t rows;
     int64_t served_ns; /* the lane time that it has had, on the scheduler's fair clock */
     int64_t swept_at;
-    TAILQ_ENTRY(queue) link; /* among those with tasks */
+    TAILQ_ENTRY(queue) link;         /* among those with tasks */
     atomic_int_fast64_t tiny_run_ns; /* what its tiny tasks have really taken of late */
     struct statistics statistics;
 };

@@ -35,7 +35,6 @@ struct scheduler {
     pthread_mutex_t opening;
     struct runner runners[MAX_DEVICES], *default_runner;
     atomic_int runner_count;
-    atomic_bool lost;
 };
 
 static void run_batch(struct runner *runner, struct lane *lane, struct task *const batch[], int count) {
@@ -59,10 +58,7 @@ static void run_batch(struct runner *runner, struct lane *lane, struct task *con
         usual += (MIN(spent / count, 4 * TINY_NS) - usual) / 8;
         atomic_store_explicit(&queue->tiny_run_ns, usual, memory_order_relaxed);
     }
-    if (failed && device_lost(runner->device)) {
-        runner->scheduler->lost = true;
-        runner->scheduler->options.on_device_lost();
-    }
+    if (failed) scheduler_lost_device(runner->scheduler);
 }
 
 static void finish_all(struct task_list *tasks) {
@@ -163,8 +159,8 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     while (runner->device != job_device(job)) runner++;
     task->runner = runner;
     task->rows = job_rows(job, task->call.inputs);
-    task->is_tiny = device_is_host(runner->device) && !task->max_delay_ns &&
-                    job_cost(job, task->call.inputs) <= TINY_OPERATIONS;
+    task->is_tiny =
+        device_is_host(runner->device) && !task->max_delay_ns && job_cost(job, task->call.inputs) <= TINY_OPERATIONS;
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);
@@ -271,8 +267,9 @@ bool scheduler_device(struct scheduler *scheduler, const char *name, struct devi
 }
 
 bool scheduler_lost_device(const struct scheduler *scheduler) {
-    bool lost = scheduler->lost;
+    bool lost = false;
     for (int i = 0; i < scheduler->runner_count; i++) lost = lost || device_lost(scheduler->runners[i].device);
+    if (lost) scheduler->options.on_device_lost();
     return lost;
 }
 

@@ -12,7 +12,7 @@ struct queue;
 struct scheduler_options {
     const char *device; /* for models that ask for none; borrowed */
     int threads;
-    void (*on_device_lost)(void); /* runs on a lane's thread, perhaps more than once */
+    void (*on_device_lost)(void); /* runs on any thread, each time that a loss is noticed */
 };
 
 MUST_USE bool scheduler_create(struct scheduler_options options, struct scheduler **out, struct error *err);

@@ -3,6 +3,8 @@
 const double latency_bucket_seconds[LATENCY_BUCKETS] = {5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
                                                         0.05, 0.1,  0.25,   0.5,  1,    2.5,    5,    10,   30};
 
+const double batch_bucket_rows[BATCH_BUCKETS] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024};
+
 void statistics_add_success(struct statistics *statistics, int64_t rows, const int64_t marks[STAGES + 1]) {
     struct counts *counts = &statistics->counts;
     int64_t nanoseconds = marks[STAGES] - marks[0];
@@ -28,7 +30,7 @@ void statistics_add_failure(struct statistics *statistics, enum failure_reason r
 void statistics_add_run(struct statistics *statistics, int64_t rows, int64_t nanoseconds) {
     struct counts *counts = &statistics->counts;
     int bucket = 0, size = 0;
-    while (bucket < BATCH_BUCKETS && rows > batch_bucket_rows(bucket)) bucket++;
+    while (bucket < BATCH_BUCKETS && (double)rows > batch_bucket_rows[bucket]) bucket++;
     pthread_mutex_lock(&statistics->lock);
     counts->runs++;
     counts->run_rows += rows;

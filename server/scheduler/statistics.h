@@ -8,8 +8,7 @@ enum stage { STAGE_INPUT, STAGE_QUEUE, STAGE_INFER, STAGE_OUTPUT, STAGES };
 enum { LATENCY_BUCKETS = 18, BATCH_BUCKETS = 11, LISTED_BATCH_SIZES = 128 };
 
 /* The upper bounds of the histograms' buckets. */
-extern const double latency_bucket_seconds[LATENCY_BUCKETS];
-static inline int64_t batch_bucket_rows(int bucket) { return INT64_C(1) << bucket; }
+extern const double latency_bucket_seconds[LATENCY_BUCKETS], batch_bucket_rows[BATCH_BUCKETS];
 
 struct counts {
     int64_t last_request_ns; /* by clock_ns; 0 for never */
@@ -27,7 +26,8 @@ struct statistics {
     pthread_mutex_t lock;
     struct counts counts;
 };
-#define STATISTICS_INITIALIZER {PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP}
+#define STATISTICS_INITIALIZER \
+    { PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP }
 
 /* `marks` holds the time at which each stage began, and then the end. */
 void statistics_add_success(struct statistics *statistics, int64_t rows, const int64_t marks[STAGES + 1]);

@@ -1,0 +1,235 @@
+#include "server/api/invocation.h"
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool requested_version(const struct http_request *request, int64_t *out, struct error *err) {
+    const char *version = http_parameter(request, "version");
+    *out = VERSION_DEFAULT;
+    return !version || version_parse(version, out, err);
+}
+
+/* A label names a version in model.yaml, or else a resident snapshot. */
+static bool resolve_label(struct repository *repository, const char *label, struct lease_request *wanted,
+                          struct error *err) {
+    struct lease lease;
+    if (!repository_acquire(repository, &(struct lease_request){wanted->model, VERSION_DEFAULT}, &lease, err))
+        return false;
+    const struct text_list *labels = &lease.settings->version_labels;
+    for (int i = 0; i < labels->count; i += 2)
+        if (strcmp(labels->items[i], label) == 0) wanted->version = strtoll(labels->items[i + 1], NULL, 10);
+    lease_release(&lease);
+    if (wanted->version != VERSION_DEFAULT) return true;
+    if (!repository_acquire(repository, &(struct lease_request){wanted->model, VERSION_DEFAULT, label}, &lease, err))
+        return error_set(err, ERR_INVALID,
+                         "model '%s': label '%s' is neither in version_labels nor a resident snapshot", wanted->model,
+                         label);
+    lease_release(&lease);
+    if (wanted->snapshot && strcmp(wanted->snapshot, label) != 0)
+        return error_set(err, ERR_INVALID, "label '%s' and " SNAPSHOT_HEADER " name different snapshots", label);
+    wanted->snapshot = label;
+    return true;
+}
+
+static const char *header_if_set(const struct http_request *request, const char *name) {
+    const char *value = http_header(request, name);
+    return value && *value ? value : NULL;
+}
+
+bool lease_requested(struct http_request *request, const char *snapshot, struct lease *out, struct error *err) {
+    struct repository *repository = http_server(request)->repository;
+    const char *label = http_parameter(request, "label"), *job = http_parameter(request, "job");
+    struct lease_request wanted = {http_parameter(request, "model"), VERSION_DEFAULT,
+                                   snapshot ? snapshot : header_if_set(request, SNAPSHOT_HEADER),
+                                   header_if_set(request, "Hearth-Routing-Key")};
+    if (!requested_version(request, &wanted.version, err) ||
+        (label && !resolve_label(repository, label, &wanted, err)) ||
+        !repository_acquire(repository, &wanted, out, err))
+        return false;
+    if (!job || strcmp(job, DEFAULT_JOB) == 0) return true;
+    lease_release(out);
+    return error_set(err, ERR_NOT_FOUND, "model '%s' has no job '%s', only '" DEFAULT_JOB "'", wanted.model, job);
+}
+
+bool reply_about_model(struct http_request *request,
+                       json_t *(*describe)(struct http_request *request, const struct lease *lease),
+                       struct error *err) {
+    struct lease lease;
+    if (!lease_requested(request, NULL, &lease, err)) return false;
+    bool ok = http_add_header(request, SNAPSHOT_HEADER, lease.snapshot_name, err) &&
+              http_reply_json(request, describe(request, &lease), err);
+    lease_release(&lease);
+    return ok;
+}
+
+bool reply_with_buffer(struct http_request *request, const char *type, struct buffer *body, struct error *err) {
+    size_t size = body->size;
+    return http_reply_bytes(request, type, buffer_take(body), size, err);
+}
+
+static bool take_up_lease(struct invocation *invocation, struct error *err) {
+    const struct signature *signature = job_signature(snapshot_job(invocation->lease.snapshot));
+    invocation->signature = signature;
+    invocation->config = invocation->lease.settings->triton;
+    invocation->inputs = POOL_NEW(http_pool(invocation->request), struct tensor, signature->input_count);
+    invocation->outputs = POOL_NEW(http_pool(invocation->request), struct tensor, signature->output_count);
+    return (invocation->inputs && invocation->outputs) || error_no_memory(err);
+}
+
+bool invocation_choose_snapshot(struct invocation *invocation, const char *name, struct error *err) {
+    const char *header = header_if_set(invocation->request, SNAPSHOT_HEADER);
+    if (header && strcmp(header, name) != 0)
+        return error_set(err, ERR_INVALID, "the parameters choose snapshot '%s', but the header '%s'", name, header);
+    struct lease chosen;
+    if (!lease_requested(invocation->request, name, &chosen, err)) return false;
+    lease_release(&invocation->lease);
+    invocation->lease = chosen;
+    return take_up_lease(invocation, err);
+}
+
+bool invocation_keep(struct invocation *invocation, void *block, size_t bytes, struct error *err) {
+    if (block && POOL_APPEND(http_pool(invocation->request), invocation->blocks, invocation->block_count, block))
+        return http_reserve(invocation->request, bytes, err);
+    free(block);
+    return error_no_memory(err);
+}
+
+bool invocation_bind(struct invocation *invocation, const char *name, const struct tensor *tensor, struct error *err) {
+    int position;
+    if (!find_port(invocation->signature, invocation->config, SIDE_INPUT, name, &position, err)) return false;
+    struct tensor *input = &invocation->inputs[position];
+    if (input->data) return error_set(err, ERR_INVALID, "input '%s' is given twice", name);
+    *input = *tensor;
+    return triton_adapt_shape(invocation->config, SIDE_INPUT, name, &input->shape, err);
+}
+
+static void free_inputs(struct invocation *invocation) {
+    while (invocation->block_count) free(invocation->blocks[--invocation->block_count]);
+}
+
+static void release(void *state) {
+    struct invocation *invocation = state;
+    free_inputs(invocation);
+    for (int i = 0; i < invocation->output_count; i++) tensor_free(&invocation->outputs[i]);
+    lease_release(&invocation->lease);
+}
+
+/* Records the outcome, and lets go of the snapshot, which a client that reads slowly must not keep resident. */
+static bool conclude(struct invocation *invocation, bool ok, struct error *err) {
+    const struct task *task = &invocation->task;
+    struct lease *lease = &invocation->lease;
+    struct statistics *statistics = queue_statistics(lease->attachment);
+    int64_t now = clock_ns();
+    ok = http_add_header(invocation->request, SNAPSHOT_HEADER, lease->snapshot_name, err) && ok;
+    if (ok) {
+        const int64_t marks[] = {invocation->began_at, task->queued_at, task->started_at, task->finished_at, now};
+        statistics_add_success(statistics, MAX(task->rows, 1), marks);
+    } else {
+        statistics_add_failure(statistics, task->reason, now - invocation->began_at);
+        if (err->code != ERR_NOT_FOUND) error_wrap(err, "model '%s'", lease->model);
+    }
+    lease_record(lease, ok, now - invocation->began_at);
+    lease_release(lease);
+    free_inputs(invocation);
+    return ok;
+}
+
+static bool adapt_outputs(struct invocation *invocation, struct error *err) {
+    for (int i = 0; invocation->config && i < invocation->output_count; i++)
+        if (!triton_adapt_shape(invocation->config, SIDE_OUTPUT, invocation->signature->outputs[i].name,
+                                &invocation->outputs[i].shape, err))
+            return false;
+    return true;
+}
+
+static bool answer(struct http_request *request, struct error *err) {
+    struct invocation *invocation = http_state(request);
+    if (invocation->task.call.error.code) {
+        *err = invocation->task.call.error;
+        return conclude(invocation, false, err);
+    }
+    invocation->output_count = invocation->signature->output_count;
+    invocation->task.reason = FAILED_OTHER;
+    return conclude(invocation, adapt_outputs(invocation, err) && invocation->protocol->write(invocation, err), err);
+}
+
+static struct invocation *invocation_of(struct task *task) {
+    return (struct invocation *)((char *)task - offsetof(struct invocation, task));
+}
+
+static bool has_large_answer(const struct invocation *invocation) {
+    enum { LARGEST_QUICK_TEXT = 256 << 10 }; /* is written in about a fifth of a millisecond */
+    size_t size = 0;
+    for (int i = 0; !invocation->task.call.error.code && i < invocation->signature->output_count; i++)
+        size += tensor_json_size(&invocation->outputs[i], true);
+    return size > LARGEST_QUICK_TEXT;
+}
+
+static bool is_abandoned(struct task *task) { return http_abandoned(invocation_of(task)->request); }
+
+static void on_done(struct task *task) {
+    struct invocation *invocation = invocation_of(task);
+    http_resume(invocation->request, answer, has_large_answer(invocation));
+}
+
+static bool check_inputs(const struct invocation *invocation, struct error *err) {
+    const struct port_info *ports = invocation->signature->inputs;
+    const struct tensor *inputs = invocation->inputs;
+    for (int i = 0; i < invocation->signature->input_count; i++)
+        if (!inputs[i].data)
+            return error_set(err, ERR_INVALID, "input '%s' (%s %s) is missing", ports[i].name,
+                             dtype_name(ports[i].dtype), shape_text(&ports[i].shape).text);
+    if (!job_check_inputs(snapshot_job(invocation->lease.snapshot), inputs, err)) return false;
+    for (int i = 1; invocation->config && invocation->config->max_batch_size && i < invocation->signature->input_count;
+         i++)
+        if (inputs[i].shape.dim[0] != inputs[0].shape.dim[0])
+            return error_set(err, ERR_INVALID, "inputs '%s' and '%s' differ in batch size: %" PRId64 " and %" PRId64,
+                             ports[0].name, ports[i].name, inputs[0].shape.dim[0], inputs[i].shape.dim[0]);
+    return true;
+}
+
+static void prepare_task(struct invocation *invocation) {
+    static const struct triton_config no_config;
+    const struct triton_config *config = invocation->config ? invocation->config : &no_config;
+    const struct model_settings *settings = invocation->lease.settings;
+    uint64_t priority = invocation->priority, timeout_us = invocation->timeout_us;
+    if (!priority || (config->priority_levels && priority > (uint64_t)config->priority_levels))
+        priority = config->default_priority ? (uint64_t)config->default_priority : UINT64_MAX;
+    if (config->timeout_us && (!timeout_us || timeout_us > (uint64_t)config->timeout_us))
+        timeout_us = (uint64_t)config->timeout_us;
+
+    struct task *task = &invocation->task;
+    task->call.inputs = invocation->inputs;
+    task->call.outputs = invocation->outputs;
+    task->queue = invocation->lease.attachment;
+    task->snapshot = invocation->lease.snapshot;
+    task->max_rows = settings->max_rows;
+    task->max_delay_ns = settings->max_delay_us * 1000;
+    task->max_queue = config->max_queue ? config->max_queue : http_server(invocation->request)->settings->max_queue;
+    task->priority = priority;
+    task->timeout_ns = (int64_t)MIN(timeout_us, INT64_MAX / 2000) * 1000;
+    task->abandoned = is_abandoned;
+    task->done = on_done;
+    task->queued_at = clock_ns();
+}
+
+bool invoke(struct http_request *request, const struct protocol *protocol, struct error *err) {
+    struct scheduler *scheduler = http_server(request)->scheduler;
+    struct invocation *invocation = POOL_NEW(http_pool(request), struct invocation, 1);
+    if (!invocation) return error_no_memory(err);
+    invocation->request = request;
+    invocation->protocol = protocol;
+    invocation->began_at = clock_ns();
+    invocation->task.reason = FAILED_OTHER;
+    if (!lease_requested(request, NULL, &invocation->lease, err)) return false;
+    http_set_state(request, invocation, release);
+    if (!take_up_lease(invocation, err) || !protocol->read(invocation, err) || !check_inputs(invocation, err))
+        return conclude(invocation, false, err);
+
+    prepare_task(invocation);
+    bool has_run = scheduler_run_if_tiny(scheduler, &invocation->task);
+    if (has_run && !has_large_answer(invocation)) return answer(request, err);
+    http_defer(request);
+    if (has_run) on_done(&invocation->task);
+    return has_run || scheduler_submit(scheduler, &invocation->task, err) || conclude(invocation, false, err);
+}

@@ -1,0 +1,53 @@
+/* server/api/invocation.h: the one way from a request to a model's answer. A protocol only reads and writes bodies. */
+#pragma once
+#include "server/api/describe.h"
+#include "server/codec/tensor_json.h"
+#include "server/repository/repository.h"
+#include "server/scheduler/scheduler.h"
+#include "server/server.h"
+
+#define SNAPSHOT_HEADER "Hearth-Snapshot"
+
+struct invocation { /* It lives in its request's pool. */
+    struct http_request *request;
+    const struct protocol *protocol;
+    void *details; /* the protocol's own */
+    struct lease lease;
+    const struct signature *signature;
+    const struct triton_config *config;
+    struct tensor *inputs, *outputs; /* in the order of the signature, with the shapes that clients see */
+    int output_count;
+    uint64_t priority, timeout_us; /* 0 where the request gives none */
+
+    void **blocks; /* of input data, to be freed */
+    int block_count;
+    int64_t began_at;
+    struct task task;
+};
+
+struct protocol {
+    /* Reads the body, and binds each input. */
+    bool (*read)(struct invocation *invocation, struct error *err);
+    /* Answers with the outputs, which last until the request ends. */
+    bool (*write)(struct invocation *invocation, struct error *err);
+};
+
+/* The whole of an inference handler. */
+MUST_USE bool invoke(struct http_request *request, const struct protocol *protocol, struct error *err);
+/* Changes the snapshot, and perhaps the signature with it, so it comes before any input is bound. */
+MUST_USE bool invocation_choose_snapshot(struct invocation *invocation, const char *name, struct error *err);
+/* Takes memory from malloc, also when it fails, and keeps it until the run is over. */
+MUST_USE bool invocation_keep(struct invocation *invocation, void *block, size_t bytes, struct error *err);
+/* Borrows the data, which is not NULL. */
+MUST_USE bool invocation_bind(struct invocation *invocation, const char *name, const struct tensor *tensor,
+                              struct error *err);
+
+/* The version in the path, or VERSION_DEFAULT. */
+MUST_USE bool requested_version(const struct http_request *request, int64_t *out, struct error *err);
+/* Leases what the path's model, version or label and the headers ask for. `snapshot` is optional. */
+MUST_USE bool lease_requested(struct http_request *request, const char *snapshot, struct lease *out, struct error *err);
+/* Answers with what `describe` makes of the requested model. */
+MUST_USE bool reply_about_model(struct http_request *request,
+                                json_t *(*describe)(struct http_request *request, const struct lease *lease),
+                                struct error *err);
+MUST_USE bool reply_with_buffer(struct http_request *request, const char *type, struct buffer *body, struct error *err);
