@@ -1,0 +1,99 @@
+"""Swaps and reloads while clients call."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+from tests.e2e.scaled import X, clients, make_repository, model, scale_of, served, table_model, wait_to_serve
+from tests.harness import Server, encode_request, safetensors_bytes, save_model
+from tests.harness.client import Result
+from tests.harness.server import HEARTH
+
+SCALES = {"base": 1, "a": 2, "b": 3, "c": 4}
+SANITIZED = HEARTH.parent.name in ("address", "thread")
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(make_repository(tmp_path, a=2, b=3, c=4)) as running:
+        yield running
+
+
+def test_no_request_fails_or_mixes_two_snapshots(server):
+    seen = set()
+
+    def call(number):
+        name, scale = served(server, binary=number % 2 == 0)
+        assert scale == SCALES[name]
+        seen.add(name)
+
+    with clients(8, call):
+        for swap in range(100):
+            (server.rollback("m") if swap % 5 == 4 else server.load("m", "abc"[swap % 3])).ok()
+    assert seen >= {"a", "b", "c"}
+
+
+def test_a_new_version_disturbs_neither_pinned_nor_default_clients(server):
+    def call(number):
+        scale = served(server, "m/versions/1" if number % 2 else "m")[1]
+        assert scale == 1 or (scale == 9 and number % 2 == 0)
+
+    with clients(4, call):
+        save_model(model(9), server.repository / "m/2/model.onnx")
+        wait_to_serve(server, ("base", 9))
+        for _ in range(10):
+            server.admin("POST", "/v2/repository/models/m/load").ok()
+
+
+def test_loads_unloads_and_requests_race(server):
+    def act(number):
+        if number < 2:
+            server.admin("POST", f"/v2/repository/models/m/{['load', 'unload'][number]}").ok()
+            return
+        reply = server.load("m", "a") if number == 2 else server.post("/v2/models/m/infer", *encode_request(X))
+        assert reply.status in (200, 404, 503), reply.body
+        if reply.status != 200:
+            assert reply.error
+        elif number > 2:
+            assert scale_of(Result(reply)) == SCALES[Result(reply).snapshot]
+
+    with clients(6, act):
+        time.sleep(1.5)
+    server.admin("POST", "/v2/repository/models/m/load").ok()
+    assert served(server) in SCALES.items()
+
+
+@pytest.mark.skipif(SANITIZED, reason="sanitizers hold on to freed memory")
+def test_memory_descriptors_and_threads_level_off(tmp_path):
+    tables = np.random.default_rng(0).standard_normal((4, 8000, 32), np.float32)
+    save_model(table_model(tables[0]), tmp_path / "models/m/1/model.onnx")
+    with Server(tmp_path / "models") as server:
+        for number in range(1, 4):
+            server.upload("m", f"s{number}", safetensors_bytes({"table": tables[number]})).ok()
+
+        def churn(rounds):
+            for number in range(rounds):
+                server.load("m", f"s{number % 3 + 1}").ok()
+                server.infer("m", {"ids": np.arange(3)})
+                for verb in ["load", "unload", "load"] if number % 3 == 0 else []:
+                    server.admin("POST", f"/v2/repository/models/m/{verb}").ok()
+            return server.status()
+
+        before, after = churn(30), churn(150)
+        assert after["resident"] < before["resident"] + 16 * tables[0].nbytes
+        assert after["descriptors"] <= before["descriptors"] + 2
+        assert after["threads"] <= before["threads"] + 2
+
+
+def test_an_idle_server_uses_next_to_no_cpu(server):
+    def seconds_used():
+        with open(f"/proc/{server.process.pid}/stat") as stat:
+            fields = stat.read().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    server.load("m", "a").ok()
+    before = seconds_used()
+    time.sleep(2)
+    assert seconds_used() - before <= 0.04
