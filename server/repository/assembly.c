@@ -60,7 +60,7 @@ static bool check_drift(struct assembly *assembly, struct layer *layer, struct d
     if (digest_equal(actual, layer->digest)) return true;
     if (assembly->drift < (layer->kind == LAYER_BASE ? DRIFT_OF_BASE_ACCEPTED : DRIFT_ACCEPTED))
         return error_set(err, ERR_CONFLICT, "snapshot '%s' has changed on disk: its hash was %s and is now %s",
-                         layer->name, hash_text(layer->digest).text, hash_text(actual).text);
+                         layer->name, digest_text(layer->digest).text, digest_text(actual).text);
     layer->digest = actual;
     assembly->drifted = true;
     return true;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -244,13 +243,7 @@ json_t *json_text(const char *text) {
     return value;
 }
 
-struct phrase hash_text(struct digest digest) {
-    struct phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "%016" PRIx64 "%016" PRIx64, digest.high, digest.low);
-    return phrase;
-}
-
-bool hash_parse(const char *text, struct digest *out) {
+bool digest_parse(const char *text, struct digest *out) {
     if (strlen(text) != 32 || strspn(text, "0123456789abcdef") != 32) return false;
     char high[17] = "";
     memcpy(high, text, 16);

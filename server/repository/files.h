@@ -59,5 +59,4 @@ MUST_USE bool file_read_line(const char *path, char *out, size_t size, struct er
 
 /* A JSON string even of text that is not UTF-8, as a file's name need not be. */
 json_t *json_text(const char *text);
-struct phrase hash_text(struct digest digest);
-bool hash_parse(const char *text, struct digest *out);
+bool digest_parse(const char *text, struct digest *out);

@@ -38,7 +38,7 @@ static bool parse_layer(json_t *object, struct ledger *ledger) {
     struct error err;
     if (layer.kind == COUNT(kind_names) || id <= before || id > ledger->last_id ||
         (over && !ledger_layer(ledger, over)) || !name_check("snapshot", name, &err) ||
-        !hash_parse(digest, &layer.digest))
+        !digest_parse(digest, &layer.digest))
         return false;
     snprintf(layer.name, sizeof layer.name, "%s", name);
     ledger->layers[ledger->layer_count++] = layer;
@@ -85,7 +85,7 @@ static json_t *describe_layer(const struct layer *layer) {
     return json_pack("{sI ss ss sI sb sb sb sI ss}", "id", (json_int_t)layer->id, "name", layer->name, "kind",
                      kind_names[layer->kind], "over", (json_int_t)layer->over, "job_names", layer->job_names, "folded",
                      layer->folded, "pinned", layer->pinned, "bytes", (json_int_t)layer->bytes, "digest",
-                     hash_text(layer->digest).text);
+                     digest_text(layer->digest).text);
 }
 
 static json_t *describe(const struct ledger *ledger) {

@@ -61,7 +61,7 @@ static json_t *describe_resident(const struct snapshot_status *status) {
     snapshot_memory(status->snapshot, &all, &own);
     return json_pack("{ss sb sb sf ss sI sI s{sI sI sI sI}}", "name", status->name, "resident", true, "live",
                      status->live, "traffic", status->traffic, "digest",
-                     hash_text(snapshot_digest(status->snapshot)).text, "requests", (json_int_t)status->requests,
+                     digest_text(snapshot_digest(status->snapshot)).text, "requests", (json_int_t)status->requests,
                      "failures", (json_int_t)status->failures, "memory", "host", (json_int_t)all.host, "device",
                      (json_int_t)all.device, "own_host", (json_int_t)own.host, "own_device", (json_int_t)own.device);
 }

@@ -20,7 +20,7 @@ struct path state_default_folder(const char *repository) {
         root = path_join(base, "hearth");
     else if (home && *home)
         root = path_join(home, ".local/state/hearth");
-    struct phrase hash = hash_text(digest_of(real.text, strlen(real.text)));
+    struct phrase hash = digest_text(digest_of(real.text, strlen(real.text)));
     return path_join(root.text, path_format("%.64s-%.12s", path_last(real.text), hash.text).text);
 }
 
@@ -53,7 +53,7 @@ static bool random_text(struct phrase *out, struct error *err) {
     struct digest bits;
     if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
         return error_from_errno(err, errno, "cannot draw random bytes");
-    *out = hash_text(bits);
+    *out = digest_text(bits);
     return true;
 }
 

@@ -204,7 +204,7 @@ bool control_load(struct target target, const char *name, const struct load_requ
         load_named(&change, name, request, &id, err) && give_traffic(&change, id, request->traffic, err) &&
         change_commit(&change,
                       json_pack("{ss ss ss sf ss* ss*}", "action", "load", "snapshot", name, "digest",
-                                hash_text(change.assembly.fresh->digest).text, "traffic", request->traffic, "over",
+                                digest_text(change.assembly.fresh->digest).text, "traffic", request->traffic, "over",
                                 request->over, "replaced", request->traffic == 1 ? name_of_live(&change) : NULL),
                       reply, err);
     return change_end(&change, ok, err);
@@ -228,7 +228,7 @@ static bool step_back(struct change *change, json_t **event, struct error *err) 
     }
     change->assembly.fresh = resident;
     *event = json_pack("{ss ss ss ss*}", "action", "rollback", "snapshot", previous->name, "digest",
-                       hash_text(previous->digest).text, "replaced", name_of_live(change));
+                       digest_text(previous->digest).text, "replaced", name_of_live(change));
     ledger->trail_count--;
     ledger->previous_unloaded = false;
     ledger_switch(ledger, previous->id, false);
@@ -272,7 +272,7 @@ bool control_assign(struct target target, const char *variable, const char *slic
               change_commit(&change,
                             json_pack("{ss ss ss so so* ss}", "action", "assign", "snapshot",
                                       change.assembly.fresh->name, "digest",
-                                      hash_text(change.assembly.fresh->digest).text, "variable", json_text(variable),
+                                      digest_text(change.assembly.fresh->digest).text, "variable", json_text(variable),
                                       "slice", slice ? json_text(slice) : NULL, "replaced", name_of_live(&change)),
                             reply, err);
     return change_end(&change, ok, err);

@@ -153,7 +153,7 @@ bool control_save(struct target target, const char *name, enum snapshot_format f
     yield_end();
     ok = ok && publish(intake,
                        json_pack("{ss ss ss ss sI}", "action", "save", "snapshot", name, "from", live->name, "digest",
-                                 hash_text(live->digest).text, "bytes", (json_int_t)tree_bytes(content)),
+                                 digest_text(live->digest).text, "bytes", (json_int_t)tree_bytes(content)),
                        reply, err);
     resident_release(live);
     intake_close(intake);

@@ -67,7 +67,7 @@ void version_publish(struct version *version, struct lineup *lineup, const struc
     set_problem(version, problem);
     if (lineup->live && (!old || old->live != lineup->live))
         log_info("model '%s' version %" PRId64 " serves snapshot '%s' (%.12s) on %s", version->model->name,
-                 version->number, lineup->live->name, hash_text(lineup->live->digest).text,
+                 version->number, lineup->live->name, digest_text(lineup->live->digest).text,
                  device_name(job_device(snapshot_job(lineup->live->snapshot))));
     lineup_release(old);
 }
@@ -144,7 +144,7 @@ static bool record_drift(struct version *version, struct ledger *ledger, const s
     int lock;
     if (!state_lock(version->model->repository->state.text, version->state_folder.text, &lock, err)) return false;
     json_t *event = json_pack("{ss ss ss}", "action", "reload", "snapshot", lineup->live->name, "digest",
-                              hash_text(lineup->live->digest).text);
+                              digest_text(lineup->live->digest).text);
     bool raced = read_ledger(version);
     if (raced) {
         json_decref(event);

@@ -33,7 +33,12 @@ def test_explicit_mode(repository):
         call(server, "load", "m")
         assert served(server) == ("base", 1)
         call(server, "unload", "other")
-        assert index(server)["other/1"] == {"name": "other", "version": "1", "state": "UNAVAILABLE", "reason": "unloaded"}
+        assert index(server)["other/1"] == {
+            "name": "other",
+            "version": "1",
+            "state": "UNAVAILABLE",
+            "reason": "unloaded",
+        }
         assert server.answers("/v2/health/ready")
         save_model(model(6), repository / "new/1/model.onnx")
         call(server, "load", "new")
@@ -121,7 +126,12 @@ def test_poll_mode_follows_changed_and_removed_files(repository):
 
 @pytest.mark.parametrize(
     ("policy", "expected"),
-    [("", {3}), ("latest { num_versions: 2 }", {2, 3}), ("all { }", {1, 2, 3}), ("specific { versions: [1, 2] }", {1, 2})],
+    [
+        ("", {3}),
+        ("latest { num_versions: 2 }", {2, 3}),
+        ("all { }", {1, 2, 3}),
+        ("specific { versions: [1, 2] }", {1, 2}),
+    ],
 )
 def test_version_policy(tmp_path, policy, expected):
     for version in [1, 2, 3]:

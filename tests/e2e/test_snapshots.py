@@ -114,7 +114,9 @@ def test_a_canary_gets_its_share_and_sticks_to_its_keys(server):
     assert canary_keys() > few
 
 
-@pytest.mark.parametrize(("action", "live"), [("rollback", "a"), ("snapshots/b/unload", "a"), ("snapshots/b/load", "b")])
+@pytest.mark.parametrize(
+    ("action", "live"), [("rollback", "a"), ("snapshots/b/unload", "a"), ("snapshots/b/load", "b")]
+)
 def test_a_canary_ends(server, action, live):
     server.load("m", "a").ok()
     server.load("m", "b", traffic=0.5).ok()

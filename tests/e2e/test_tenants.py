@@ -17,7 +17,10 @@ def variables(seed, labels):
 
 
 def check(server, name, seed, labels):
-    assert relative_error(server.infer(name, X)["y"], np.maximum(X["x"] @ BODY, 0) @ variables(seed, labels)["head"]) < 1e-5
+    assert (
+        relative_error(server.infer(name, X)["y"], np.maximum(X["x"] @ BODY, 0) @ variables(seed, labels)["head"])
+        < 1e-5
+    )
 
 
 def add_tenant(root, name, seed, labels, landlord="shared"):

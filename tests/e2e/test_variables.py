@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.e2e.scaled import WEIGHT, X, bytes_under, listing, make_repository, refused, served, table_model, v2_tensor, write
-
+from tests.e2e.scaled import (
+    WEIGHT,
+    X,
+    bytes_under,
+    listing,
+    make_repository,
+    refused,
+    served,
+    table_model,
+    v2_tensor,
+    write,
+)
 from tests.harness import Server, safetensors_bytes, save_model
 
 ROWS, WIDTH = 60_000, 32
