@@ -232,7 +232,7 @@ bool file_read_line(const char *path, char *out, size_t size, struct error *err)
     return length < size || error_set(err, ERR_INVALID, "the line in %s is longer than %zu bytes", path, size - 1);
 }
 
-json_t *json_text(const char *text) {
+json_t *json_lossy(const char *text) {
     json_t *value = json_string(text);
     char *plain = value ? NULL : strdup(text);
     if (!plain) return value;

@@ -58,5 +58,5 @@ MUST_USE bool file_read_text(const char *path, char **out, struct error *err);
 MUST_USE bool file_read_line(const char *path, char *out, size_t size, struct error *err);
 
 /* A JSON string even of text that is not UTF-8, as a file's name need not be. */
-json_t *json_text(const char *text);
+json_t *json_lossy(const char *text);
 bool digest_parse(const char *text, struct digest *out);

@@ -44,7 +44,7 @@ static bool put(json_t *object, const char *key, json_t *value) { return json_ob
 
 static json_t *describe_view(const struct view *view) {
     json_t *object = describe_standing(view->version->model->name, view->version->number, view->lineup, &view->ledger);
-    if (!view->problem.code || !put(object, "reason", json_text(view->problem.message))) return object;
+    if (!view->problem.code || !put(object, "reason", json_lossy(view->problem.message))) return object;
     json_decref(object);
     return NULL;
 }
@@ -154,7 +154,7 @@ static void gather_model(void *context, const struct version_status *status) {
         gathering->failed |= json_array_append_new(resident, describe_resident(&status->snapshots[i])) != 0;
     gathering->failed |= put(entry, "resident", resident) || put(entry, "default", json_boolean(status->is_default)) ||
                          put(entry, "state", json_string(model_state_name(status->state))) ||
-                         (*status->reason && put(entry, "reason", json_text(status->reason)));
+                         (*status->reason && put(entry, "reason", json_lossy(status->reason)));
     gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
 }
 
@@ -174,7 +174,7 @@ static void gather_index_entry(void *context, const struct version_status *statu
     gathering->failed |=
         (status->version != VERSION_DEFAULT && put(entry, "version", json_sprintf("%" PRId64, status->version))) ||
         (status->state != MODEL_NEVER_LOADED && put(entry, "state", json_string(model_state_name(status->state)))) ||
-        (*status->reason && put(entry, "reason", json_text(status->reason)));
+        (*status->reason && put(entry, "reason", json_lossy(status->reason)));
     gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
 }
 
