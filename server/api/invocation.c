@@ -13,7 +13,8 @@ bool requested_version(const struct http_request *request, int64_t *out, struct 
 static bool resolve_label(struct repository *repository, const char *label, struct lease_request *wanted,
                           struct error *err) {
     struct lease lease;
-    if (!repository_acquire(repository, &(struct lease_request){wanted->model, VERSION_DEFAULT}, &lease, err))
+    if (!repository_acquire(repository, &(struct lease_request){wanted->model, VERSION_DEFAULT, .spares_canary = true},
+                            &lease, err))
         return false;
     const struct text_list *labels = &lease.settings->version_labels;
     for (int i = 0; i < labels->count; i += 2)
@@ -36,12 +37,13 @@ static const char *header_if_set(const struct http_request *request, const char 
     return value && *value ? value : NULL;
 }
 
-bool lease_requested(struct http_request *request, const char *snapshot, struct lease *out, struct error *err) {
+static bool acquire(struct http_request *request, bool is_inference, const char *snapshot, struct lease *out,
+                    struct error *err) {
     struct repository *repository = http_server(request)->repository;
     const char *label = http_parameter(request, "label"), *job = http_parameter(request, "job");
     struct lease_request wanted = {http_parameter(request, "model"), VERSION_DEFAULT,
                                    snapshot ? snapshot : header_if_set(request, SNAPSHOT_HEADER),
-                                   header_if_set(request, "Hearth-Routing-Key")};
+                                   header_if_set(request, "Hearth-Routing-Key"), .spares_canary = !is_inference};
     if (!requested_version(request, &wanted.version, err) ||
         (label && !resolve_label(repository, label, &wanted, err)) ||
         !repository_acquire(repository, &wanted, out, err))
@@ -51,11 +53,15 @@ bool lease_requested(struct http_request *request, const char *snapshot, struct 
     return error_set(err, ERR_NOT_FOUND, "model '%s' has no job '%s', only '" DEFAULT_JOB "'", wanted.model, job);
 }
 
+bool lease_requested(struct http_request *request, struct lease *out, struct error *err) {
+    return acquire(request, false, NULL, out, err);
+}
+
 bool reply_about_model(struct http_request *request,
                        json_t *(*describe)(struct http_request *request, const struct lease *lease),
                        struct error *err) {
     struct lease lease;
-    if (!lease_requested(request, NULL, &lease, err)) return false;
+    if (!lease_requested(request, &lease, err)) return false;
     bool ok = http_add_header(request, SNAPSHOT_HEADER, lease.snapshot_name, err) &&
               http_reply_json(request, describe(request, &lease), err);
     lease_release(&lease);
@@ -81,7 +87,7 @@ bool invocation_choose_snapshot(struct invocation *invocation, const char *name,
     if (header && strcmp(header, name) != 0)
         return error_set(err, ERR_INVALID, "the parameters choose snapshot '%s', but the header '%s'", name, header);
     struct lease chosen;
-    if (!lease_requested(invocation->request, name, &chosen, err)) return false;
+    if (!acquire(invocation->request, true, name, &chosen, err)) return false;
     lease_release(&invocation->lease);
     invocation->lease = chosen;
     return take_up_lease(invocation, err);
@@ -201,6 +207,7 @@ static void prepare_task(struct invocation *invocation) {
     struct task *task = &invocation->task;
     task->call.inputs = invocation->inputs;
     task->call.outputs = invocation->outputs;
+    task->call.max_rows = settings->max_rows;
     task->queue = invocation->lease.attachment;
     task->snapshot = invocation->lease.snapshot;
     task->max_rows = settings->max_rows;
@@ -221,7 +228,7 @@ bool invoke(struct http_request *request, const struct protocol *protocol, struc
     invocation->protocol = protocol;
     invocation->began_at = clock_ns();
     invocation->task.reason = FAILED_OTHER;
-    if (!lease_requested(request, NULL, &invocation->lease, err)) return false;
+    if (!acquire(request, true, NULL, &invocation->lease, err)) return false;
     http_set_state(request, invocation, release);
     if (!take_up_lease(invocation, err) || !protocol->read(invocation, err) || !check_inputs(invocation, err))
         return conclude(invocation, false, err);

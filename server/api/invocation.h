@@ -44,8 +44,8 @@ MUST_USE bool invocation_bind(struct invocation *invocation, const char *name, c
 
 /* The version in the path, or VERSION_DEFAULT. */
 MUST_USE bool requested_version(const struct http_request *request, int64_t *out, struct error *err);
-/* Leases what the path's model, version or label and the headers ask for. `snapshot` is optional. */
-MUST_USE bool lease_requested(struct http_request *request, const char *snapshot, struct lease *out, struct error *err);
+/* Leases what the path's model, version or label and the headers ask for, to describe it. */
+MUST_USE bool lease_requested(struct http_request *request, struct lease *out, struct error *err);
 /* Answers with what `describe` makes of the requested model. */
 MUST_USE bool reply_about_model(struct http_request *request,
                                 json_t *(*describe)(struct http_request *request, const struct lease *lease),

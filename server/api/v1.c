@@ -31,7 +31,7 @@ static bool handle_status(struct http_request *request, struct error *err) {
     if (!requested_version(request, &listing.version, err)) return false;
     if (http_parameter(request, "label")) {
         struct lease lease;
-        if (!lease_requested(request, NULL, &lease, err)) return false;
+        if (!lease_requested(request, &lease, err)) return false;
         listing.version = lease.version;
         lease_release(&lease);
     }

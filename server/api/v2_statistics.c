@@ -66,7 +66,7 @@ bool v2_statistics(struct http_request *request, struct error *err) {
     const char *model = http_parameter(request, "model");
     struct listing listing;
     struct lease lease = {0};
-    if (!requested_version(request, &listing.version, err) || (model && !lease_requested(request, NULL, &lease, err)))
+    if (!requested_version(request, &listing.version, err) || (model && !lease_requested(request, &lease, err)))
         return false;
     lease_release(&lease);
     listing.models = json_array();

@@ -33,6 +33,10 @@ static bool run_once(struct workbench *bench, struct call *call, double *millise
 /* A GPU tunes its kernels and captures its graph only for a shape that has proved busy. */
 static bool warm_up(struct workbench *bench, struct call *call, struct timing *timing, struct error *err) {
     if (!run_once(bench, call, &timing->first_ms, err)) return false;
+    struct report tuned;
+    if (!snapshot_report(bench->snapshot, REPORT_DEVICE, bench->lane, bench->inputs, &tuned, err)) return false;
+    timing->device_ms = tuned.device_seconds * 1e3;
+    report_free(&tuned);
     int fewest_runs = device_is_host(bench->device) ? 2 : 20;
     double spent = 0, milliseconds;
     for (int run = 0; run < fewest_runs || spent < 50; run++, spent += milliseconds)
@@ -48,6 +52,7 @@ static bool measure(struct workbench *bench, struct timing *timing, struct error
     struct call call = {bench->inputs, POOL_NEW(&bench->pool, struct tensor, bench->signature->output_count)};
     double *times = POOL_NEW(&bench->pool, double, MOST_RUNS), spent = 0;
     if (!call.outputs || !times) return error_no_memory(err);
+    call.max_rows = bench->settings.max_rows;
     if (!warm_up(bench, &call, timing, err)) return false;
     int runs = 0;
     for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && spent < bench->seconds * 1e3); spent += times[runs++])
