@@ -2,16 +2,9 @@
  * Each json_t result is a new reference, or NULL when memory runs out. */
 #pragma once
 #include "config/triton_config.h"
+#include "server/codec/json_tree.h"
 
 #define DEFAULT_JOB "default"
-/* JSON as a C string, with no need to escape its quotes. */
-#define JSON_LITERAL(...) #__VA_ARGS__
-
-/* These take `value`. If it or the container is NULL, or adding fails, the container is freed and becomes NULL. */
-void json_push(json_t **array, json_t *value);
-void json_put(json_t **object, const char *key, json_t *value);
-/* Takes any bytes, and NULL as "". */
-json_t *json_text(const char *text);
 
 /* The error lists the names that there are. */
 MUST_USE bool find_port(const struct signature *signature, const struct triton_config *config, enum side side,

@@ -1,6 +1,7 @@
 /* server/repository/files.h: paths, names, and writes that outlast a crash. Any thread may call these. */
 #pragma once
 #include "engine/engine.h"
+#include "server/codec/json_tree.h"
 #include <jansson.h>
 #include <limits.h>
 
