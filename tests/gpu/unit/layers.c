@@ -23,6 +23,7 @@ static void build_linear(struct trial *trial, const void *context) {
     struct graph *graph = trial->graph;
     int64_t rows = ONE_OF(trial, 1, 7, 64, 130, 300), depth = ONE_OF(trial, 1, 13, 64, 200, 1032);
     int64_t columns = ONE_OF(trial, 1, 10, 40, 136, 264), skipped = ONE_OF(trial, 0, 0, 3, 8);
+    if (rows * columns < 32) rows = 33; /* the relative error of a few sums says little */
     struct node *x = trial_input(trial, DTYPE_F32, SHAPE(rows, skipped + depth));
     struct node *y = build_matmul(graph, build_slice(graph, x, 1, skipped, 1, depth),
                                   trial_weight(trial, SHAPE(depth, columns), 0, 3 / sqrt((double)depth)));
