@@ -118,7 +118,7 @@ static bool explain_failure(nvrtcProgram program, const char *name, struct error
 
 static bool compile(const struct programs *programs, const char *source, const char *name, char **cubin, size_t *bytes,
                     struct error *err) {
-    const char *options[] = {programs->target, "-std=c++17"};
+    const char *options[] = {programs->target, "-std=c++17", "-default-device"};
     nvrtcProgram program = NULL;
     bool ok = (nvrtcCreateProgram(&program, source, name, 0, NULL, NULL) == NVRTC_SUCCESS &&
                nvrtcCompileProgram(program, COUNT(options), options) == NVRTC_SUCCESS &&

@@ -79,7 +79,11 @@ END_TEST
 bool gpu_compile(struct device *device, const char *source, const char *name, struct gpu_function *out,
                  struct error *err) {
     (void)device, (void)out;
-    const char *options[] = {"-arch=sm_90a", "-std=c++17", "-diag-suppress=177", "-Xptxas=--warn-on-spills",
+    const char *options[] = {"-arch=sm_90a",
+                             "-std=c++17",
+                             "-default-device",
+                             "-diag-suppress=177",
+                             "-Xptxas=--warn-on-spills",
                              "-Xptxas=--warn-on-local-memory-usage"};
     nvrtcProgram program;
     size_t bytes = 0;
