@@ -78,14 +78,19 @@ template <bool PARTIAL> DEVICE void score(float (&s)[KEYS / 8][4], const char *q
 template <bool PARTIAL>
 DEVICE void add_mask(float (&s)[KEYS / 8][4], const attention_parameters &p, const float *shared,
                      const float *const (&rows)[2], int keys, int lane) {
-    auto add = [&](auto mask_at) {
+    auto add = [&](auto pair_at) {
         UNROLL for (int j = 0; j < KEYS / 8; j++) {
-            UNROLL for (int i = 0; i < 4; i++) s[j][i] = s[j][i] * p.scale + mask_at(i / 2, j * 8 + lane % 4 * 2, i % 2);
+            UNROLL for (int h = 0; h < 2; h++) {
+                const U64 pair = pair_at(h, j * 8 + lane % 4 * 2);
+                s[j][2 * h] = s[j][2 * h] * p.scale + __uint_as_float((U32)pair);
+                s[j][2 * h + 1] = s[j][2 * h + 1] * p.scale + __uint_as_float((U32)(pair >> 32));
+            }
         }
     };
-    if (p.mask_form == MASK_SHARED) add([&](int, int key, int i) { return load<F32, 2>(shared, key)[i]; });
-    else if (!PARTIAL && p.mask_form == MASK_PAIRED) add([&](int h, int key, int i) { return load<F32, 2>(rows[h], key)[i]; });
-    else add([&](int h, int key, int i) { return rows[h][(PARTIAL ? least(key + i, keys - 1) : key + i) * p.mask_key_stride]; });
+    auto one = [&](int h, int key) { return (U64)__float_as_uint(rows[h][least(key, keys - 1) * p.mask_key_stride]); };
+    if (p.mask_form == MASK_SHARED) add([&](int, int key) { return *(const U64 *)(shared + key); });
+    else if (!PARTIAL && p.mask_form == MASK_PAIRED) add([&](int h, int key) { return *(const U64 *)(rows[h] + key); });
+    else add([&](int h, int key) { return one(h, key) | one(h, key + 1) << 32; });
 }
 
 /* Turns scores into weights against the largest score so far, and brings earlier sums to that footing. */

@@ -141,7 +141,8 @@ struct largest_of {
 /* Over each aligned group of `lanes`, a power of two. The whole warp takes part, and every lane gets the result. */
 template <typename Combine> DEVICE float across_lanes(float x, int lanes, Combine combine) {
     UNROLL for (int distance = 16; distance > 0; distance /= 2) {
-        if (distance < lanes) x = combine(x, shuffle_xor(x, distance));
+        const float other = shuffle_xor(x, distance);
+        x = distance < lanes ? combine(x, other) : x;
     }
     return x;
 }

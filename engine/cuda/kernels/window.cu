@@ -109,7 +109,8 @@ template <int N> DEVICE void slide(const window_parameters &p) {
 #define NAME pool
 #endif
 
-KERNEL(NAME, window_parameters, WINDOW_THREADS) {
+/* Naming a count of blocks frees the compiler to spend registers on loads in flight. */
+KERNEL(NAME, window_parameters, WINDOW_THREADS, 3) {
     if (LANES > 1 && p.vectored) slide<LANES>(p);
     else slide<1>(p);
 }

@@ -4,7 +4,9 @@
  * that they were captured with, and new memory is full of NaNs. Misuse that a GPU would let pass in silence aborts.
  * Any thread may call it. Its environment:
  *   DOUBLE_SOURCES     a folder that gets a copy of each kernel's text
- *   DOUBLE_FAIL_AFTER  a path: once that file exists, the device has a sticky error */
+ *   DOUBLE_FAULTS      a folder. Once it holds a file "sticky", the device has failed for good. While it holds "full",
+ *                      allocations of over 64 kB fail, as if another process had just taken the memory
+ * A process that ends with any of its objects alive fails, unless the device has. */
 #pragma once
 #include "engine/base/macros.h"
 

@@ -27,9 +27,10 @@ static struct allocation *holder_of(const void *data, size_t bytes, bool pinned)
 bool is_on_device(const void *data, size_t bytes) { return bytes == 0 || holder_of(data, bytes, false); }
 
 static cudaError_t allocate(void **out, size_t bytes, bool pinned) {
-    bool fits = pinned || bytes + state.bytes_in_use <= state.memory_bytes;
-    if (answer(!may_block() ? cudaErrorStreamCaptureUnsupported : fits ? cudaSuccess : cudaErrorMemoryAllocation))
-        return answer(cudaGetLastError());
+    bool fits = pinned || (bytes + state.bytes_in_use <= state.memory_bytes && !(bytes > 64 << 10 && fault_is_set("full")));
+    REQUIRE(may_block());
+    cudaError_t status = answer(fits ? cudaSuccess : cudaErrorMemoryAllocation);
+    if (status) return status;
     REQUIRE(bytes > 0 && posix_memalign(out, 256, bytes) == 0);
     memset(*out, 0xff, MIN(bytes, MOST_POISON));
     struct allocation *allocation = object_create(sizeof *allocation);

@@ -15,6 +15,7 @@ _Noreturn void double_abort(const char *function, const char *condition);
 void *object_create(size_t bytes);
 void object_destroy(void *object);
 
+bool fault_is_set(const char *name);
 /* The sticky error if there is one, and otherwise `status`; either is left for cudaGetLastError. */
 cudaError_t answer(cudaError_t status);
 /* Queues or captures `run`, with a copy of `job`. It is skipped if `name` is broken. */

@@ -61,6 +61,19 @@ void object_destroy(void *object) {
     free(object);
 }
 
+__attribute__((destructor)) static void report_leaks(void) {
+    if (state.objects == 0 || state.failed) return;
+    fprintf(stderr, "%d CUDA objects and %zu bytes on the device were never freed\n", state.objects, state.bytes_in_use);
+    fflush(stdout);
+    _exit(EXIT_FAILURE);
+}
+
+bool fault_is_set(const char *name) {
+    const char *folder = getenv("DOUBLE_FAULTS");
+    char path[4096];
+    return folder && snprintf(path, sizeof path, "%s/%s", folder, name) > 0 && access(path, F_OK) == 0;
+}
+
 cudaError_t answer(cudaError_t status) {
     if (state.failed) status = cudaErrorIllegalAddress;
     if (status) last_error = status;
@@ -86,8 +99,7 @@ static void perform(const struct work *work) {
 }
 
 void drain_stream(cudaStream_t stream) {
-    const char *sign = getenv("DOUBLE_FAIL_AFTER");
-    state.failed |= sign && access(sign, F_OK) == 0;
+    state.failed |= fault_is_set("sticky");
     for (struct work *work; (work = STAILQ_FIRST(&stream->works)); free(work)) {
         STAILQ_REMOVE_HEAD(&stream->works, link);
         perform(work);
