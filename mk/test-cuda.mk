@@ -51,7 +51,7 @@ test-cuda: ## Run the CUDA kernels on an emulator and the plug-in over a test do
 test-cuda-all: $(CUDA_TESTS)
 
 test-cuda-kernels test-cuda-layers test-cuda-failures: test-cuda-%: $(DOUBLE)/%
-	$(ON_DOUBLE) $<
+	$(ON_DOUBLE) ROUNDS=2 $<
 
 # ThreadSanitizer cannot see the atomics of code that is not instrumented, so it must not see its library calls either.
 test-cuda-races: $(DOUBLE)/races

@@ -7,13 +7,13 @@
 #include <string.h>
 
 static bool compile(const char *path, const char *text, const char *architecture) {
-    const char *options[] = {architecture, "-std=c++17", "--ptxas-options=--warn-on-spills"};
+    const char *options[] = {architecture, "-std=c++17", "-default-device", "--ptxas-options=--warn-on-spills"};
     nvrtcProgram program;
     if (nvrtcCreateProgram(&program, text, path, 0, NULL, NULL)) return false;
     size_t cubin_bytes = 0, log_bytes = 0;
     bool ok = !nvrtcCompileProgram(program, COUNT(options), options) && !nvrtcGetCUBINSize(program, &cubin_bytes);
     char *log = nvrtcGetProgramLogSize(program, &log_bytes) ? NULL : calloc(1, log_bytes + 1);
-    ok &= cubin_bytes > 0 && log && !nvrtcGetProgramLog(program, log) && !*log;
+    ok &= log && !nvrtcGetProgramLog(program, log) && !*log && cubin_bytes > 0;
     if (!ok) fprintf(stderr, "%s fails with %s:\n%s\n", path, architecture, log ? log : "");
     free(log);
     nvrtcDestroyProgram(&program);

@@ -31,7 +31,8 @@ static bool plan(struct step *step, struct error *err) {
     const struct node *node = step->task->node;
     const struct packing *packing = &step->task->packing[0];
     const struct strided *indices = &step->in[1];
-    struct strided data = packing->paged ? strided_packed(step->in[0].dtype, &step->in[0].shape, NULL, NULL) : step->in[0];
+    struct strided data =
+        packing->paged ? strided_packed(step->in[0].dtype, &step->in[0].shape, NULL, NULL) : step->in[0];
     int axis = (int)step->as->along.axis, coordinates = coordinate_count(node), lanes = node_lanes(node);
     /* The output's axes are the data's before `axis`, then those that pick, then the rest of the data's. */
     int rest = step->out.shape.rank - (data.shape.rank - axis - coordinates);

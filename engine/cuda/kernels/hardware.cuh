@@ -1,6 +1,8 @@
 /* engine/cuda/kernels/hardware.cuh: every instruction that plain C++ cannot say. The tests' emulator has its own
  * version of these functions, and shares all the other device code. */
 #ifdef __CUDACC__
+/* One formula serves signed and unsigned numbers, so some of its tests are always false. */
+#pragma nv_diag_suppress 68, 186
 #define DEVICE __device__ __forceinline__
 #define KERNEL(name, parameters, ...) \
     extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ parameters p)

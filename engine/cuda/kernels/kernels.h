@@ -7,7 +7,7 @@ extern const struct kernel cuda_copy, cuda_map, cuda_norm, cuda_softmax, cuda_at
     cuda_gather, cuda_gather_nd, cuda_reduce, cuda_scan;
 
 /* For the back end's table. The copy has a place of its own. */
-#define OWN_KERNELS                                                                                                  \
+#define OWN_KERNELS                                                                                                    \
     &cuda_map, &cuda_norm, &cuda_softmax, &cuda_attention, &cuda_depthwise, &cuda_pool, &cuda_gather, &cuda_gather_nd, \
         &cuda_reduce, &cuda_scan
 

@@ -66,8 +66,8 @@ struct walk walk_of(const struct strided tensors[], int count, int lanes) {
     int inner = shape->rank - 1;
     bool vectored = lanes > 1 && shape->dim[inner] % lanes == 0 && merged[0].stride[inner] == 1;
     for (int t = 0; t < count; t++)
-        vectored &= merged[t].stride[inner] == 0 ||
-                    (merged[t].stride[inner] == 1 && starts_vectors(&merged[t], inner, lanes));
+        vectored &=
+            merged[t].stride[inner] == 0 || (merged[t].stride[inner] == 1 && starts_vectors(&merged[t], inner, lanes));
     int width = vectored ? lanes : 1;
     struct walk walk = {(unsigned)(shape_elements(shape) / width), shape->rank, vectored};
     for (int axis = 0; axis <= inner; axis++, width = 1) {

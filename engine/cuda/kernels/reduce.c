@@ -43,10 +43,10 @@ static struct gpu_grid reduce_grid(const struct device *device, const struct red
     unsigned outputs = 1;
     if (!p->along_x) outputs = power_covering(p->kept.count, 8), parts = MIN(parts, REDUCE_THREADS / outputs);
     outputs = MAX(outputs, power_covering(p->kept.count, USUAL_THREADS / parts));
-    return (struct gpu_grid){
-        .blocks = {CEIL_DIV(p->kept.count, outputs)},
-        .threads = {p->along_x ? parts : outputs, p->along_x ? outputs : parts},
-        .shared_bytes = (size_t)parts * outputs * (p->kept.vectored ? REDUCE_LANES : 1) * REDUCE_PARTIAL_BYTES};
+    return (struct gpu_grid){.blocks = {CEIL_DIV(p->kept.count, outputs)},
+                             .threads = {p->along_x ? parts : outputs, p->along_x ? outputs : parts},
+                             .shared_bytes = (size_t)parts * outputs * (p->kept.vectored ? REDUCE_LANES : 1) *
+                                             REDUCE_PARTIAL_BYTES};
 }
 
 static bool plan_reduce(struct step *step, struct error *err) {

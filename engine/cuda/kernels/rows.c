@@ -71,5 +71,9 @@ static bool plan(struct step *step, struct error *err) {
 
 const struct kernel cuda_norm = {
     .name = "norm", .op = OP_NORM, .accepts = works_in_floats, .compile = compile_norm, .plan = plan, LAUNCHED};
-const struct kernel cuda_softmax = {
-    .name = "softmax", .op = OP_SOFTMAX, .accepts = works_in_floats, .compile = compile_softmax, .plan = plan, LAUNCHED};
+const struct kernel cuda_softmax = {.name = "softmax",
+                                    .op = OP_SOFTMAX,
+                                    .accepts = works_in_floats,
+                                    .compile = compile_softmax,
+                                    .plan = plan,
+                                    LAUNCHED};

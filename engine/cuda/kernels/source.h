@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 /* Declares `name`, which holds a file of this folder as a string. */
-#define EMBED_KERNEL_FILE(name, file)                                                        \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"engine/cuda/kernels/" file "\"\n"    \
-            ".byte 0\n.popsection");                                                         \
+#define EMBED_KERNEL_FILE(name, file)                                                     \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"engine/cuda/kernels/" file "\"\n" \
+            ".byte 0\n.popsection");                                                      \
     extern const char name[] __attribute__((visibility("hidden")))
 
 /* Running out of memory shows only in source_compile, which every source_begin must be followed by. */

@@ -35,9 +35,9 @@ static bool accepts_window(const struct device *device, const struct node *node)
 
 static bool accepts_depthwise(const struct device *device, const struct node *node) {
     const struct conv_attributes *conv = &node->as.conv;
-    return conv->groups > 1 && conv->groups == node->shape.dim[1] && conv->groups == node->inputs[LAYER_X]->shape.dim[1] &&
-           node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN && conv->window.size[node->shape.rank - 3] <= WIDEST_DEPTHWISE &&
-           accepts_window(device, node);
+    return conv->groups > 1 && conv->groups == node->shape.dim[1] &&
+           conv->groups == node->inputs[LAYER_X]->shape.dim[1] && node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN &&
+           conv->window.size[node->shape.rank - 3] <= WIDEST_DEPTHWISE && accepts_window(device, node);
 }
 
 static void begin(struct source *source, struct task *task) {
@@ -109,7 +109,8 @@ static bool plan(struct step *step, struct error *err) {
                              shape_text(&step->in[0].shape).text);
         p->in[i] = (int)axes[i].in, p->out[i] = (int)axes[i].out;
         p->before[i] = (int)axes[i].before, p->after[i] = (int)axes[i].after;
-        p->tiles[i] = divisor_of(CEIL_DIV(axes[i].out, node->op == OP_CONV && i == MAX_SPACE - 1 ? DEPTHWISE_PIXELS : 1));
+        p->tiles[i] =
+            divisor_of(CEIL_DIV(axes[i].out, node->op == OP_CONV && i == MAX_SPACE - 1 ? DEPTHWISE_PIXELS : 1));
         p->count *= p->tiles[i].value;
     }
     launcher.grid = spread_grid(step->task->device, p->count, WINDOW_THREADS);

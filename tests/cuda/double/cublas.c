@@ -165,7 +165,8 @@ static void multiply(const void *job) {
                    values[1][offset_of(&m[1], batch, k, column, transposes[1])];
         sum = p->alpha * sum + (bias ? bias[row] : 0);
         if (p->beta != 0) sum += p->beta * values[2][offset_of(&m[2], batch, row, column, false)];
-        if (activation) sum = formula_apply(activation == CUBLASLT_EPILOGUE_RELU ? FORMULA_RELU : FORMULA_GELU_TANH, sum, 0);
+        if (activation)
+            sum = formula_apply(activation == CUBLASLT_EPILOGUE_RELU ? FORMULA_RELU : FORMULA_GELU_TANH, sum, 0);
         char *out = (char *)p->data[3] + offset_of(d, batch, row, column, false) * (int64_t)dtype_size(d->dtype);
         dtype_convert(d->dtype, out, 1, DTYPE_F64, &sum, 1, 1);
     }

@@ -42,7 +42,9 @@ struct cudnnContext {
 
 size_t cudnnGetVersion(void) { return CUDNN_VERSION; }
 const char *cudnnGetErrorString(cudnnStatus_t status) { return status ? "the double refuses" : "success"; }
-cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) { return handle->stream = stream, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+    return handle->stream = stream, CUDNN_STATUS_SUCCESS;
+}
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *out) {
     LOCKED;
@@ -91,7 +93,9 @@ static const struct attribute *find(const struct descriptor *descriptor, cudnnBa
 
 static struct operand operand_of(const struct descriptor *tensor) {
     int32_t type = GET(tensor, TENSOR_DATA_TYPE)->word;
-    struct operand operand = {{type == CUDNN_DATA_FLOAT ? DTYPE_F32 : type == CUDNN_DATA_HALF ? DTYPE_F16 : DTYPE_BF16},
+    struct operand operand = {{type == CUDNN_DATA_FLOAT  ? DTYPE_F32
+                               : type == CUDNN_DATA_HALF ? DTYPE_F16
+                                                         : DTYPE_BF16},
                               GET(tensor, TENSOR_UNIQUE_ID)->numbers[0],
                               GET(tensor, TENSOR_BYTE_ALIGNMENT)->numbers[0]};
     operand.at.shape.rank = (int)GET(tensor, TENSOR_DIMENSIONS)->count;
@@ -111,7 +115,8 @@ static struct layer layer_of(const struct descriptor *graph) {
                           .w = operand_of(LINKED(first, OPERATION_CONVOLUTION_FORWARD_W)),
                           .steps = (int)operations->count - 1};
     REQUIRE(layer.steps <= MOST_STEPS && GET(settings, CONVOLUTION_CONV_MODE)->word == CUDNN_CROSS_CORRELATION);
-    REQUIRE(GET(first, OPERATION_CONVOLUTION_FORWARD_ALPHA)->real == 1 && GET(first, OPERATION_CONVOLUTION_FORWARD_BETA)->real == 0);
+    REQUIRE(GET(first, OPERATION_CONVOLUTION_FORWARD_ALPHA)->real == 1 &&
+            GET(first, OPERATION_CONVOLUTION_FORWARD_BETA)->real == 0);
     for (int i = 0; i < layer.steps; i++) {
         const struct descriptor *step = operations->pointers[1 + i];
         int32_t mode = GET(LINKED(step, OPERATION_POINTWISE_PW_DESCRIPTOR), POINTWISE_MODE)->word;
@@ -125,7 +130,8 @@ static struct layer layer_of(const struct descriptor *graph) {
         layer.before[i] = GET(settings, CONVOLUTION_PRE_PADDINGS)->numbers[i];
         layer.stride[i] = GET(settings, CONVOLUTION_FILTER_STRIDES)->numbers[i];
         layer.dilation[i] = GET(settings, CONVOLUTION_DILATIONS)->numbers[i];
-        int64_t padded = layer.before[i] + layer.x.at.shape.dim[2 + i] + GET(settings, CONVOLUTION_POST_PADDINGS)->numbers[i];
+        int64_t padded =
+            layer.before[i] + layer.x.at.shape.dim[2 + i] + GET(settings, CONVOLUTION_POST_PADDINGS)->numbers[i];
         int64_t window = (layer.w.at.shape.dim[2 + i] - 1) * layer.dilation[i] + 1;
         REQUIRE(layer.y.at.shape.dim[2 + i] == (padded - window) / layer.stride[i] + 1);
     }
@@ -159,7 +165,9 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t object, cudnnBac
     case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
     case CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE: *count = 0; break;
     case CUDNN_ATTR_ENGINE_GLOBAL_INDEX: *(int64_t *)values = descriptor->layer.engine; break;
-    case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE: *(int64_t *)values = descriptor->layer.engine * WORKSPACE_BYTES; break;
+    case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
+        *(int64_t *)values = descriptor->layer.engine * WORKSPACE_BYTES;
+        break;
     default: double_abort(__func__, "an attribute that it knows");
     }
     return CUDNN_STATUS_SUCCESS;
@@ -193,7 +201,8 @@ static double convolve_at(const struct layer *layer, const double *x, const doub
             inside &= in[i] >= 0 && in[i] < image->shape.dim[i];
         }
         int64_t x_at = strided_offset(image, in), w_at = strided_offset(filter, tap) + out[1] * filter->stride[0];
-        for (int64_t c = 0; inside && c < channels; c++) sum += x[x_at + c * image->stride[1]] * w[w_at + c * filter->stride[1]];
+        for (int64_t c = 0; inside && c < channels; c++)
+            sum += x[x_at + c * image->stride[1]] * w[w_at + c * filter->stride[1]];
     } while (shape_next(&window, tap));
     return sum;
 }
@@ -212,7 +221,8 @@ static void convolve(const void *job) {
             struct strided addend = strided_broadcast(&layer->addends[i].at, &y->shape);
             value = addends[i] ? value + addends[i][strided_offset(&addend, index)] : MAX(value, 0);
         }
-        dtype_convert(y->dtype, (char *)y->data + strided_offset(y, index) * (int64_t)dtype_size(y->dtype), 1, DTYPE_F64, &value, 1, 1);
+        dtype_convert(y->dtype, (char *)y->data + strided_offset(y, index) * (int64_t)dtype_size(y->dtype), 1,
+                      DTYPE_F64, &value, 1, 1);
     } while (shape_next(&y->shape, index));
     for (int i = 0; i < MOST_STEPS; i++) free(addends[i]);
     free(x);
@@ -225,7 +235,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     LOCKED;
     struct layer layer = ((const struct descriptor *)plan)->layer;
     const struct attribute *ids = GET(pack, VARIANT_PACK_UNIQUE_IDS);
-    struct operand *operands[] = {&layer.x, &layer.w, &layer.y, &layer.addends[0], &layer.addends[1], &layer.addends[2]};
+    struct operand *operands[] = {&layer.x,          &layer.w,          &layer.y,
+                                  &layer.addends[0], &layer.addends[1], &layer.addends[2]};
     for (size_t i = 0; i < COUNT(operands); i++) {
         struct operand *operand = operands[i];
         if (operand->at.shape.rank == 0) continue;
@@ -235,5 +246,6 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     }
     layer.workspace = GET(pack, VARIANT_PACK_WORKSPACE)->pointers[0];
     state.launches++;
-    return enqueue(handle->stream, "cudnn", convolve, &layer, sizeof layer) ? CUDNN_STATUS_EXECUTION_FAILED : CUDNN_STATUS_SUCCESS;
+    return enqueue(handle->stream, "cudnn", convolve, &layer, sizeof layer) ? CUDNN_STATUS_EXECUTION_FAILED
+                                                                            : CUDNN_STATUS_SUCCESS;
 }

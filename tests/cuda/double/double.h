@@ -25,9 +25,9 @@ struct double_state {
 /* Returns the state, which is the caller's alone until it unlocks. */
 struct double_state *double_lock(void);
 void double_unlock(void);
-#define DOUBLE(member)                             \
-    ({                                             \
+#define DOUBLE(member)                                \
+    ({                                                \
         __auto_type value_ = (double_lock()->member); \
-        double_unlock();                           \
-        value_;                                    \
+        double_unlock();                              \
+        value_;                                       \
     })

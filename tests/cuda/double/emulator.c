@@ -88,9 +88,11 @@ __attribute__((noinline)) static void enter(const ucontext_t *start) {
 
 /* Fibers and their stacks last as long as the process. */
 static struct fiber *fiber_create(void) {
-    char *memory = mmap(NULL, STACK_BYTES + sizeof(struct fiber), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *memory =
+        mmap(NULL, STACK_BYTES + sizeof(struct fiber), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     ucontext_t start;
-    emulator_require(memory != MAP_FAILED && !mprotect(memory, 1, PROT_NONE) && !getcontext(&start), "no room for a fiber");
+    emulator_require(memory != MAP_FAILED && !mprotect(memory, 1, PROT_NONE) && !getcontext(&start),
+                     "no room for a fiber");
     current = (struct fiber *)(memory + STACK_BYTES);
     if (__tsan_create_fiber) current->context.sanitizer = __tsan_create_fiber(0);
     start.uc_stack = (stack_t){.ss_sp = memory, .ss_size = STACK_BYTES};

@@ -27,7 +27,8 @@ static struct allocation *holder_of(const void *data, size_t bytes, bool pinned)
 bool is_on_device(const void *data, size_t bytes) { return bytes == 0 || holder_of(data, bytes, false); }
 
 static cudaError_t allocate(void **out, size_t bytes, bool pinned) {
-    bool fits = pinned || (bytes + state.bytes_in_use <= state.memory_bytes && !(bytes > 64 << 10 && fault_is_set("full")));
+    bool fits =
+        pinned || (bytes + state.bytes_in_use <= state.memory_bytes && !(bytes > 64 << 10 && fault_is_set("full")));
     REQUIRE(may_block());
     cudaError_t status = answer(fits ? cudaSuccess : cudaErrorMemoryAllocation);
     if (status) return status;
@@ -106,8 +107,10 @@ static void transfer(const void *job) {
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream) {
     LOCKED;
     if (bytes == 0) return answer(cudaSuccess);
-    cudaError_t status = enqueue(stream, "memcpy", transfer, &(struct transfer){to, from, bytes, kind}, sizeof(struct transfer));
-    bool waits = kind != cudaMemcpyDeviceToDevice && !holder_of(kind == cudaMemcpyHostToDevice ? from : to, bytes, true);
+    cudaError_t status =
+        enqueue(stream, "memcpy", transfer, &(struct transfer){to, from, bytes, kind}, sizeof(struct transfer));
+    bool waits =
+        kind != cudaMemcpyDeviceToDevice && !holder_of(kind == cudaMemcpyHostToDevice ? from : to, bytes, true);
     return !status && waits ? cudaStreamSynchronize(stream) : status;
 }
 

@@ -37,7 +37,8 @@ struct CUlib_st {
 static const char *compiler_flags(void) {
 #define FLAGS "-std=c++17 -w -O0 -g1 -pipe -fwrapv -fno-exceptions -fno-rtti -fPIC -shared -nostdlib -Wl,-Bsymbolic "
     if (dlsym(RTLD_DEFAULT, "__asan_init"))
-        return FLAGS "-fsanitize=address,alignment -fsanitize-undefined-trap-on-error --param asan-stack=0 --param asan-globals=0";
+        return FLAGS "-fsanitize=address,alignment -fsanitize-undefined-trap-on-error --param asan-stack=0 --param "
+                     "asan-globals=0";
     return dlsym(RTLD_DEFAULT, "__tsan_init") ? FLAGS "-fsanitize=thread" : FLAGS;
 }
 
@@ -65,7 +66,8 @@ static void keep_source(const struct _nvrtcProgram *program) {
     const char *folder = getenv("DOUBLE_SOURCES");
     char path[4096];
     if (!folder) return;
-    snprintf(path, sizeof path, "%s/%s-%016lx.cu", folder, program->name, digest_of(program->text, strlen(program->text)).low);
+    snprintf(path, sizeof path, "%s/%s-%016lx.cu", folder, program->name,
+             digest_of(program->text, strlen(program->text)).low);
     FILE *file = fopen(path, "we");
     REQUIRE(file && fputs(program->text, file) >= 0 && fclose(file) == 0);
 }
@@ -157,7 +159,8 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *out, cudaLibrary_t library, const
     snprintf(symbol, sizeof symbol, "entry_%s", name);
     const void *entry = dlsym(library->handle, symbol);
     REQUIRE(entry || library->count == 1);
-    **out = (struct CUkern_st){entry ? entry : dlsym(library->handle, "first_entry"), .shared_limit = DEFAULT_SHARED_BYTES};
+    **out =
+        (struct CUkern_st){entry ? entry : dlsym(library->handle, "first_entry"), .shared_limit = DEFAULT_SHARED_BYTES};
     snprintf((*out)->name, sizeof(*out)->name, "%s", name);
     return answer(cudaSuccess);
 }
@@ -170,7 +173,8 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 
 cudaError_t cudaFuncSetAttribute(const void *function, enum cudaFuncAttribute attribute, int value) {
     LOCKED;
-    if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) ((cudaKernel_t)function)->shared_limit = (size_t)value;
+    if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize)
+        ((cudaKernel_t)function)->shared_limit = (size_t)value;
     return answer(cudaSuccess);
 }
 

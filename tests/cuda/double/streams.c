@@ -40,7 +40,9 @@ static int64_t works_done; /* the clock: each takes a microsecond */
 static _Thread_local cudaError_t last_error;
 static _Thread_local cudaStream_t capturing;
 
-struct double_state *double_lock(void) { return pthread_mutex_lock(&mutex), &state; }
+struct double_state *double_lock(void) {
+    return pthread_mutex_lock(&mutex), &state;
+}
 void double_unlock(void) { pthread_mutex_unlock(&mutex); }
 
 void double_abort(const char *function, const char *condition) {
@@ -63,7 +65,8 @@ void object_destroy(void *object) {
 
 __attribute__((destructor)) static void report_leaks(void) {
     if (state.objects == 0 || state.failed) return;
-    fprintf(stderr, "%d CUDA objects and %zu bytes on the device were never freed\n", state.objects, state.bytes_in_use);
+    fprintf(stderr, "%d CUDA objects and %zu bytes on the device were never freed\n", state.objects,
+            state.bytes_in_use);
     fflush(stdout);
     _exit(EXIT_FAILURE);
 }

@@ -63,7 +63,7 @@ END_TEST
 static const struct {
     const char *broken;
     trial_builder *build;
-} families[] = {{"flash", encoder}, {"norm", encoder}, {"gather", encoder}, {"cublas", encoder},
+} families[] = {{"flash", encoder},  {"norm", encoder},     {"gather", encoder},       {"cublas", encoder},
                 {"reduce", encoder}, {"cudnn", classifier}, {"depthwise", classifier}, {"pool", classifier}};
 
 START_TEST(a_family_that_disagrees_is_never_used) {

@@ -28,16 +28,21 @@ void encoder(struct trial *trial, const void *context) {
     (void)context;
     struct graph *graph = trial->graph;
     const int swap[] = {0, 2, 1, 3};
-    struct node *ids = trial_input(trial, DTYPE_I64, SHAPE(-1, -2)), *seen = trial_input(trial, DTYPE_BOOL, SHAPE(-1, -2));
-    struct node *mask = build_select(graph, build_reshape(graph, seen, &SHAPE(ids->shape.dim[0], 1, 1, ids->shape.dim[1])),
-                                     build_scalar(graph, DTYPE_F32, 0), build_scalar(graph, DTYPE_F32, -FLT_MAX));
-    struct node *x = normalized(trial, build_gather(graph, trial_weight(trial, SHAPE(VOCABULARY, WIDTH), 0, 1), ids, 0));
+    struct node *ids = trial_input(trial, DTYPE_I64, SHAPE(-1, -2)),
+                *seen = trial_input(trial, DTYPE_BOOL, SHAPE(-1, -2));
+    struct node *mask =
+        build_select(graph, build_reshape(graph, seen, &SHAPE(ids->shape.dim[0], 1, 1, ids->shape.dim[1])),
+                     build_scalar(graph, DTYPE_F32, 0), build_scalar(graph, DTYPE_F32, -FLT_MAX));
+    struct node *x =
+        normalized(trial, build_gather(graph, trial_weight(trial, SHAPE(VOCABULARY, WIDTH), 0, 1), ids, 0));
     struct node *q = heads(trial, x, swap), *k = heads(trial, x, (int[]){0, 2, 3, 1}), *v = heads(trial, x, swap);
-    struct node *scores = build_binary(graph, FORMULA_MULTIPLY, build_matmul(graph, q, k), build_scalar(graph, DTYPE_F32, 0.25));
+    struct node *scores =
+        build_binary(graph, FORMULA_MULTIPLY, build_matmul(graph, q, k), build_scalar(graph, DTYPE_F32, 0.25));
     struct node *mixed = build_matmul(graph, build_softmax(graph, add(trial, scores, mask), -1, false), v);
     mixed = build_reshape(graph, build_transpose(graph, mixed, swap), &x->shape);
     x = normalized(trial, add(trial, x, dense(trial, mixed, WIDTH)));
-    x = normalized(trial, add(trial, x, dense(trial, build_unary(graph, FORMULA_GELU, dense(trial, x, 2 * WIDTH)), WIDTH)));
+    x = normalized(trial,
+                   add(trial, x, dense(trial, build_unary(graph, FORMULA_GELU, dense(trial, x, 2 * WIDTH)), WIDTH)));
     trial_output(trial, build_reduce(graph, REDUCE_MEAN, x, 1 << 1, false));
 }
 
@@ -49,7 +54,8 @@ static struct node *convolved(struct trial *trial, struct node *x, int64_t size,
     enum { FILTERS = 16 };
     struct window window = window_of(size, stride);
     int64_t channels = x->shape.dim[1] / groups;
-    struct node *weight = trial_weight(trial, SHAPE(FILTERS, channels, size, size), 0, 2 / sqrt((double)(channels * size * size)));
+    struct node *weight =
+        trial_weight(trial, SHAPE(FILTERS, channels, size, size), 0, 2 / sqrt((double)(channels * size * size)));
     return build_conv(trial->graph, x, weight, trial_weight(trial, SHAPE(FILTERS), 0, 0.2), &window, groups);
 }
 
@@ -61,7 +67,8 @@ void classifier(struct trial *trial, const void *context) {
     x = build_pool(graph, build_unary(graph, FORMULA_RELU, x), POOL_MAX, &pooling, false);
     struct node *y = build_unary(graph, FORMULA_RELU, convolved(trial, convolved(trial, x, 1, 1, 1), 3, 2, 16));
     y = build_unary(graph, FORMULA_RELU, add(trial, convolved(trial, y, 3, 1, 1), convolved(trial, x, 1, 2, 1)));
-    trial_output(trial, build_softmax(graph, dense(trial, build_reduce(graph, REDUCE_MEAN, y, 3 << 2, false), 10), -1, false));
+    trial_output(trial,
+                 build_softmax(graph, dense(trial, build_reduce(graph, REDUCE_MEAN, y, 3 << 2, false), 10), -1, false));
 }
 
 struct device *open_gpu(void) {

@@ -35,13 +35,15 @@ START_TEST(a_model_runs_wholly_on_the_device) {
         trial_compare(&trial, inputs, models[_i].tolerance);
         ck_assert_ptr_null(strstr(trial_kernels(&trial, inputs), "reference"));
     }
-    ck_assert_msg(DOUBLE(compilations) == compilations && DOUBLE(captures) == 0, "a new shape was compiled or captured");
+    ck_assert_msg(DOUBLE(compilations) == compilations && DOUBLE(captures) == 0,
+                  "a new shape was compiled or captured");
     trial_finish(&trial);
     close_gpu(device);
 }
 END_TEST
 
-static void expect_replay(struct trial *trial, struct weights *weights, const struct tensor inputs[], const struct tensor *expected) {
+static void expect_replay(struct trial *trial, struct weights *weights, const struct tensor inputs[],
+                          const struct tensor *expected) {
     struct tensor out;
     int replays = DOUBLE(replays);
     ck_assert_int_eq(run_once(trial, weights, inputs, &out).code, ERR_NONE);

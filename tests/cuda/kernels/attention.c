@@ -35,12 +35,16 @@ static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const
     int64_t length = inputs[2].shape.dim[3];
     for (int64_t i = 0; i < shape_elements(&inputs[2].shape); i++) {
         int64_t at = i % length, turn = i / length % 6;
-        bool hidden = turn == 0 ? at > length / 3 : turn == 1 ? at < length * 2 / 3 : turn == 2 ? at % 3 == 1 : turn < 5;
+        bool hidden = turn == 0   ? at > length / 3
+                      : turn == 1 ? at < length * 2 / 3
+                      : turn == 2 ? at % 3 == 1
+                                  : turn < 5;
         set_element(&inputs[2], i, !hidden ? trial_real(trial) : turn % 3 ? -INFINITY : -FLT_MAX);
     }
 }
 
-#define ATTENTION(precision, ...) {attention, precision, __VA_ARGS__, .edit = peaked_and_ragged}
+#define ATTENTION(precision, ...) \
+    { attention, precision, __VA_ARGS__, .edit = peaked_and_ragged }
 static const struct kernel_case attentions[] = {
     ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {6, 512, 512}),
     ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {8, 197, 197}),

@@ -25,11 +25,13 @@ static bool is_emulated(void) { return dlsym(RTLD_DEFAULT, "double_lock"); }
 int case_turns(size_t count) { return (int)count * (is_emulated() ? 1 : PRECISIONS); }
 
 void set_element(struct tensor *tensor, int64_t index, double value) {
-    dtype_convert(tensor->dtype, (char *)tensor->data + (size_t)index * dtype_size(tensor->dtype), 1, DTYPE_F64, &value, 1, 1);
+    dtype_convert(tensor->dtype, (char *)tensor->data + (size_t)index * dtype_size(tensor->dtype), 1, DTYPE_F64, &value,
+                  1, 1);
 }
 
 struct node *trimmed(struct trial *trial, struct node *x, int axis, int64_t skipped) {
-    return build_slice(trial->graph, x, axis, skipped, 1, dim_subtract(trial->graph->dims, x->shape.dim[axis], skipped));
+    return build_slice(trial->graph, x, axis, skipped, 1,
+                       dim_subtract(trial->graph->dims, x->shape.dim[axis], skipped));
 }
 
 /* The plan that lane_run uses for these inputs. */
@@ -68,7 +70,8 @@ static void *place_alone(const struct strided *tensor, struct block *block) {
     return (char *)block->data + origin;
 }
 
-/* In an arena a stray access lands in a neighbour. With each operand in an allocation of its own, a sanitizer sees it. */
+/* In an arena a stray access lands in a neighbour. With each operand in an allocation of its own, a sanitizer sees it.
+ */
 static void run_step_alone(struct trial *trial, const struct planned_step *planned) {
     struct error err = {0};
     const struct step *step = &planned->step;

@@ -27,11 +27,11 @@ int case_turns(size_t count);
 void case_run(const struct kernel_case cases[], int turn, const char *kernel);
 
 /* Kernels whose threads share memory are tagged "cooperative", and are checked for races too. */
-#define KERNEL_CASES(name, kernel, tags) \
-    START_TEST(name##_match_the_reference) { case_run(name, _i, kernel); } \
-    END_TEST \
-    TEST_CASE(name) { \
-        tcase_set_tags(tests, tags); \
+#define KERNEL_CASES(name, kernel, tags)                                                    \
+    START_TEST(name##_match_the_reference) { case_run(name, _i, kernel); }                  \
+    END_TEST                                                                                \
+    TEST_CASE(name) {                                                                       \
+        tcase_set_tags(tests, tags);                                                        \
         tcase_add_loop_test(tests, name##_match_the_reference, 0, case_turns(COUNT(name))); \
     }
 

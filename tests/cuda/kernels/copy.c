@@ -20,10 +20,28 @@ static void all_axes(struct trial *trial, const void *context) {
     trial_output(trial, build_transpose(trial->graph, x, (int[]){7, 6, 1, 4, 3, 2, 0, 5}));
 }
 
-#define PAIR(from, to) {rearranges, 0, {DTYPE_##from, DTYPE_##to}, {{2, 3, 8}, {1, 35, 7}}, {4, 96, 1000}}
+#define PAIR(from, to)                                                                      \
+    {                                                                                       \
+        rearranges, 0, {DTYPE_##from, DTYPE_##to}, {{2, 3, 8}, {1, 35, 7}}, { 4, 96, 1000 } \
+    }
 static const struct kernel_case copies[] = {
-    PAIR(F32, F32), PAIR(F16, F16), PAIR(BOOL, BOOL), PAIR(I64, I64), PAIR(F32, F16), PAIR(F16, F32), PAIR(F32, BF16),
-    PAIR(BF16, F32), PAIR(F16, BF16), PAIR(BF16, F16), PAIR(F32, F64), PAIR(F64, F32), PAIR(F16, F64), PAIR(F64, F16),
-    PAIR(BF16, F64), PAIR(F64, BF16), {repeats, FP16, {0}, {{3}}}, {all_axes, FP32},
+    PAIR(F32, F32),
+    PAIR(F16, F16),
+    PAIR(BOOL, BOOL),
+    PAIR(I64, I64),
+    PAIR(F32, F16),
+    PAIR(F16, F32),
+    PAIR(F32, BF16),
+    PAIR(BF16, F32),
+    PAIR(F16, BF16),
+    PAIR(BF16, F16),
+    PAIR(F32, F64),
+    PAIR(F64, F32),
+    PAIR(F16, F64),
+    PAIR(F64, F16),
+    PAIR(BF16, F64),
+    PAIR(F64, BF16),
+    {repeats, FP16, {0}, {{3}}},
+    {all_axes, FP32},
 };
 KERNEL_CASES(copies, "copy", "cooperative")

@@ -10,7 +10,8 @@ static void embedding(struct trial *trial, const void *context) {
 
 static void anywhere(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
     for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++)
-        set_element(&inputs[0], i, (double)(i < 2 ? (i ? choice[0] - 1 : -choice[0]) : trial_below(trial, 2 * choice[0]) - choice[0]));
+        set_element(&inputs[0], i,
+                    (double)(i < 2 ? (i ? choice[0] - 1 : -choice[0]) : trial_below(trial, 2 * choice[0]) - choice[0]));
 }
 
 /* Along each axis of a transposed tensor. */
@@ -32,7 +33,8 @@ KERNEL_CASES(gathers, "gather", "")
 static void coordinates(struct trial *trial, const void *context) {
     const struct setting *setting = context;
     struct node *x = trial_input(trial, setting->dtype, SHAPE(5, 6, 7, 8));
-    trial_output(trial, build_gather_nd(trial->graph, x, trial_input(trial, DTYPE_I64, SHAPE(5, 6, -1, 2)), (int)setting->choice[0]));
+    trial_output(trial, build_gather_nd(trial->graph, x, trial_input(trial, DTYPE_I64, SHAPE(5, 6, -1, 2)),
+                                        (int)setting->choice[0]));
 }
 
 static const struct kernel_case coordinate_gathers[] = {
@@ -44,19 +46,22 @@ KERNEL_CASES(coordinate_gathers, "gather_nd", "")
 
 static const struct {
     int64_t rows, index;
-} bad_indices[] = {{100, 100}, {100, -101}, {100, INT64_MIN}, {100, INT64_C(1) << 32}, {11000, 11000}, {11000, INT64_MAX}};
+} bad_indices[] = {{100, 100},     {100, -101},       {100, INT64_MIN}, {100, INT64_C(1) << 32},
+                   {11000, 11000}, {11000, INT64_MAX}};
 
 START_TEST(a_bad_index_fails_its_own_call_alone) {
     struct trial trial;
     struct setting setting = {(int64_t[]){bad_indices[_i].rows, 96}};
     trial_compile(&trial, embedding, &setting, 1, the_gpu(), PRECISION_FP32);
-    struct tensor *good = trial_inputs(&trial, (int64_t[]){1, 4}, 100), *bad = trial_inputs(&trial, (int64_t[]){1, 4}, 100);
+    struct tensor *good = trial_inputs(&trial, (int64_t[]){1, 4}, 100),
+                  *bad = trial_inputs(&trial, (int64_t[]){1, 4}, 100);
     ((int64_t *)bad->data)[2] = bad_indices[_i].index;
     struct tensor outputs[2];
     struct call calls[] = {{bad, &outputs[0]}, {good, &outputs[1]}};
     lane_run(trial_lane(&trial), trial_weights(&trial), (struct call *[]){&calls[0], &calls[1]}, 2);
     ck_assert_int_eq(calls[0].error.code, ERR_INVALID);
-    ck_assert_msg(strstr(calls[0].error.message, pool_format(&trial.pool, "%ld", bad_indices[_i].index)), "%s", calls[0].error.message);
+    ck_assert_msg(strstr(calls[0].error.message, pool_format(&trial.pool, "%ld", bad_indices[_i].index)), "%s",
+                  calls[0].error.message);
     ck_assert_int_eq(calls[1].error.code, ERR_NONE);
     tensor_free(&outputs[1]);
     trial_compare(&trial, good, 0);

@@ -9,9 +9,13 @@ static void broadcasts(struct trial *trial, const void *context) {
     struct node *x = trial_input(trial, setting->dtype, SHAPE(-1, -2, -3));
     struct node *column = trial_input(trial, setting->dtype, SHAPE(-1, -2, 1));
     struct node *keep = trial_input(trial, DTYPE_BOOL, SHAPE(-1, 1, -3));
-    struct node *other = setting->choice[0] ? build_transpose(graph, trial_input(trial, setting->dtype, SHAPE(-1, -3, -2)), (int[]){0, 2, 1}) : x;
+    struct node *other =
+        setting->choice[0]
+            ? build_transpose(graph, trial_input(trial, setting->dtype, SHAPE(-1, -3, -2)), (int[]){0, 2, 1})
+            : x;
     struct node *sum = build_binary(graph, FORMULA_ADD, build_binary(graph, FORMULA_MULTIPLY, x, column), other);
-    struct node *y = build_select(graph, keep, build_unary(graph, FORMULA_GELU, sum), build_scalar(graph, setting->dtype, 0.25));
+    struct node *y =
+        build_select(graph, keep, build_unary(graph, FORMULA_GELU, sum), build_scalar(graph, setting->dtype, 0.25));
     trial_output(trial, y);
 }
 
@@ -32,7 +36,8 @@ static void formulas(struct trial *trial, const void *context) {
     int count = 0;
     for (enum formula formula = FORMULA_SELECT + 1; formula < FORMULA_COUNT; formula++) {
         if (!formula_takes(formula, dtype)) continue;
-        struct node *y = formula_operands(formula) == 1 ? build_unary(graph, formula, a) : build_binary(graph, formula, a, b);
+        struct node *y =
+            formula_operands(formula) == 1 ? build_unary(graph, formula, a) : build_binary(graph, formula, a, b);
         struct node *turn = build_binary(graph, FORMULA_EQUAL, which, build_scalar(graph, DTYPE_U8, count));
         y = build_cast(graph, y, dtype);
         picked = count ? build_select(graph, turn, y, picked) : y;

@@ -4,7 +4,8 @@
 enum { REDUCTION, TYPE /* 0 for the precision's */ };
 
 static struct node *cube(struct trial *trial, const struct setting *setting) {
-    return trial_input(trial, setting->choice[TYPE] ? (enum dtype)setting->choice[TYPE] : setting->dtype, SHAPE(-1, -2, -3));
+    return trial_input(trial, setting->choice[TYPE] ? (enum dtype)setting->choice[TYPE] : setting->dtype,
+                       SHAPE(-1, -2, -3));
 }
 
 /* Over each set of axes that the reduction takes. */
@@ -20,13 +21,17 @@ static void reduce(struct trial *trial, const void *context) {
 /* Sums that do not cancel, so that a relative error means something. */
 static void near_one(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
     (void)choice;
-    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++) set_element(&inputs[0], i, 1 + trial_real(trial) / 8);
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++)
+        set_element(&inputs[0], i, 1 + trial_real(trial) / 8);
 }
 
 static void ties_and_nans(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
     (void)choice;
     for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++)
-        set_element(&inputs[0], i, trial_below(trial, 150) == 0 ? NAN : i < 8 ? -INFINITY : (double)trial_below(trial, 7) - 8);
+        set_element(&inputs[0], i,
+                    trial_below(trial, 150) == 0 ? NAN
+                    : i < 8                      ? -INFINITY
+                                                 : (double)trial_below(trial, 7) - 8);
 }
 
 static const struct kernel_case reductions[] = {

@@ -31,7 +31,8 @@ static void depthwise(struct trial *trial, const void *context) {
     struct node *bias = choice[OPTION] ? NULL : trial_weight(trial, SHAPE(choice[CHANNELS]), 1, 1);
     struct node *y = build_conv(graph, x, weight, bias, &window, choice[CHANNELS]);
     if (choice[OPTION]) y = build_binary(graph, FORMULA_ADD, y, x);
-    struct activation activation = {choice[KIND] ? ACTIVATION_FORMULA : ACTIVATION_CLIP, (int32_t)choice[KIND], 0, choice[KIND] ? 0 : 6};
+    struct activation activation = {choice[KIND] ? ACTIVATION_FORMULA : ACTIVATION_CLIP, (int32_t)choice[KIND], 0,
+                                    choice[KIND] ? 0 : 6};
     trial_output(trial, build_activation(graph, y, activation));
 }
 
@@ -49,13 +50,15 @@ static void pool(struct trial *trial, const void *context) {
     const struct setting *setting = context;
     const int64_t *choice = setting->choice;
     struct window window = window_of(choice);
-    trial_output(trial, build_pool(trial->graph, image(trial, setting->dtype, choice), (enum pooling)choice[KIND], &window, choice[OPTION]));
+    trial_output(trial, build_pool(trial->graph, image(trial, setting->dtype, choice), (enum pooling)choice[KIND],
+                                   &window, choice[OPTION]));
 }
 
 /* Padding that counted as 0 would win. */
 static void negative(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
     (void)choice;
-    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++) set_element(&inputs[0], i, i == 40 ? NAN : trial_real(trial) - 2);
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++)
+        set_element(&inputs[0], i, i == 40 ? NAN : trial_real(trial) - 2);
 }
 
 static const struct kernel_case pools[] = {
