@@ -169,6 +169,15 @@ struct node *gather_elements(struct graph *graph, struct node *data, struct node
     return move_axis(graph, build_gather_nd(graph, data, indices, rank - 1), rank - 1, axis);
 }
 
+struct node *sorted_order(struct graph *graph, struct node *x, int64_t count, bool descending) {
+    return graph_add(graph, OP_SORT, &x, 1, &(union attributes){.sort = {count, descending}});
+}
+
+struct node *shape_vector(struct graph *graph, const struct node *x) {
+    struct shape shape = shape_of(x);
+    return build_dims(graph, DTYPE_I64, &SHAPE(shape.rank), shape.dim);
+}
+
 struct node *scatter_nd(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
                         int batch_axes, enum formula formula) {
     return graph_add(graph, OP_SCATTER, (struct node *[]){data, indices, updates}, 3,

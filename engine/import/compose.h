@@ -75,6 +75,10 @@ struct node *pad_axis(struct graph *graph, struct node *x, int axis, int64_t bef
 struct node *index_from_end(struct graph *graph, struct node *indices, int64_t extent);
 /* out[i, j, k] = data[i, indices[i, j, k], k], for an axis of 1. */
 struct node *gather_elements(struct graph *graph, struct node *data, struct node *indices, int axis);
+/* The positions of the first `count` elements in order, along the last axis. */
+struct node *sorted_order(struct graph *graph, struct node *x, int64_t count, bool descending);
+/* A vector of x's dimensions. */
+struct node *shape_vector(struct graph *graph, const struct node *x);
 /* The inverses of build_gather_nd and gather_elements. `formula` is as for SCATTER. */
 struct node *scatter_nd(struct graph *graph, struct node *data, struct node *indices, struct node *updates,
                         int batch_axes, enum formula formula);

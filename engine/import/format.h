@@ -18,24 +18,30 @@ struct model_file {
     struct stored *tensors;
     int source_count, tensor_count;
     struct digest_table sources_by_path;
+    size_t table_bytes;    /* read by model_file_add */
     const void *structure; /* the format's own */
 };
 
 struct format {
     const char *platform;
-    /* Reads sources[0], and fills in `structure` and `tensors`. Those up to SMALL_TENSOR are left in memory. */
+    /* Reads sources[0], and fills in `structure` and `tensors`. It gives each one to model_file_add. */
     bool (*open)(struct model_file *file, struct error *err);
     /* Changes nothing in `file`. Failures go to the graph. */
     void (*build)(const struct model_file *file, const struct stored *const overrides[], struct graph *graph);
+    struct digest (*digest)(const struct model_file *file);
 };
 
 extern const struct format onnx_format;
+/* The largest table of positions or flags that is followed by value. */
+enum { LARGEST_TABLE = 1 << 16 };
 
 /* Picks a reader by the file's first bytes, or says what the file is instead. */
 MUST_USE bool format_detect(const struct source *source, const struct format **out, struct error *err);
 /* Opens a file that the model names, once. It must lie in or under the model's own folder. */
 MUST_USE bool model_file_source(struct model_file *file, const char *relative, const struct source **out,
                                 struct error *err);
+/* Lists a tensor, and reads it if a graph may need it by value. */
+MUST_USE bool model_file_add(struct model_file *file, struct stored stored, struct error *err);
 /* Adds stored tensor `index`, or its stand-in, as a variable. FP16 and BF16 become FP32. */
 struct node *model_file_variable(const struct model_file *file, const struct stored *const overrides[], int index,
                                  struct graph *graph);

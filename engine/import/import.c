@@ -42,6 +42,25 @@ bool model_file_source(struct model_file *file, const char *relative, const stru
     return path ? open_source(file, path, out, err) : error_no_memory(err);
 }
 
+/* Positions and masks that the exporter worked out. Seen by value, they become views or vanish. */
+static bool is_table(const struct stored *stored) {
+    return stored->unnamed && shape_elements(&stored->shape) <= LARGEST_TABLE &&
+           (stored->dtype == DTYPE_I64 || stored->dtype == DTYPE_I32 || stored->dtype == DTYPE_BOOL);
+}
+
+bool model_file_add(struct model_file *file, struct stored stored, struct error *err) {
+    enum { MOST_TABLE_BYTES = 64 << 20 }; /* many tensors may name the same external bytes */
+    int64_t count = shape_elements(&stored.shape);
+    if (!stored.bytes && (count <= SMALL_TENSOR || (is_table(&stored) && file->table_bytes < MOST_TABLE_BYTES))) {
+        void *bytes = pool_allocate(&file->pool, (size_t)count, dtype_size(stored.dtype));
+        if (!bytes) return error_no_memory(err);
+        if (!stored_read(&stored, 0, count, stored.dtype, bytes, err)) return false;
+        stored.bytes = bytes;
+        file->table_bytes += (size_t)count * dtype_size(stored.dtype);
+    }
+    return POOL_APPEND(&file->pool, file->tensors, file->tensor_count, stored) || error_no_memory(err);
+}
+
 bool model_file_open(const char *path, struct model_file **out, struct error *err) {
     struct model_file *file = calloc(1, sizeof *file);
     *out = NULL;
@@ -72,6 +91,10 @@ void model_file_release(struct model_file *file) {
 
 const char *model_file_platform(const struct model_file *file) { return file->format->platform; }
 
+struct digest model_file_digest(const struct model_file *file) {
+    return file->format->digest(file);
+}
+
 const struct stored *model_file_tensors(const struct model_file *file, int *count) {
     *count = file->tensor_count;
     return file->tensors;
@@ -93,9 +116,11 @@ struct node *model_file_variable(const struct model_file *file, const struct sto
     enum dtype dtype = dtype_widened(file->tensors[index].dtype);
     int64_t count = shape_elements(&stored->shape), elements[SMALL_TENSOR];
     struct error err;
-    if (count <= SMALL_TENSOR && !stored_read(stored, 0, count, dtype, elements, &err))
-        return graph_fail(graph, err.code, "%s", err.message);
-    return graph_variable(graph, index, dtype, &stored->shape, count <= SMALL_TENSOR ? elements : NULL);
+    if (count > SMALL_TENSOR)
+        return graph_variable(graph, index, dtype, &stored->shape,
+                              stored == &file->tensors[index] && is_table(stored) ? stored->bytes : NULL);
+    if (!stored_read(stored, 0, count, dtype, elements, &err)) return graph_fail(graph, err.code, "%s", err.message);
+    return graph_variable(graph, index, dtype, &stored->shape, elements);
 }
 
 bool model_file_build(const struct model_file *file, const struct stored *const overrides[], struct graph **out,

@@ -13,12 +13,15 @@ struct model_file *model_file_retain(struct model_file *file);
 void model_file_release(struct model_file *file);
 /* The V2 protocol's `platform`, as a literal. */
 const char *model_file_platform(const struct model_file *file);
+/* Covers the model's ops, attributes and wiring, and not its stored tensors or how Hearth lowers it. */
+struct digest model_file_digest(const struct model_file *file);
 const struct stored *model_file_tensors(const struct model_file *file, int *count);
 /* Closes the files, after which large tensors cannot be read, but graphs can still be built. */
 void model_file_detach(struct model_file *file);
 
 /* Lowers the model to primitives; unsupported ops are all named in one error. `overrides` is NULL, or has for each
  * stored tensor NULL or a stand-in, whose shape may differ: that is how an embedding table grows. Of a stand-in larger
- * than SMALL_TENSOR only the shape is used. */
+ * than SMALL_TENSOR only the shape is used, so it is never pinned, as a large `unnamed` table of integers otherwise is.
+ */
 MUST_USE bool model_file_build(const struct model_file *file, const struct stored *const overrides[],
                                struct graph **out, struct error *err);

@@ -5,32 +5,34 @@
 #include "engine/ops/formulas.h"
 
 /* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the four leaves in op.c. */
-#define OPS(X)                \
-    X(INPUT, input)           \
-    X(VARIABLE, variable)     \
-    X(CONSTANT, constant)     \
-    X(CARRY, carry)           \
-    X(DIMS, dims)             \
-    X(RANGE, range)           \
-    X(MAP, map)               \
-    X(RESHAPE, reshape)       \
-    X(VIEW, view)             \
-    X(CONCAT, concat)         \
-    X(GATHER, gather)         \
-    X(GATHER_ND, gather_nd)   \
-    X(REDUCE, reduce)         \
-    X(SCAN, scan)             \
-    X(SOFTMAX, softmax)       \
-    X(NORM, norm)             \
-    X(MATMUL, matmul)         \
-    X(LINEAR, linear)         \
-    X(CONV, conv)             \
-    X(POOL, pool)             \
-    X(ATTENTION, attention)   \
-    X(SCATTER, scatter)       \
-    X(SORT, sort)             \
-    X(RECURRENCE, recurrence) \
-    X(REINTERPRET, reinterpret)
+#define OPS(X)                  \
+    X(INPUT, input)             \
+    X(VARIABLE, variable)       \
+    X(CONSTANT, constant)       \
+    X(CARRY, carry)             \
+    X(DIMS, dims)               \
+    X(RANGE, range)             \
+    X(MAP, map)                 \
+    X(RESHAPE, reshape)         \
+    X(VIEW, view)               \
+    X(CONCAT, concat)           \
+    X(GATHER, gather)           \
+    X(GATHER_ND, gather_nd)     \
+    X(REDUCE, reduce)           \
+    X(SCAN, scan)               \
+    X(SOFTMAX, softmax)         \
+    X(NORM, norm)               \
+    X(MATMUL, matmul)           \
+    X(LINEAR, linear)           \
+    X(CONV, conv)               \
+    X(POOL, pool)               \
+    X(ATTENTION, attention)     \
+    X(SCATTER, scatter)         \
+    X(SORT, sort)               \
+    X(RECURRENCE, recurrence)   \
+    X(REINTERPRET, reinterpret) \
+    X(SUPPRESS, suppress)       \
+    X(CROP, crop)
 
 enum op_kind {
 #define X(id, name) OP_##id,
@@ -202,6 +204,25 @@ struct reinterpret_attributes {
     int64_t dtype;
 };
 
+/* SUPPRESS(boxes [batch, n, 4], scores [batch, classes, n], overlap, floor?), all FP32: non-maximum suppression. Gives
+ * the INT64 numbers of up to `count` boxes for each class, best first, and then -1. A box is two opposite corners. It
+ * is kept if its score is above the floor, and its intersection over union with each better one is at most the overlap.
+ */
+enum { SUPPRESS_BOXES, SUPPRESS_SCORES, SUPPRESS_OVERLAP, SUPPRESS_FLOOR };
+struct suppress_attributes {
+    int64_t count;
+};
+
+/* CROP(images [batch, height, width, channels], boxes [n, 4], owners [n]), in FP32: pools each box, which is left, top,
+ * right and bottom in its owner's pixels, into [n, size[0], size[1], channels] by bilinear samples. */
+enum { CROP_IMAGES, CROP_BOXES, CROP_OWNERS };
+struct crop_attributes {
+    int64_t size[2];
+    int64_t samples; /* along each side of a bin; 0 means one for each pixel */
+    int64_t largest; /* takes the largest weighted pixel, not the mean of the samples */
+    double least_side;
+};
+
 union attributes {
     int64_t words[64]; /* first, so that {0} clears them all */
     struct leaf_attributes leaf;
@@ -223,4 +244,6 @@ union attributes {
     struct sort_attributes sort;
     struct recurrence_attributes recurrence;
     struct reinterpret_attributes reinterpret;
+    struct suppress_attributes suppress;
+    struct crop_attributes crop;
 };

@@ -16,7 +16,7 @@ Tensors = dict[str, NDArray[Any]]
 PLAIN_TYPES = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT16} - {TensorProto.STRING}
 RANDOM_OPS = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
-# The inputs that decide an output's shape. Real models hold them as constants, but these cases feed them.
+# The inputs that decide an output's shape. These cases feed them, but most models hold them as constants.
 SHAPING_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "If"), (0,)),
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "Expand", "OneHot", "Reshape"), (1,)),

@@ -252,6 +252,8 @@ def fusions() -> Iterator[Variant]:
     yield fused(
         "QAttention", Fed("b s 8", np.uint8, 100, 140), projection, weight(24), step, step, None, byte, num_heads=2
     )
+    tables = [RANDOM.integers(0, 256, shape, np.uint8) for shape in ((5, 8), (16, 8), (2, 8), 8, 8)]
+    yield fused("QEmbedLayerNormalization", ids, ids, *tables, ids, *reals(1, 2, 3, 4, 5) / 99, *[byte] * 5, outputs=2)
     packed = RANDOM.integers(0, 256, (6, 3, 8), np.uint8)
     for zeros in (None, RANDOM.integers(0, 256, (6, 2), np.uint8)):
         yield fused("MatMulNBits", Fed("b s 40"), packed, weight(6, 3), zeros, K=40, N=6, bits=4, block_size=16)
@@ -301,7 +303,7 @@ def programs() -> Iterator[Variant]:
     yield written(
         "a loop that ends by its condition",
         """go = Constant<value=bool {1}>()
-        last, y = Loop<body=b (i, c, v) => (more, w, seen) {
+        last, y = Loop<body=b (int64 i, bool c, v) => (more, w, seen) {
             two = Constant<value_int=2>() more = Less(i, two) w = Mul(v, x) seen = Neg(v) }>("", go, x)""",
         x=Fed("b s"),
     )
@@ -313,4 +315,78 @@ def programs() -> Iterator[Variant]:
     )
 
 
-FAMILIES = (layouts, windows, resizes, recurrences, attentions, fusions, programs)
+def selections() -> Iterator[Variant]:
+    """Shapes that depend on the elements of a request."""
+    few, boxes = Fed("b h w", np.int64, 0, 3), Fed("b 40 4", low=0.1, high=1)
+    for x in (few, Fed("s", np.bool_, 0, 1), Fed("b s", np.bool_, 0, 2)):
+        yield one("NonZero", x)
+    yield one("Compress", IMAGE, Fed("t", np.bool_, 0.5, 2), axis=2)
+    for order in (0, 1):
+        yield one("Unique", few, outputs=4, sorted=order)
+        yield one("Unique", Fed("2 h", np.int64, 0, 2), outputs=4, sorted=order, axis=1)
+    for centered, most, floor in itertools.product((0, 1), (0, 5, END), (None, reals(0.3), reals(2))):
+        yield one("NonMaxSuppression", boxes, Fed("b 3 40"), [most], reals(0.4), floor, center_point_box=centered)
+    regions = reals(-2, 1, 9, 14, 3.3, 2, 4, 2.5, 0, 0, 30, 8).reshape(3, 4), Fed("3", np.int64, 0, 1)
+    for opset, samples in itertools.product((10, 16), (0, 2)):
+        how = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5, "sampling_ratio": samples}
+        yield one("RoiAlign", IMAGE, *regions, opset=opset, **how)
+    bound, axis = Fed("1", np.int64, -9, 9), Fed("1", np.int64, -4, 4)
+    for step in ([1], [-2], Fed("1", np.int64, 1, 3), Fed("1", np.int64, -3, 0)):
+        yield one("Slice", IMAGE, bound, Fed("1", np.int64, -3, 3), axis, step)
+    yield one("Pad", IMAGE, Fed("2", np.int64, 0, 3), None, axis, mode="edge")
+    yield one("Unsqueeze", IMAGE, axis)
+    yield one("CumSum", IMAGE, Fed("", np.int64, -4, 4))
+    yield one("ReduceLogSumExp", IMAGE, axis, keepdims=0)
+    yield one("TopK", IMAGE, Fed("1", np.int64, 1, 6), outputs=2)
+    yield one("Range", Fed("", np.int64, 2**40, 2**40 + 5), np.int64(2**40 + 20), Fed("", np.int64, 1, 4))
+    yield one("Resize", IMAGE, None, Fed("2", low=0.6, high=2), axes=[2, 3], mode="linear")
+    turn = "int64 i, bool c"
+    yield written(
+        "a branch on the data, whose sides share a term and differ in shape",
+        """top = ReduceMax<keepdims=0>(x) high = Constant<value_float=0.8>() c = Less(top, high)
+        z = If<then_branch=t () => (a) { a = Exp(x) }, else_branch=e () => (b) { p = Exp(x) b = Concat<axis=0>(p, x) }>(c)
+        q = Exp(x) y = Concat<axis=0>(z, q)""",
+        x=Fed("b s"),
+    )
+    yield written(
+        "a branch on a free dimension",
+        """n = Shape<end=1>(x) two = Constant<value_ints=[2]>() c = Equal(n, two)
+        y = If<then_branch=t () => (a) { a = Exp(x) }, else_branch=e () => (b) { b = Neg(x) }>(c)""",
+        x=Fed("b s"),
+    )
+    yield written(
+        "a loop whose state grows until its sum is large",
+        f"""go = Constant<value=bool {{1}}>() y = Loop<body=b ({turn}, v) => (more, w) {{
+            w = Concat<axis=1>(v, x) sum = ReduceL1<keepdims=0>(w) most = Constant<value_float=30.0>()
+            more = Less(sum, most) }}>("", go, x)""",
+        x=Fed("b s"),
+    )
+    yield written(
+        "a loop that builds a sequence, as PyTorch exports EmbeddingBag",
+        f"""go = Constant<value=bool {{1}}>() none = SequenceEmpty() n = Size(ends)
+        bags = Loop<body=b ({turn}, before) => (more, after) {{
+            zero = Constant<value_ints=[0]>() at = Unsqueeze(i, zero) end = Gather(ends, at) rows = Slice(x, zero, end)
+            bag = ReduceSum(rows, zero) after = SequenceInsert(before, bag) more = Identity(c) }}>(n, go, none)
+        y = ConcatFromSequence<axis=0>(bags)""",
+        x=Fed("s d"),
+        ends=Fed("t", np.int64, 0, 6),
+    )
+    yield written(
+        "a scan along a free dimension",
+        """zero = ReduceMin<axes=[1], keepdims=0>(x) last, y = Scan<num_scan_inputs=1, scan_input_axes=[1],
+            scan_input_directions=[1], scan_output_axes=[-1],
+            body=b (v, item) => (w, seen) { w = Add(v, item) seen = Neg(w) }>(zero, x)""",
+        opset=17,
+        x=Fed("b s d"),
+    )
+    yield written(
+        "sequences of fixed and of free length",
+        """two = Constant<value_int=2>() last = Constant<value_int=-1>() parts = SplitToSequence<axis=1>(x, two)
+        tail = SequenceAt(parts, last) fewer = SequenceErase(parts) more = SequenceInsert(fewer, tail, last)
+        joined = ConcatFromSequence<axis=1>(more) rows = SplitToSequence<axis=2, keepdims=0>(joined)
+        n = SequenceLength(rows) at = Sub(n, two) y = SequenceAt(rows, at)""",
+        x=Fed("b 5 s"),
+    )
+
+
+FAMILIES = (layouts, windows, resizes, recurrences, attentions, fusions, programs, selections)

@@ -76,17 +76,6 @@ struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor) {
     return tensor_value(step->scope, tensor);
 }
 
-const int64_t *long_integers(const struct step *step, struct node *x) {
-    const struct lowering *lowering = step->scope->lowering;
-    if (x->op == OP_VARIABLE && x->dtype == DTYPE_I64 && !x->known) {
-        const struct stored *stored = &lowering->file->tensors[x->as.leaf.stored];
-        if (!stored->bytes || (lowering->overrides && lowering->overrides[x->as.leaf.stored])) return NULL;
-        x->known = pool_copy(&step->graph->pool, stored->bytes, (size_t)shape_elements(&x->shape) * sizeof(int64_t));
-        if (graph_got_memory(step->graph, x->known)) graph_pin(x);
-    }
-    return x->dtype == DTYPE_I64 && x->stage == STAGE_CONSTANT ? x->known : NULL;
-}
-
 void scope_define_initializers(struct scope *scope, const Onnx__Graph *graph) {
     if (graph->n_sparse_initializer) UNSUPPORTED(scope->lowering->graph, "sparse initializers are not supported");
     for (size_t i = 0; i < graph->n_initializer && !failed(scope); i++) {
@@ -139,8 +128,11 @@ static bool check_node(const struct step *step, const struct onnx_operator *row)
         UNSUPPORTED(graph, "%s has %d inputs, but takes at most %d", row->name, step->input_count, row->most_inputs);
     bool all_needed = row->most_inputs == ANY_NUMBER && row->required_inputs;
     for (int i = 0; i < (all_needed ? MAX(step->input_count, row->required_inputs) : row->required_inputs); i++)
-        if (i >= step->input_count || !step->inputs[i].node)
+        if (i >= step->input_count || !value_exists(&step->inputs[i]))
             graph_fail(graph, ERR_INVALID, "%s lacks its input %d", row->name, i);
+    for (int i = 0; i < step->input_count; i++)
+        if (step->inputs[i].sequence && !(row->takes_sequences && (i == 0 || row->most_inputs == ANY_NUMBER)))
+            graph_fail(graph, ERR_INVALID, "input %d of %s is a sequence, not a tensor", i, row->name);
     for (size_t i = 0; i < node->n_attribute; i++)
         if (node->attribute[i]->name[0] != '_' && word_position(row->attributes, node->attribute[i]->name) < 0)
             UNSUPPORTED(graph, "attribute '%s' of %s is not supported", node->attribute[i]->name, row->name);
@@ -175,7 +167,7 @@ static void apply_operator(struct step *step, const struct onnx_operator *row) {
     struct node *first = call_lowering(step, row);
     if (!step->outputs[0].node) set_output(step, 0, first);
     for (int i = 0; i < step->output_count; i++)
-        if (wants_output(step, i) && !step->outputs[i].node)
+        if (wants_output(step, i) && !value_exists(&step->outputs[i]))
             UNSUPPORTED(step->graph, "output %d of %s is not supported", i, row->name);
 }
 
@@ -224,6 +216,7 @@ static void lower_node(struct scope *scope, const Onnx__Node *node) {
     struct lowering *lowering = scope->lowering;
     struct graph *graph = lowering->graph;
     enter_node(graph, node);
+    scope->region = graph->region;
     if (!spend(lowering, 1 + node->n_input + node->n_attribute)) return;
     struct value *inputs = allocate(scope, node->n_input + node->n_output, sizeof *inputs);
     if (!inputs) return;
@@ -292,6 +285,9 @@ struct value scope_value(struct scope *scope, const char *name) {
         const struct binding *binding = find_own(scope, name);
         if (!binding) continue;
         if (is_awaited(scope, binding, name)) { /* a subgraph reads what its surroundings list later */
+            if (scope->region != graph->region)
+                return (struct value){UNSUPPORTED(
+                    graph, "a branch or a loop reads '%s', which is computed after it: sort the nodes", name)};
             const char *reader = graph->scope;
             lower_in_order(scope, binding->producer);
             graph->scope = reader;

@@ -1,4 +1,5 @@
 /* ONNX as a format: opens a model, and builds its main graph between its declared inputs and outputs. */
+#include "engine/import/onnx/digest.h"
 #include "engine/import/onnx/scope.h"
 #include <string.h>
 
@@ -47,6 +48,7 @@ static void define_output(struct scope *scope, const Onnx__ValueInfo *port) {
     struct value value = scope_value(scope, port->name);
     enum dtype dtype = value.declared;
     bool typed = port->type && (!port->type->tensor_type || port->type->tensor_type->elem_type);
+    if (value.sequence) UNSUPPORTED(graph, "output '%s' is a sequence, which is not supported", port->name);
     if (!REQUIRE(graph, value.node, "output '%s' has no value", port->name) ||
         (typed && !port_dtype(graph, "output", port, &dtype)))
         return;
@@ -93,4 +95,4 @@ static void build_model(const struct model_file *file, const struct stored *cons
     scope_free(&scope);
 }
 
-const struct format onnx_format = {"onnx_onnxv1", open_model, build_model};
+const struct format onnx_format = {"onnx_onnxv1", open_model, build_model, onnx_digest};

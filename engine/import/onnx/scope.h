@@ -22,6 +22,7 @@ struct scope {
     struct pool pool;
     struct digest_table names;
     uint8_t *progress; /* of each node */
+    int region;        /* in which its present node began */
 };
 
 /* These fail the graph, and may be called once it has failed. */

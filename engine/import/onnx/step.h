@@ -10,7 +10,9 @@ enum { ANY_NUMBER = 1 << 16 };
 struct value {
     struct node *node;
     enum dtype declared;
+    const struct sequence *sequence; /* in place of the node */
 };
+static inline bool value_exists(const struct value *value) { return value->node || value->sequence; }
 
 struct step {
     struct graph *graph;
@@ -34,6 +36,7 @@ struct onnx_operator {
     int variant;
     const char *attributes; /* with spaces between. Any other is refused, since it might change the meaning */
     const char *limits;     /* for the manual */
+    bool takes_sequences;   /* as its first input or, with ANY_NUMBER, as any */
 };
 
 /* X(name, domain): the rows `onnx_<name>_operators`, which end with an empty one, are in operators/<name>.c. */
@@ -49,6 +52,9 @@ struct onnx_operator {
     X(convolution, "")                      \
     X(pooling, "")                          \
     X(control, "")                          \
+    X(sequence, "")                         \
+    X(selection, "")                        \
+    X(slicing, "")                          \
     X(resize, "")                           \
     X(sampling, "")                         \
     X(quantization, "")                     \
@@ -94,28 +100,40 @@ enum dtype dtype_attribute(const struct step *step, const char *name, enum dtype
 /* The position of `word` among words with spaces between, or -1. */
 int word_position(const char *words, const char *word);
 
-/* A short list of dims. */
+/* A short list of dims. Those that come from a request's elements are measured, which ends a region. */
 struct list {
     bool present;
     int count;
+    uint64_t measured; /* a bit for each entry */
     int64_t at[SMALL_TENSOR];
 };
 struct list list_attribute(const struct step *step, const char *name);
-/* An input that must follow from constants and shapes. `role` names it in messages. */
+/* The elements of `x`, which may be NULL. One that is measured below `least` fails its request. `role` is for messages.
+ */
+struct list list_of(const struct step *step, struct node *x, int64_t least, const char *role);
+/* An input of any integers; one of sizes; and one of a single size. */
 struct list list_input(const struct step *step, int index, const char *role);
+struct list sizes_input(const struct step *step, int index, const char *role);
+int64_t size_input(const struct step *step, int index, const char *role, int64_t fallback);
+/* A count from a tensor of one element, which may be real. */
+int64_t whole_dim(const struct step *step, struct node *x);
+struct shape shape_from_list(const struct step *step, const struct list *list);
+struct node *reshape_to_vector(const struct step *step, struct node *x, struct node *sizes);
 /* Input `index` if it is there, and otherwise the attribute that older opsets have in its place. */
 struct list list_operand(const struct step *step, int index, const char *name);
-/* The same, as distinct axes within 0 to rank - 1. */
+/* Whether an input is absent, or is the same few integers in every request. */
+bool is_fixed(const struct step *step, int index);
+/* A fixed list_operand, as distinct axes within 0 to rank - 1. */
 struct list axes_operand(const struct step *step, int index, const char *name, int rank);
 unsigned axes_mask(const struct list *axes);
-/* Whether a list has no symbols. Fails the graph otherwise. */
-bool require_numbers(const struct step *step, const struct list *list, const char *role);
-/* A list of one element; and one that is also a number. */
-int64_t dim_input(const struct step *step, int index, const char *role, int64_t fallback);
-int64_t number_input(const struct step *step, int index, const char *role, int64_t fallback);
-/* Reads a small input by value, which makes it part of the job. Returns the count, which is 0 if it is absent. */
-int reals_input(const struct step *step, int index, const char *role, double values[SMALL_TENSOR]);
-struct shape shape_from_list(const struct step *step, const struct list *list);
+/* For axes that are not fixed: a vector of `rank` that has `values` at the axes in input `index`, and `rest` elsewhere.
+ */
+struct node *spread_over_axes(const struct step *step, int index, int rank, struct node *values, int64_t rest);
+/* The dimensions in the vector `sizes`, but for those on the axes in that input. */
+struct node *sizes_off_axes(const struct step *step, int index, struct node *sizes);
+/* Lowers an op along the axis in an input. If that is not fixed, there is a branch for each axis below `end`. */
+struct node *along_input_axis(struct step *step, int index, int end,
+                              struct node *(*lower)(struct step *step, int axis));
 /* An input of one element, with rank 0. NULL if it is absent. */
 struct node *scalar_input(const struct step *step, int index);
 bool require_rank(const struct step *step, int index, int least, int most);
@@ -128,9 +146,6 @@ bool spend_work(const struct step *step, size_t work);
 const Onnx__Attribute *scope_attribute(const struct scope *scope, const Onnx__Node *node, const char *name);
 /* The first output of one of ONNX's own ops, with this step's attributes and other inputs. */
 struct node *lower_as(const struct step *step, const char *op, struct node *const inputs[], int count);
-/* The elements of an INT64 variable that is past SMALL_TENSOR, which it pins. NULL unless its file keeps them at hand.
- */
-const int64_t *long_integers(const struct step *step, struct node *x);
 struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor);
 /* Lowers a graph-valued attribute in place. It sees the values around it. */
 bool lower_subgraph(const struct step *step, const Onnx__Graph *body, const struct value inputs[], int input_count,

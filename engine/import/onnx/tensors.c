@@ -129,20 +129,6 @@ static bool find_external(struct model_file *file, const Onnx__Tensor *tensor, s
     return true;
 }
 
-/* What a lowering may need by value must outlast the files: small tensors, and the sizes for a Split of many parts. */
-static bool keep_if_needed(struct model_file *file, struct stored *stored, struct error *err) {
-    enum { MOST_PARTS = 1024, MOST_TENSORS = 1 << 15 }; /* many tensors may name the same external bytes */
-    int64_t count = shape_elements(&stored->shape);
-    bool could_be_sizes = stored->dtype == DTYPE_I64 && stored->shape.rank == 1 && count <= MOST_PARTS &&
-                          file->tensor_count < MOST_TENSORS;
-    if (stored->bytes || (count > SMALL_TENSOR && !could_be_sizes)) return true;
-    void *bytes = pool_allocate(&file->pool, stored_bytes(stored), 1);
-    if (!bytes) return error_no_memory(err);
-    if (!stored_read(stored, 0, count, stored->dtype, bytes, err)) return false;
-    stored->bytes = bytes;
-    return true;
-}
-
 static bool find(struct model_file *file, const Onnx__Tensor *tensor, struct stored *out, struct error *err) {
     if (tensor->data_location == LOCATION_EXTERNAL)
         return describe(tensor, out, err) && find_external(file, tensor, out, err);
@@ -161,9 +147,13 @@ static bool is_exporters_own(const struct stored *stored, bool is_node) {
     static const char *const scalars[] = {"val_*",     "scalar_tensor*", "clone*",     "full*", "convert_element_type*",
                                           "*_cast",    "*_cast_[0-9]*",  "const*",     "/*",    "*Constant*",
                                           "_to_copy*", "lift_fresh*",    "ortshared*", NULL};
+    static const char *const tables[] = {"val_*",  "arange*", "expand*", "unsqueeze*", "view*",
+                                         "slice*", "/*",      "onnx::*", NULL};
     int64_t count = shape_elements(&stored->shape);
     if (is_node) return count <= SMALL_TENSOR || matches_any(stored->name, constants);
-    if (count > SMALL_TENSOR) return false;
+    if (count > SMALL_TENSOR)
+        return count <= LARGEST_TABLE && !strchr(stored->name, '.') &&
+               (stored->dtype == DTYPE_BOOL || (stored->dtype == DTYPE_I64 && matches_any(stored->name, tables)));
     if (stored->dtype == DTYPE_I64 || stored->dtype == DTYPE_BOOL) return true;
     return count <= 1 && matches_any(stored->name, scalars);
 }
@@ -172,13 +162,12 @@ static bool list_tensor(struct model_file *file, Onnx__Tensor *tensor, const cha
                         struct error *err) {
     struct stored stored;
     if (!describe(tensor, &stored, err) && err->code == ERR_UNSUPPORTED) return true;
-    if (!find(file, tensor, &stored, err) || !keep_if_needed(file, &stored, err))
-        return error_wrap(err, "%s: tensor '%s'", file->sources[0]->path, name);
+    if (!find(file, tensor, &stored, err)) return error_wrap(err, "%s: tensor '%s'", file->sources[0]->path, name);
     stored.name = name;
     stored.unnamed = is_exporters_own(&stored, is_node);
     tensor->has_stored = true;
     tensor->stored = file->tensor_count;
-    return POOL_APPEND(&file->pool, file->tensors, file->tensor_count, stored) || error_no_memory(err);
+    return model_file_add(file, stored, err);
 }
 
 static bool list_graph(struct model_file *file, Onnx__Graph *graph, struct error *err);

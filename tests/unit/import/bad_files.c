@@ -81,8 +81,8 @@ START_TEST(what_is_unsupported_is_named) {
                    ERR_UNSUPPORTED, "unsupported ops: Det, com.example.Frob");
     expect_refusal(MODEL(node("Relu", "x", "y", MESSAGE(5, text(1, "tilt"), number(3, 1))), ports()), ERR_UNSUPPORTED,
                    "attribute 'tilt' of Relu");
-    expect_refusal(MODEL(node("Reshape", "x s", "y", NOTHING), input("s", ONNX_INT64, "2"), ports()), ERR_UNSUPPORTED,
-                   "Reshape is supported only where its input 'shape' follows from constants and shapes");
+    expect_refusal(MODEL(node("Reshape", "x s", "y", NOTHING), input("s", ONNX_INT64, "rank"), ports()),
+                   ERR_UNSUPPORTED, "Reshape is supported only where its input 'shape' has a fixed length");
     expect_refusal(MODEL(input("y", ONNX_STRING, "1"), output("y")), ERR_UNSUPPORTED, "input 'y': string tensors");
 }
 END_TEST

@@ -136,6 +136,34 @@ START_TEST(a_detached_file_builds_with_stand_ins) {
 }
 END_TEST
 
+static struct digest digest_with(const char *op, int first) {
+    ck_assert_ok(import(MODEL(node(op, "x w", "y", NOTHING), input("x", ONNX_INT64, "1"), output("y"),
+                              initializer("w", ONNX_INT64, "1", number(7, first))),
+                        &file, &graph, &err));
+    return model_file_digest(file);
+}
+
+START_TEST(the_digest_covers_ops_but_not_tensors) {
+    struct digest original = digest_with("Add", 1);
+    release();
+    ck_assert(digest_equal(original, digest_with("Add", 2)));
+    release();
+    ck_assert(!digest_equal(original, digest_with("Sub", 1)));
+}
+END_TEST
+
+START_TEST(only_an_exporters_large_table_is_pinned) {
+    int64_t counts[100];
+    for (int i = 0; i < 100; i++) counts[i] = i;
+    struct bytes data = nested(9, (struct bytes){(char *)counts, sizeof counts});
+    ck_assert_ok(
+        import(MODEL(node("Add", "arange_1 buckets", "y", NOTHING), output("y"),
+                     initializer("arange_1", ONNX_INT64, "100", data), initializer("buckets", ONNX_INT64, "100", data)),
+               &file, &graph, &err));
+    ck_assert(graph->stored[0]->pinned && !graph->stored[1]->pinned);
+}
+END_TEST
+
 TEST_CASE(reading) {
     add_folder_fixture(tests);
     tcase_add_checked_fixture(tests, NULL, release);
@@ -143,6 +171,8 @@ TEST_CASE(reading) {
     tcase_add_test(tests, narrow_types_are_repacked_and_halves_widened);
     tcase_add_test(tests, a_file_may_pass_four_gigabytes);
     tcase_add_test(tests, only_the_exporters_own_tensors_are_unnamed);
+    tcase_add_test(tests, the_digest_covers_ops_but_not_tensors);
+    tcase_add_test(tests, only_an_exporters_large_table_is_pinned);
     tcase_add_test(tests, only_named_dimensions_are_shared);
     tcase_add_test(tests, a_long_chain_may_be_listed_backwards);
     tcase_add_test(tests, a_detached_file_builds_with_stand_ins);

@@ -109,12 +109,11 @@ static struct node *softmax(struct step *step) {
 }
 
 static struct node *dropout(struct step *step) {
-    double ratio[SMALL_TENSOR] = {0.5};
-    if (number_input(step, 2, "training_mode", 0)) {
-        reals_input(step, 1, "ratio", ratio);
-        if (ratio[0] != 0)
-            return UNSUPPORTED(step->graph, "Dropout is in training mode: export the model for inference");
-    }
+    double ratio = 0.5;
+    if (node_scalar(step->in[1], &ratio) && step->in[2]) graph_pin(step->in[1]);
+    if (ratio != 0)
+        graph_require(step->graph, size_input(step, 2, "training_mode", 0), RELATION_EQUAL, 0,
+                      "Dropout's training_mode");
     enum dtype mask = step->opset < 10 ? step->in[0]->dtype : DTYPE_BOOL;
     if (wants_output(step, 1)) set_output(step, 1, filled(step->graph, mask, &step->in[0]->shape, 1));
     return step->in[0];

@@ -1,5 +1,5 @@
 /* Ops that make tensors from attributes and shapes. */
-#include "engine/import/fraction.h"
+
 #include "engine/import/onnx/step.h"
 
 static struct node *attribute_tensor(struct step *step, const Onnx__Attribute *attribute) {
@@ -29,7 +29,7 @@ static struct node *constant(struct step *step) {
 }
 
 static struct node *constant_of_shape(struct step *step) {
-    struct list dims = list_input(step, 0, "input");
+    struct list dims = sizes_input(step, 0, "input");
     struct shape shape = shape_from_list(step, &dims);
     const Onnx__Attribute *given = find_attribute(step, "value", ATTRIBUTE_TENSOR);
     struct node *value = given ? attribute_tensor(step, given) : build_scalar(step->graph, DTYPE_F32, 0);
@@ -50,36 +50,27 @@ static struct node *size(struct step *step) {
     return dim_scalar(step->graph, DTYPE_I64, dim_span(step->dims, whole, 0, whole->rank));
 }
 
-/* ceil((limit - start) / delta), which may be negative. */
-static int64_t real_count(const struct step *step) {
+/* For reals, and for bounds that come from the request: only the count becomes a dim. */
+static struct node *computed_range(struct step *step) {
     struct graph *graph = step->graph;
-    struct node *span = subtract(graph, scalar_input(step, 1), scalar_input(step, 0));
-    struct node *count = build_unary(graph, FORMULA_ROUND_UP, divide(graph, span, scalar_input(step, 2)));
-    struct fraction exact;
-    double known;
-    if (node_scalar(count, &known) && REQUIRE(graph, known <= MAX_ELEMENTS, "the range has no end")) {
-        graph_pin(count);
-        return (int64_t)MAX(known, 0);
-    }
-    if (count && node_fraction(graph, count, 0, &exact)) return exact.top;
-    UNSUPPORTED(graph, "Range is supported only where its inputs follow from constants and shapes");
-    return 0;
-}
-
-static struct node *real_range(struct step *step) {
-    struct graph *graph = step->graph;
-    struct node *steps = positions(graph, step->in[0]->dtype, dim_max(step->dims, real_count(step), 0), 0, 1);
-    return add(graph, multiply(graph, steps, scalar_input(step, 2)), scalar_input(step, 0));
+    struct node *start = scalar_input(step, 0), *delta = scalar_input(step, 2);
+    enum dtype dtype = step->in[0]->dtype, real = dtype_is_real(dtype) ? dtype : DTYPE_F64;
+    struct node *span = subtract(graph, build_cast(graph, scalar_input(step, 1), real), build_cast(graph, start, real));
+    struct node *steps = build_unary(graph, FORMULA_ROUND_UP, divide(graph, span, build_cast(graph, delta, real)));
+    int64_t count = whole_dim(step, maximum(graph, steps, scalar_like(graph, steps, 0)));
+    graph_require(graph, count, RELATION_AT_MOST, INT32_MAX, "the length of the range");
+    return add(graph, multiply(graph, positions(graph, dtype, count, 0, 1), delta), start);
 }
 
 static struct node *range(struct step *step) {
-    if (dtype_is_real(step->in[0]->dtype)) return real_range(step);
-    int64_t start = dim_input(step, 0, "start", 0), limit = dim_input(step, 1, "limit", 0);
-    int64_t delta = number_input(step, 2, "delta", 1);
-    if (!REQUIRE(step->graph, delta, "the range has a step of 0")) return NULL;
-    int64_t span = delta > 0 ? dim_subtract(step->dims, limit, start) : dim_subtract(step->dims, start, limit);
-    int64_t count = dim_max(step->dims, dim_ceil_divide(step->dims, span, MAX(delta, -delta)), 0);
-    return build_cast(step->graph, build_range(step->graph, start, delta, count), step->in[0]->dtype);
+    int64_t start[SMALL_TENSOR], limit[SMALL_TENSOR], delta[SMALL_TENSOR];
+    if (!node_dims(scalar_input(step, 0), start) || !node_dims(scalar_input(step, 1), limit) ||
+        !node_dims(scalar_input(step, 2), delta) || !dim_is_number(delta[0]))
+        return computed_range(step);
+    if (!REQUIRE(step->graph, delta[0], "the range has a step of 0")) return NULL;
+    int64_t span = dim_multiply(step->dims, dim_subtract(step->dims, limit[0], start[0]), delta[0] > 0 ? 1 : -1);
+    int64_t count = dim_max(step->dims, dim_ceil_divide(step->dims, span, MAX(delta[0], -delta[0])), 0);
+    return build_cast(step->graph, build_range(step->graph, start[0], delta[0], count), step->in[0]->dtype);
 }
 
 /* The number of each element's diagonal, for the last two axes of x. */
@@ -107,14 +98,7 @@ static struct node *triangle(struct step *step) {
 
 static struct node *one_hot(struct step *step) {
     struct graph *graph = step->graph;
-    int64_t depth = 0;
-    if (dtype_is_real(step->in[1]->dtype)) {
-        double real[SMALL_TENSOR] = {0};
-        reals_input(step, 1, "depth", real);
-        if (real[0] >= 1 && real[0] <= MAX_ELEMENTS) depth = (int64_t)real[0];
-    } else {
-        depth = dim_input(step, 1, "depth", 0);
-    }
+    int64_t depth = whole_dim(step, step->in[1]);
     int rank = step->in[0]->shape.rank + 1, axis = axis_attribute(step, "axis", -1, rank);
     if (!REQUIRE(graph, depth > 0, "the depth must be positive")) return NULL;
     struct node *index = insert_axis(graph, build_cast(graph, step->in[0], DTYPE_I64), axis);
@@ -126,10 +110,10 @@ static struct node *one_hot(struct step *step) {
 
 const struct onnx_operator onnx_constant_operators[] = {
     {"Constant", 1, 0, 0, constant, 0, "value value_float value_floats value_int value_ints"},
-    {"ConstantOfShape", 9, 1, 1, constant_of_shape, 0, "value", "Static: `input`"},
+    {"ConstantOfShape", 9, 1, 1, constant_of_shape, 0, "value"},
     {"EyeLike", 9, 1, 1, eye_like, 0, "dtype k"},
-    {"OneHot", 9, 3, 3, one_hot, 0, "axis", "Static: `depth`"},
-    {"Range", 11, 3, 3, range, 0, NULL, "Static: `start`, `limit`, `delta`"},
+    {"OneHot", 9, 3, 3, one_hot, 0, "axis"},
+    {"Range", 11, 3, 3, range},
     {"Shape", 1, 1, 1, shape, 0, "start end"},
     {"Size", 1, 1, 1, size},
     {"Trilu", 14, 1, 2, triangle, 0, "upper"},

@@ -78,16 +78,18 @@ static struct node *conv_transpose(struct step *step) {
 static struct node *columns_to_image(struct step *step) {
     struct graph *graph = step->graph;
     struct dims *dims = step->dims;
-    struct list image = list_input(step, 1, "image_shape"), block = list_input(step, 2, "block_shape");
+    struct list image = sizes_input(step, 1, "image_shape"), block = list_of(step, step->in[2], 1, "block_shape");
     int space = image.count;
     if (!require_rank(step, 0, 3, 3) || !REQUIRE(graph, space == block.count && space >= 1 && space <= MAX_SPACE,
                                                  "the image and the block need 1 to %d axes each", MAX_SPACE))
         return NULL;
-    struct window window = window_attributes(step, space, block.at);
+    struct window window = window_attributes(step, space, (int64_t[]){1, 1, 1});
     struct shape sizes = shape_from_list(step, &image), padded = SHAPE(step->in[0]->shape.dim[0], 0);
     struct node *place = build_scalar(graph, DTYPE_I64, 0);
     int64_t area = 1;
     for (int i = 0; i < space && !graph_failed(graph); i++) {
+        window.size[i] = block.at[i];
+        graph_require(graph, 1, RELATION_AT_MOST, block.at[i], "a block's side");
         int64_t extent = dim_add(dims, sizes.dim[i], window.before[i] + window.after[i]);
         int64_t blocks = dim_add(
             dims, dim_divide(dims, dim_subtract(dims, extent, window_reach(dims, &window, i)), window.stride[i]), 1);
@@ -110,7 +112,7 @@ static struct node *columns_to_image(struct step *step) {
 }
 
 const struct onnx_operator onnx_convolution_operators[] = {
-    {"Col2Im", 18, 3, 3, columns_to_image, 0, "dilations pads strides", "Static: `image_shape`, `block_shape`"},
+    {"Col2Im", 18, 3, 3, columns_to_image, 0, "dilations pads strides"},
     {"Conv", 1, 2, 3, conv, 0, CONV_ATTRIBUTES, SPACE_LIMIT},
     {"ConvTranspose", 1, 2, 3, conv_transpose, 0, CONV_ATTRIBUTES " output_padding output_shape", SPACE_LIMIT},
     {0},

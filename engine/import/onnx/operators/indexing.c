@@ -63,23 +63,12 @@ static struct node *top_k(struct step *step) {
     struct graph *graph = step->graph;
     struct node *x = step->in[0];
     int axis = axis_attribute(step, "axis", -1, x->shape.rank), last = x->shape.rank - 1;
-    union attributes as = {.sort = {dim_input(step, 1, "K", integer_attribute(step, "k", -1)),
-                                    integer_attribute(step, "largest", 1) != 0}};
-    struct node *rows = move_axis(graph, x, axis, last);
-    struct node *order = move_axis(graph, graph_add(graph, OP_SORT, &rows, 1, &as), last, axis);
+    int64_t count = size_input(step, 1, "K", integer_attribute(step, "k", -1));
+    struct node *order =
+        sorted_order(graph, move_axis(graph, x, axis, last), count, integer_attribute(step, "largest", 1));
+    order = move_axis(graph, order, last, axis);
     set_output(step, 1, order);
     return gather_elements(graph, x, order, axis);
-}
-
-/* Before there was Range, exporters counted with the nonzero places of a vector of ones. */
-static struct node *nonzero(struct step *step) {
-    struct node *x = step->in[0], *source = x;
-    while (source->op == OP_VIEW || source->op == OP_RESHAPE) source = source->inputs[0];
-    double value;
-    if (x->shape.rank != 1 || !node_scalar(source, &value) || value == 0)
-        return UNSUPPORTED(step->graph, "NonZero is not supported where the shape of its output depends on data");
-    graph_pin(source);
-    return insert_axis(step->graph, build_range(step->graph, 0, 1, x->shape.dim[0]), 0);
 }
 
 const struct onnx_operator onnx_indexing_operators[] = {
@@ -87,11 +76,10 @@ const struct onnx_operator onnx_indexing_operators[] = {
     {"GatherElements", 11, 2, 2, gather_by_element, 0, "axis"},
     {"GatherND", 11, 2, 2, gather_nd, 0, "batch_dims"},
     {"ReverseSequence", 10, 2, 2, reverse_sequence, 0, "batch_axis time_axis"},
-    {"NonZero", 9, 1, 1, nonzero, 0, NULL, "Only of a vector filled with one constant, as old exporters spell Range"},
     {"Scatter", 9, 3, 3, scatter_by_element, 0, "axis"},
     {"ScatterElements", 11, 3, 3, scatter_by_element, 0, "axis reduction"},
     {"ScatterND", 11, 3, 3, scatter_by_coordinates, 0, "reduction"},
     {"TensorScatter", 24, 2, 3, tensor_scatter, 0, "axis mode"},
-    {"TopK", 1, 1, 2, top_k, 0, "axis k largest sorted", "Static: `K`"},
+    {"TopK", 1, 1, 2, top_k, 0, "axis k largest sorted"},
     {0},
 };

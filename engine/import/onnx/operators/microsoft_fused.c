@@ -1,4 +1,5 @@
 /* ONNX Runtime's fusions, taken apart again: the compiler makes its own. */
+#include "engine/import/onnx/operators/quantization.h"
 #include "engine/import/onnx/operators/window.h"
 
 static struct node *biased_formula(struct step *step) {
@@ -22,15 +23,25 @@ static struct node *skip_norm(struct step *step) {
                       real_attribute(step, "epsilon", 1e-12), centered);
 }
 
+enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, SHIFT, MASK, POSITION_IDS };
+
+/* Some rows of a table, or all. The quantised op has each table's scale after the mask, and then each zero point. */
+static struct node *table_rows(const struct step *step, int table, struct node *rows) {
+    enum { TABLES = MASK - WORDS };
+    struct node *x = rows ? build_gather(step->graph, step->in[table], rows, 0) : step->in[table];
+    if (!step->variant) return x;
+    return dequantize(step->graph, x,
+                      (struct quantizer){step->in[table + TABLES + 1], step->in[table + 2 * TABLES + 1]});
+}
+
 static struct node *embed_norm(struct step *step) {
-    enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, SCALE, SHIFT, MASK, POSITION_IDS };
     struct graph *graph = step->graph;
     struct node **in = step->in;
     if (!require_rank(step, IDS, 2, 2)) return NULL;
-    struct node *at = in[POSITION_IDS] ? in[POSITION_IDS] : build_range(graph, 0, 1, in[IDS]->shape.dim[1]);
-    struct node *sum =
-        add(graph, build_gather(graph, in[WORDS], in[IDS], 0), build_gather(graph, in[POSITIONS], at, 0));
-    if (in[SEGMENT_IDS]) sum = add(graph, sum, build_gather(graph, in[SEGMENTS], in[SEGMENT_IDS], 0));
+    struct node *at =
+        !step->variant && in[POSITION_IDS] ? in[POSITION_IDS] : build_range(graph, 0, 1, in[IDS]->shape.dim[1]);
+    struct node *sum = add(graph, table_rows(step, WORDS, in[IDS]), table_rows(step, POSITIONS, at));
+    if (in[SEGMENT_IDS]) sum = add(graph, sum, table_rows(step, SEGMENTS, in[SEGMENT_IDS]));
     if (in[MASK]) {
         struct node *ones = build_cast(graph, equal(graph, in[MASK], scalar_like(graph, in[MASK], 1)), DTYPE_I32);
         set_output(step, 1, build_reduce(graph, REDUCE_SUM, ones, 1u << 1, false));
@@ -38,7 +49,8 @@ static struct node *embed_norm(struct step *step) {
         set_output(step, 1, filled(graph, DTYPE_I32, &SHAPE(in[IDS]->shape.dim[0]), 0));
     }
     set_output(step, 2, sum);
-    return build_norm(graph, sum, in[SCALE], in[SHIFT], -1, real_attribute(step, "epsilon", 1e-12), true);
+    return build_norm(graph, sum, table_rows(step, SCALE, NULL), table_rows(step, SHIFT, NULL), -1,
+                      real_attribute(step, "epsilon", 1e-12), true);
 }
 
 static struct node *fused_matmul(struct step *step) {
@@ -93,6 +105,7 @@ const struct onnx_operator onnx_microsoft_fused_operators[] = {
      "Relu, LeakyRelu, Sigmoid, HardSigmoid, Tanh or Softplus"},
     {"FusedMatMul", 1, 2, 2, fused_matmul, 0, "alpha transA transB transBatchA transBatchB"},
     {"Gelu", 1, 1, 1, biased_formula, FORMULA_GELU},
+    {"QEmbedLayerNormalization", 1, 1, 18, embed_norm, true, "epsilon", SUMS_IN_FP32},
     {"QuickGelu", 1, 1, 1, quick_gelu, 0, "alpha"},
     {"SkipLayerNormalization", 1, 3, 5, skip_norm, true, "epsilon", NO_STATISTICS},
     {"SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm, false, "epsilon", NO_STATISTICS},

@@ -73,7 +73,8 @@ static struct node *max_unpool(struct step *step) {
     struct node *x = step->in[0];
     int space = space_of(step, x);
     struct window window = window_attributes(step, space, NULL);
-    struct list wanted = list_input(step, 2, "output_shape");
+    struct list wanted = sizes_input(step, 2, "output_shape");
+    if (wanted.measured) return UNSUPPORTED(graph, "MaxUnpool is not supported with an output_shape from the request");
     struct shape shape = x->shape;
     for (int i = 0; i < space; i++)
         shape.dim[2 + i] = dim_add(dims, dim_multiply(dims, shape.dim[2 + i], window.stride[i]),

@@ -7,6 +7,7 @@ enum transform { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_COR
 enum rounding { PREFER_FLOOR, PREFER_CEILING, FLOOR, CEILING };
 
 struct resizing {
+    const struct step *step;
     struct graph *graph;
     enum interpolation mode;
     enum transform transform;
@@ -85,34 +86,51 @@ static struct node *nearest(const struct resizing *how, const struct stretch *st
     return build_gather(how->graph, x, index_within(how->graph, place, stretch->from), stretch->axis);
 }
 
+static struct node *weight_at(const struct resizing *how, const struct stretch *stretch, struct node *place,
+                              struct node *distance) {
+    struct graph *graph = how->graph;
+    struct node *weight = sample_weight(graph, how->mode, distance, how->cubic);
+    if (!how->excludes_outside) return weight;
+    return multiply(graph, weight, build_cast(graph, lies_within(graph, place, stretch->from), how->real));
+}
+
+/* A sum of two or four gathers, which the compiler makes one pass of. */
 static struct node *blend(const struct resizing *how, const struct stretch *stretch, struct node *x,
                           struct node *source) {
-    enum { FARTHEST = 128 };
     struct graph *graph = how->graph;
-    double squeeze = 1; /* Against aliasing, the kernel widens as the image shrinks. */
-    if (how->antialias && !node_scalar(stretch->scale, &squeeze))
-        return UNSUPPORTED(graph, "Resize with antialias is supported only at a fixed scale");
-    squeeze = MIN(squeeze, 1);
-    double radius = ceil((how->mode == INTERPOLATE_CUBIC ? 2 : 1) / squeeze);
-    if (!(radius >= 1 && radius <= FARTHEST)) return UNSUPPORTED(graph, "Resize with antialias shrinks too far");
-    struct node *base = build_unary(graph, FORMULA_ROUND_DOWN, source), *total = NULL, *sum = NULL;
-    struct node *places[2 * FARTHEST], *weights[2 * FARTHEST];
-    int taps = 2 * (int)radius;
+    int taps = how->mode == INTERPOLATE_CUBIC ? 4 : 2, lowest = 1 - taps / 2;
+    struct node *base = build_unary(graph, FORMULA_ROUND_DOWN, source), *total = NULL, *sum = NULL, *places[4],
+                *weights[4];
     for (int i = 0; i < taps; i++) {
-        places[i] = shifted(graph, base, i + 1 - radius);
-        weights[i] =
-            sample_weight(graph, how->mode, scaled(graph, subtract(graph, places[i], source), squeeze), how->cubic);
-        if (how->excludes_outside)
-            weights[i] =
-                multiply(graph, weights[i], build_cast(graph, lies_within(graph, places[i], stretch->from), how->real));
+        places[i] = shifted(graph, base, lowest + i);
+        weights[i] = weight_at(how, stretch, places[i], subtract(graph, places[i], source));
         total = add_optional(graph, weights[i], total);
     }
     for (int i = 0; i < taps; i++) {
-        struct node *weight = how->antialias || how->excludes_outside ? divide(graph, weights[i], total) : weights[i];
+        struct node *weight = how->excludes_outside ? divide(graph, weights[i], total) : weights[i];
         struct node *sample = build_gather(graph, x, index_within(graph, places[i], stretch->from), stretch->axis);
         sum = add_optional(graph, multiply(graph, sample, along_axis(graph, weight, stretch->axis, rank_of(x))), sum);
     }
     return sum;
+}
+
+/* Against aliasing, the kernel widens as the image shrinks. Its taps lie along an axis of their own. */
+static struct node *blend_widely(const struct resizing *how, const struct stretch *stretch, struct node *x,
+                                 struct node *source) {
+    struct graph *graph = how->graph;
+    struct node *squeeze = minimum(graph, stretch->scale, scalar_like(graph, source, 1));
+    struct node *reach = divide(graph, scalar_like(graph, source, how->mode == INTERPOLATE_CUBIC ? 2 : 1), squeeze);
+    int64_t radius = whole_dim(how->step, build_unary(graph, FORMULA_ROUND_UP, reach));
+    struct node *offsets =
+        build_range(graph, dim_subtract(graph->dims, 1, radius), 1, dim_multiply(graph->dims, radius, 2));
+    source = insert_axis(graph, source, 1);
+    struct node *places =
+        add(graph, build_unary(graph, FORMULA_ROUND_DOWN, source), build_cast(graph, offsets, how->real));
+    struct node *weights = weight_at(how, stretch, places, multiply(graph, subtract(graph, places, source), squeeze));
+    weights = divide(graph, weights, build_reduce(graph, REDUCE_SUM, weights, 1U << 1, true));
+    for (int axis = stretch->axis + 1; axis < rank_of(x); axis++) weights = insert_axis(graph, weights, 2);
+    struct node *samples = build_gather(graph, x, index_within(graph, places, stretch->from), stretch->axis);
+    return build_reduce(graph, REDUCE_SUM, multiply(graph, samples, weights), 2U << stretch->axis, false);
 }
 
 /* Whether each element is just repeated a whole number of times. */
@@ -132,7 +150,9 @@ static struct node *resize_axis(const struct resizing *how, const struct stretch
     if (stretch->from == 0 && stretch->to == 0) return x;
     if (repeats(how, stretch, &times)) return repeat_each(graph, x, stretch->axis, times);
     struct node *source = sources(how, stretch);
-    struct node *y = (how->mode == INTERPOLATE_NEAREST ? nearest : blend)(how, stretch, x, source);
+    struct node *y = (how->mode == INTERPOLATE_NEAREST ? nearest
+                      : how->antialias                 ? blend_widely
+                                                       : blend)(how, stretch, x, source);
     if (how->transform != TF_CROP) return y;
     struct node *inside = along_axis(graph, lies_within(graph, source, stretch->from), stretch->axis, rank_of(x));
     return build_select(graph, inside, y, scalar_like(graph, y, how->extrapolation));
@@ -164,11 +184,14 @@ static void stretch_by_scale(const struct resizing *how, struct node *scales, in
                 graph_require(graph, size, RELATION_EQUAL, dim_multiply(dims, stretch->to, exact.bottom),
                               "Resize with align_corners needs a scale that gives a whole size");
     } else {
-        UNSUPPORTED(graph, "Resize is supported only where its 'scales' follow from constants and shapes");
+        struct node *scale = pick(graph, scales, 0, index);
+        stretch->scale = build_cast(graph, scale, how->real);
+        stretch->to = whole_dim(how->step, multiply(graph, scale, dim_scalar(graph, scales->dtype, stretch->from)));
     }
     /* ONNX's tests then put the last corner at the size before rounding, and ONNX Runtime at the size after it. */
     if (how->transform == ALIGN_CORNERS && !whole)
-        UNSUPPORTED(graph, "Resize with align_corners needs a scale that gives a whole size: export it with sizes");
+        UNSUPPORTED(graph,
+                    "Resize with align_corners needs a fixed scale that gives a whole size: export it with sizes");
 }
 
 static void stretch_to_sizes(const struct step *step, const struct resizing *how, const struct list *sizes,
@@ -198,7 +221,7 @@ static void stretch_to_sizes(const struct step *step, const struct resizing *how
 }
 
 static struct resizing resizing_of(const struct step *step, bool old) {
-    struct resizing how = {step->graph, .transform = ASYMMETRIC, .rounding = FLOOR,
+    struct resizing how = {step, step->graph, .transform = ASYMMETRIC, .rounding = FLOOR,
                            .real = step->in[0]->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32};
     how.mode = choice_attribute(step, "mode", old ? "nearest linear bilinear" : "nearest linear cubic");
     if (old) return how.mode = MIN(how.mode, INTERPOLATE_LINEAR), how;
@@ -221,7 +244,7 @@ static struct node *resize(struct step *step) {
     const Onnx__Attribute *listed = find_attribute(step, "scales", ATTRIBUTE_REALS);
     if (listed)
         scales = graph_constant(graph, DTYPE_F32, &SHAPE((int64_t)MIN(listed->n_floats, MAX_RANK + 1)), listed->floats);
-    struct list axes = axes_operand(step, -1, "axes", x->shape.rank), sizes = list_input(step, 3, "sizes");
+    struct list axes = axes_operand(step, -1, "axes", x->shape.rank), sizes = sizes_input(step, 3, "sizes");
     int count = axes.count ? axes.count : x->shape.rank;
     if (how.mode != INTERPOLATE_NEAREST && !dtype_is_real(x->dtype))
         return UNSUPPORTED(graph, "Resize of integers is supported only in nearest mode");
@@ -251,8 +274,7 @@ const struct onnx_operator onnx_resize_operators[] = {
     {"Resize", 10, 1, 4, resize, false,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
      "keep_aspect_ratio_policy mode nearest_mode",
-     "Static: `scales`, `sizes`. Integers in nearest mode only. With `align_corners`, a scale must give a whole size; "
-     "with `antialias`, it must be fixed"},
-    {"Upsample", 7, 1, 2, resize, true, "mode scales", "Static: `scales`"},
+     "Integers in nearest mode only. With `align_corners`, scales must be fixed and give whole sizes"},
+    {"Upsample", 7, 1, 2, resize, true, "mode scales"},
     {0},
 };

@@ -1,5 +1,7 @@
 /* Sampling at places that come from data. */
 #include "engine/import/onnx/operators/interpolation.h"
+#include "engine/import/onnx/operators/window.h"
+#include <math.h>
 
 enum border { BORDER_ZEROS, BORDER_EDGE, BORDER_MIRROR };
 
@@ -86,7 +88,7 @@ static struct node *grid_sample(struct step *step) {
 static struct node *affine_grid(struct step *step) {
     struct graph *graph = step->graph;
     struct node *theta = step->in[0];
-    struct list given = list_input(step, 1, "size");
+    struct list given = sizes_input(step, 1, "size");
     struct shape size = shape_from_list(step, &given);
     int space = size.rank - 2;
     bool corners = integer_attribute(step, "align_corners", 0);
@@ -106,9 +108,66 @@ static struct node *affine_grid(struct step *step) {
     return grid;
 }
 
+/* Gathers what each tap of each window sees, as channels for a 1 x 1 convolution. */
+static struct node *deformable_conv(struct step *step) {
+    enum { X, WEIGHT, OFFSETS, BIAS, MASK };
+    struct graph *graph = step->graph;
+    struct dims *dims = step->dims;
+    struct node **in = step->in;
+    if (!require_rank(step, X, 4, 4) || !require_rank(step, WEIGHT, 4, 4) || !require_rank(step, OFFSETS, 4, 4))
+        return NULL;
+    struct window window = window_attributes(step, 2, in[WEIGHT]->shape.dim + 2);
+    const int64_t *size = in[X]->shape.dim, *out = in[OFFSETS]->shape.dim;
+    int64_t groups = count_attribute(step, "offset_group", 1), images = dim_multiply(dims, size[0], groups);
+    struct shape places = SHAPE(images, window.size[0], window.size[1], out[2], out[3], 1),
+                 pairs = SHAPE(images, window.size[0], window.size[1], 2, out[2], out[3], 1);
+    struct node *offsets = build_reshape(graph, in[OFFSETS], &pairs);
+    struct sampler sampler = {graph, INTERPOLATE_LINEAR, BORDER_ZEROS, .space = 2, .taps = 2};
+    for (int i = 0; i < 2; i++) {
+        struct node *at =
+            add(graph,
+                along_axis(graph, build_range(graph, -window.before[i], window.dilation[i], window.size[i]), 1 + i, 6),
+                along_axis(graph, build_range(graph, 0, window.stride[i], out[2 + i]), 3 + i, 6));
+        find_taps(&sampler, i, add(graph, build_cast(graph, at, dtype_of(offsets)), pick(graph, offsets, 3, i)),
+                  size[2 + i]);
+    }
+    struct node *x = build_reshape(graph, in[X], &SHAPE(images, dim_divide(dims, size[1], groups), size[2], size[3]));
+    if (!x) return NULL;
+    x = sum_taps(&sampler, x);
+    if (in[MASK]) x = multiply(graph, x, build_reshape(graph, in[MASK], &places));
+    int64_t channels = dim_multiply(dims, size[1], dim_multiply(dims, window.size[0], window.size[1]));
+    x = build_reshape(graph, move_axis(graph, x, 5, 1), &SHAPE(size[0], channels, out[2], out[3]));
+    struct node *weight = insert_axis(graph, insert_axis(graph, merge_axes(graph, in[WEIGHT], 1, 4), 2), 2);
+    return build_conv(graph, x, weight, in[BIAS],
+                      &(struct window){.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}},
+                      count_attribute(step, "group", 1));
+}
+
+static struct node *roi_align(struct step *step) {
+    struct graph *graph = step->graph;
+    bool centered = find_attribute(step, "coordinate_transformation_mode", ATTRIBUTE_TEXT)
+                        ? choice_attribute(step, "coordinate_transformation_mode", "output_half_pixel half_pixel")
+                        : step->opset >= 16;
+    union attributes as = {
+        .crop = {{count_attribute(step, "output_height", 1), count_attribute(step, "output_width", 1)},
+                 MAX(integer_attribute(step, "sampling_ratio", 0), 0),
+                 choice_attribute(step, "mode", "avg max"),
+                 centered ? -INFINITY : 1}};
+    struct node *boxes =
+        scaled(graph, build_cast(graph, step->in[1], DTYPE_F32), real_attribute(step, "spatial_scale", 1));
+    struct node *inputs[] = {move_axis(graph, build_cast(graph, step->in[0], DTYPE_F32), 1, 3),
+                             shifted(graph, boxes, centered ? -0.5 : 0), build_cast(graph, step->in[2], DTYPE_I64)};
+    return build_cast(graph, move_axis(graph, graph_add(graph, OP_CROP, inputs, COUNT(inputs), &as), 3, 1),
+                      step->in[0]->dtype);
+}
+
 const struct onnx_operator onnx_sampling_operators[] = {
-    {"AffineGrid", 20, 2, 2, affine_grid, 0, "align_corners", "Static: `size`"},
+    {"AffineGrid", 20, 2, 2, affine_grid, 0, "align_corners"},
+    {"DeformConv", 19, 3, 5, deformable_conv, 0, "dilations group kernel_shape offset_group pads strides",
+     "2 spatial axes"},
     {"GridSample", 16, 2, 2, grid_sample, 0, "align_corners mode padding_mode",
      "Floating point, with up to 3 spatial axes"},
+    {"RoiAlign", 10, 3, 3, roi_align, 0,
+     "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale", "Computed in FP32"},
     {0},
 };

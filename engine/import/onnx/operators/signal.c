@@ -15,7 +15,7 @@ static struct node *cosine_window(struct step *step) {
     static const double terms[][3] = {
         [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
     struct graph *graph = step->graph;
-    int64_t size = dim_input(step, 0, "size", 0);
+    int64_t size = size_input(step, 0, "size", 0);
     graph_require(graph, 0, RELATION_AT_MOST, size, "the size");
     int64_t period = dim_subtract(step->dims, size, !integer_attribute(step, "periodic", 1));
     struct node *sum = NULL;
@@ -44,19 +44,17 @@ static struct node *fourier_basis(struct graph *graph, int64_t samples, int64_t 
 
 static int64_t one_side(struct dims *dims, int64_t length) { return dim_add(dims, dim_divide(dims, length, 2), 1); }
 
-static struct node *fourier(struct step *step) {
+static struct node *fourier_along(struct step *step, int axis) {
     struct graph *graph = step->graph;
     struct dims *dims = step->dims;
-    if (!require_rank(step, 0, 2, MAX_RANK)) return NULL;
+
     struct node *x = step->in[0];
     int rank = x->shape.rank;
-    int axis = build_axis(
-        graph, number_input(step, 2, "axis", integer_attribute(step, "axis", step->opset < 20 ? 1 : -2)), rank);
     bool inverse = integer_attribute(step, "inverse", 0), onesided = integer_attribute(step, "onesided", 0);
     bool to_real = inverse && onesided;
     int64_t given = x->shape.dim[axis];
     int64_t length =
-        dim_input(step, 1, "dft_length", to_real ? dim_multiply(dims, dim_subtract(dims, given, 1), 2) : given);
+        size_input(step, 1, "dft_length", to_real ? dim_multiply(dims, dim_subtract(dims, given, 1), 2) : given);
     int64_t samples = dim_min(dims, given, to_real ? one_side(dims, length) : length);
     int64_t bins = onesided && !inverse ? one_side(dims, length) : length;
     if (!REQUIRE(graph, axis < rank - 1, "the last axis holds the real and imaginary parts")) return NULL;
@@ -75,27 +73,39 @@ static struct node *fourier(struct step *step) {
     return move_axis(graph, y, rank - 2, axis);
 }
 
+static struct node *fourier(struct step *step) {
+    int rank = step->in[0]->shape.rank;
+    if (!require_rank(step, 0, 2, MAX_RANK)) return NULL;
+    if (step->in[2]) return along_input_axis(step, 2, rank - 1, fourier_along);
+    return fourier_along(step, axis_attribute(step, "axis", step->opset < 20 ? 1 : -2, rank));
+}
+
 static struct node *short_time_fourier(struct step *step) {
     struct graph *graph = step->graph;
     struct node *x = step->in[0], *taper = step->in[2];
     if (x->shape.rank == 2) x = insert_axis(graph, x, 2); /* as PyTorch exports a real signal */
     if (!REQUIRE(graph, rank_of(x) == 3, "the signal must have 3 dimensions")) return NULL;
-    int64_t length = number_input(step, 3, "frame_length", extent_of(taper ? taper : x, taper ? 0 : 1));
+    int64_t length = size_input(step, 3, "frame_length", extent_of(taper ? taper : x, taper ? 0 : 1));
+    int64_t hop = size_input(step, 1, "frame_step", 1);
     int64_t bins = integer_attribute(step, "onesided", 1) ? one_side(step->dims, length) : length;
-    struct window window = {.size = {length}, .stride = {number_input(step, 1, "frame_step", 1)}, .dilation = {1}};
+    graph_require(graph, 1, RELATION_AT_MOST, hop, "the step between frames");
+    graph_require(graph, length, RELATION_AT_MOST, extent_of(x, 1), "the frame, against the signal");
+    int64_t frames =
+        dim_add(step->dims, dim_divide(step->dims, dim_subtract(step->dims, extent_of(x, 1), length), hop), 1);
+    struct node *at =
+        add(graph, along_axis(graph, build_range(graph, 0, hop, frames), 0, 2), build_range(graph, 0, 1, length));
     struct node *basis = merge_axes(graph, fourier_basis(graph, length, extent_of(x, 2), bins, length, false), 2, 4);
     if (taper) basis = multiply(graph, basis, along_axis(graph, build_cast(graph, taper, DTYPE_F64), 0, 3));
-    basis = build_transpose(graph, build_cast(graph, basis, dtype_of(x)), (int[]){2, 1, 0});
-    struct node *y = build_conv(graph, transpose_matrix(graph, x), basis, NULL, &window, 1);
-    return split_axis(graph, transpose_matrix(graph, y), 2, bins, 2);
+    basis = merge_axes(graph, build_cast(graph, basis, dtype_of(x)), 0, 2);
+    return split_axis(graph, build_matmul(graph, merge_axes(graph, build_gather(graph, x, at, 1), 2, 4), basis), 2,
+                      bins, 2);
 }
 
 const struct onnx_operator onnx_signal_operators[] = {
-    {"BlackmanWindow", 17, 1, 1, cosine_window, BLACKMAN, "output_datatype periodic", "Static: `size`"},
-    {"DFT", 17, 1, 3, fourier, 0, "axis inverse onesided", "Static: `dft_length`, `axis`. A length of up to 4,096"},
-    {"HammingWindow", 17, 1, 1, cosine_window, HAMMING, "output_datatype periodic", "Static: `size`"},
-    {"HannWindow", 17, 1, 1, cosine_window, HANN, "output_datatype periodic", "Static: `size`"},
-    {"STFT", 17, 2, 4, short_time_fourier, 0, "onesided",
-     "Static: `frame_step`, `frame_length`. Frames of up to 4,096"},
+    {"BlackmanWindow", 17, 1, 1, cosine_window, BLACKMAN, "output_datatype periodic"},
+    {"DFT", 17, 1, 3, fourier, 0, "axis inverse onesided", "A length of up to 4,096"},
+    {"HammingWindow", 17, 1, 1, cosine_window, HAMMING, "output_datatype periodic"},
+    {"HannWindow", 17, 1, 1, cosine_window, HANN, "output_datatype periodic"},
+    {"STFT", 17, 2, 4, short_time_fourier, 0, "onesided", "Frames of up to 4,096"},
     {0},
 };

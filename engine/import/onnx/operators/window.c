@@ -42,7 +42,7 @@ struct window window_attributes(const struct step *step, int space, const int64_
 }
 
 int64_t window_reach(struct dims *dims, const struct window *window, int axis) {
-    return dim_add(dims, dim_multiply(dims, window->size[axis] - 1, window->dilation[axis]), 1);
+    return dim_add(dims, dim_multiply(dims, dim_subtract(dims, window->size[axis], 1), window->dilation[axis]), 1);
 }
 
 void share_padding(struct dims *dims, struct window *window, int axis, int64_t total, bool more_after) {
