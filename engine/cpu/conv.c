@@ -15,7 +15,7 @@ static bool compile(struct task *task, struct error *err) {
     (void)err;
     geometry_request_layout(task);
     if (task->node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN)
-        panels_request(task);
+        panels_request(task, task->node->as.conv.groups);
     else
         task->input_layout[LAYER_WEIGHT] = LAYOUT_ANY;
     return true;

@@ -7,32 +7,36 @@ enum { LOOKAHEAD = 8 };
 
 struct gather {
     struct share share;
-    int64_t extent, indices, slice_bytes;
+    int64_t extent, indices, slices, slice_bytes;
 };
 
 static bool compile(struct task *task, struct error *err) {
     (void)err;
+    const struct node *node = task->node, *data = node->inputs[0];
     packing_page_table(task);
+    /* Resizing and padding gather along an image's axes, and then whole pixels can move. */
+    if (data->stage == STAGE_RUN && data->shape.rank >= 4 && node->as.along.axis >= 2 &&
+        node->inputs[1]->shape.rank == 1)
+        task->input_layout[0] = task->output_layout = LAYOUT_CHANNELS_LAST;
     return true;
-}
-
-static int64_t slice_count(const struct step *step) {
-    return shape_span(&step->in[0].shape, 0, (int)step->as->along.axis) * shape_elements(&step->in[1].shape);
 }
 
 static bool plan(struct step *step, struct error *err) {
     const struct shape *data = &step->in[0].shape;
     int axis = (int)step->as->along.axis;
-    int64_t slice_bytes = shape_span(data, axis + 1, data->rank) * (int64_t)dtype_size(step->out.dtype);
-    struct gather *gather =
-        share_plan(step, sizeof *gather, (double)slice_count(step) * (10 + (double)slice_bytes / 8), err);
+    int64_t slice =
+        shape_span(data, axis + 1, data->rank) * (step->task->output_layout == LAYOUT_CHANNELS_LAST ? data->dim[1] : 1);
+    int64_t slices = shape_elements(&step->out.shape) / slice,
+            slice_bytes = slice * (int64_t)dtype_size(step->out.dtype);
+    struct gather *gather = share_plan(step, sizeof *gather, (double)slices * (10 + (double)slice_bytes / 8), err);
     if (!gather) return false;
-    *gather = (struct gather){gather->share, data->dim[axis], shape_elements(&step->in[1].shape), slice_bytes};
+    *gather = (struct gather){gather->share, data->dim[axis], shape_elements(&step->in[1].shape), slices, slice_bytes};
     return true;
 }
 
 /* NULL, with the fault reported, if the index is outside its axis. */
-static const char *find_slice(const struct step *step, const struct launch *launch, int64_t outer, int64_t position) {
+static inline const char *find_slice(const struct step *step, const struct launch *launch, int64_t outer,
+                                     int64_t position) {
     const struct gather *gather = step->state;
     const struct packing *packing = &step->task->packing[0];
     int64_t given = step->in[1].dtype == DTYPE_I32 ? ((const int32_t *)launch->in[1])[position]
@@ -78,7 +82,8 @@ static void gather_span(const void *context, int64_t first, int64_t end, struct 
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
-    team_split(step, launch, gather_span, &(struct execution){step, launch}, slice_count(step));
+    team_split(step, launch, gather_span, &(struct execution){step, launch},
+               ((const struct gather *)step->state)->slices);
     return true;
 }
 

@@ -80,12 +80,13 @@ struct patch {
     X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))               \
     X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))    \
     X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count)) \
-    /* These three take one row. NORM's operands are indexed as its inputs are. */                                  \
+    /* One row. NORM's operands are indexed as its inputs are. */                                                   \
     X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))     \
-    X(softmax, (float *out, const float *in, int64_t count, bool logarithm))                                        \
+    X(softmax, (float *out, const float *in, int64_t rows, int64_t stride, int64_t count, bool logarithm))          \
     X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                      \
-    /* Folds in[i] into totals[i]. */                                                                               \
-    X(reduce_across, (enum reduction reduction, double *totals, const float *in, int64_t count))                    \
+    /* Folds column i of some rows into totals[i]. */                                                               \
+    X(reduce_across,                                                                                                \
+      (enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride, int64_t count))     \
     /* Replaces each score with exp(score - peak). */                                                               \
     X(weigh_scores, (const struct scores *scores))                                                                  \
     X(scale, (float *out, const float *in, float factor, int64_t count))                                            \

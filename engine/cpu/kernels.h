@@ -4,7 +4,7 @@
 #include "engine/cpu/team.h"
 
 extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_grouped, cpu_conv,
-    cpu_pool, cpu_norm, cpu_softmax, cpu_reduce, cpu_gather, cpu_map, cpu_copy;
+    cpu_pool, cpu_recurrence, cpu_norm, cpu_softmax, cpu_reduce, cpu_gather, cpu_map, cpu_copy;
 
 /* A CPU device's state is its instruction set. */
 static inline const struct isa *isa_of(const struct task *task) { return task->device->state; }
@@ -25,6 +25,13 @@ static inline int64_t offset_at(const struct strided *tensor, int axes, int64_t 
     for (int axis = axes - 1; axis > 0; position /= tensor->shape.dim[axis--])
         offset += position % tensor->shape.dim[axis] * tensor->stride[axis];
     return axes > 0 ? offset + position * tensor->stride[0] : 0;
+}
+
+/* From one row to the next, in LAYOUT_MATRIX. */
+static inline int64_t matrix_stride(const struct strided *matrix) {
+    int axis = matrix->shape.rank - 2;
+    while (axis >= 0 && matrix->shape.dim[axis] == 1) axis--;
+    return axis >= 0 ? matrix->stride[axis] : 0;
 }
 
 /* For operands that may be absent. */

@@ -1,8 +1,10 @@
 /* MAP, interpreted a block of elements at a time: each instruction is one vector loop over values that stay in the
- * first-level cache. FP32 values are held as floats, and integers and BOOL as int64_t. */
+ * first-level cache. FP32 values are held as floats, and integers and BOOL as int64_t. An instruction is skipped where
+ * its operands are those of the block before, so literals and broadcast rows cost nothing. */
 #include "engine/cpu/kernels.h"
+#include <string.h>
 
-enum { BLOCK = 256, SHORTEST_DIRECT_ROW = 64 };
+enum { BLOCK = 512 };
 
 union values {
     float real[BLOCK];
@@ -11,8 +13,10 @@ union values {
 
 struct map {
     struct share share;
-    struct strided tensors[1 + MAP_MAX_INPUTS]; /* the output and the inputs, with the fewest axes */
-    uint32_t uniform;                           /* bit i: instruction i has one value for every element */
+    struct strided tensors[1 + MAP_MAX_INPUTS]; /* the output and the inputs, with the fewest axes but at least two */
+    /* A block is part of one row, or several whole rows. */
+    int64_t rows, columns;
+    struct shape blocks;
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -31,15 +35,8 @@ static bool compile(struct task *task, struct error *err) {
     return true;
 }
 
-static bool is_uniform(const struct map *map, const struct instruction *instruction) {
-    bool uniform = true;
-    if (instruction->formula == FORMULA_LOAD) {
-        const struct strided *input = &map->tensors[1 + instruction->operand[0]];
-        for (int axis = 0; axis < input->shape.rank; axis++) uniform &= input->stride[axis] == 0;
-    }
-    for (int i = 0; i < formula_operands(instruction->formula); i++)
-        uniform &= map->uniform >> instruction->operand[i] & 1;
-    return uniform;
+static void add_leading_axis(struct strided *tensor) {
+    *tensor = (struct strided){tensor->dtype, SHAPE(1, tensor->shape.dim[0]), {0, tensor->stride[0]}};
 }
 
 static bool plan(struct step *step, struct error *err) {
@@ -50,7 +47,12 @@ static bool plan(struct step *step, struct error *err) {
     map->tensors[0] = step->out;
     for (int i = 0; i < step->input_count; i++) map->tensors[1 + i] = step->in[i];
     strided_coalesce(map->tensors, 1 + step->input_count);
-    for (int i = 0; i < program->count; i++) map->uniform |= (uint32_t)is_uniform(map, &program->code[i]) << i;
+    for (int i = 0; i <= step->input_count; i++)
+        if (map->tensors[i].shape.rank == 1) add_leading_axis(&map->tensors[i]);
+    map->blocks = map->tensors[0].shape;
+    int64_t *down = &map->blocks.dim[map->blocks.rank - 2], *across = down + 1;
+    map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
+    *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
     share_scratch(step, 0, sizeof(union values) * (size_t)program->count);
     return true;
 }
@@ -86,23 +88,24 @@ static void convert(enum dtype dtype, void *to, enum dtype source, const void *f
     if (dtype != source) wrap(dtype, to, count);
 }
 
+/* A block's place and size. */
+struct extent {
+    int64_t corner[MAX_RANK], rows, columns;
+};
+
 /* Returns the elements where they are, if they can be used as they lie. */
-static const void *load(const struct strided *input, const char *data, enum dtype dtype, int64_t first, int64_t count,
-                        union values *to) {
-    const int last = input->shape.rank - 1;
-    const int64_t length = input->shape.dim[last], stride = input->stride[last];
-    const int64_t size = (int64_t)dtype_size(input->dtype), held_size = (int64_t)dtype_size(held_as(dtype));
-    int64_t index[MAX_RANK] = {0};
-    for (int axis = last; axis > 0; first /= input->shape.dim[axis--]) index[axis] = first % input->shape.dim[axis];
-    index[0] = first;
-    for (int64_t done = 0, part; done < count; done += part) {
-        const char *from = data + strided_offset(input, index) * size;
-        part = MIN(length - index[last], count - done);
-        if (part == count && stride == 1 && input->dtype == dtype && held_as(dtype) == dtype) return from;
-        convert(dtype, (char *)to + done * held_size, input->dtype, from, stride, part);
-        index[last] = length - 1;
-        shape_next(&input->shape, index);
+static const void *load(const struct isa *isa, const struct strided *input, const char *from, enum dtype dtype,
+                        const struct extent *block, union values *to) {
+    const int64_t down = input->stride[input->shape.rank - 2], across = input->stride[input->shape.rank - 1];
+    if (input->dtype == dtype && held_as(dtype) == dtype && across == 1 && (block->rows == 1 || down == block->columns))
+        return from;
+    if (input->dtype == DTYPE_F32 && dtype == DTYPE_F32) {
+        isa->copy_matrix(to->real, block->columns, (const float *)from, down, across, block->rows, block->columns);
+        return to;
     }
+    for (int64_t row = 0; row < block->rows; row++)
+        convert(dtype, (char *)to + row * block->columns * (int64_t)dtype_size(held_as(dtype)), input->dtype,
+                from + row * down * (int64_t)dtype_size(input->dtype), across, block->columns);
     return to;
 }
 
@@ -132,42 +135,68 @@ static void compute(const struct isa *isa, const struct instruction code[], int 
     }
 }
 
-static void map_span(const void *context, int64_t first, int64_t end, struct worker *worker) {
-    const struct step *step = ((const struct execution *)context)->step;
-    const struct launch *launch = ((const struct execution *)context)->launch;
-    const struct map *map = step->state;
+/* What a thread knows of each instruction, from the last block. */
+struct progress {
+    union values *values;
+    const void *results[MAP_MAX_INSTRUCTIONS];
+    const char *sources[MAP_MAX_INSTRUCTIONS]; /* of a load */
+    int64_t count;                             /* that many elements of each result hold good */
+};
+
+static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress) {
+    const struct step *step = execution->step;
+    const struct strided *out = ((const struct map *)step->state)->tensors;
     const struct instruction *code = step->as->map.code;
-    const struct strided *out = &map->tensors[0];
     const int last = (int)step->as->map.count - 1;
-    const int64_t length = out->shape.dim[out->shape.rank - 1], most = MIN(BLOCK, end - first);
-    union values *values = worker->scratch;
-    const void *results[MAP_MAX_INSTRUCTIONS] = {0};
-    for (int64_t count; first < end; first += count) {
-        /* Within one row, inputs need no copy. */
-        count = MIN(most, end - first);
-        if (length >= SHORTEST_DIRECT_ROW) count = MIN(count, length - first % length);
-        char *destination = (char *)launch->out + first * (int64_t)dtype_size(out->dtype);
-        for (int i = 0; i <= last; i++) {
-            bool uniform = map->uniform >> i & 1;
-            if (uniform && results[i]) continue;
-            if (code[i].formula == FORMULA_LOAD) {
-                int input = code[i].operand[0];
-                results[i] = load(&map->tensors[1 + input], launch->in[input], code[i].dtype, uniform ? 0 : first,
-                                  uniform ? most : count, &values[i]);
-                continue;
-            }
-            void *to = i == last && !uniform && out->dtype == held_as(code[i].dtype) ? (void *)destination : &values[i];
-            compute(isa_of(step->task), code, i, results, uniform ? most : count, to);
-            results[i] = to;
+    const int64_t count = block->rows * block->columns;
+    char *destination =
+        (char *)execution->launch->out + strided_offset(out, block->corner) * (int64_t)dtype_size(out->dtype);
+    uint32_t changed = count > progress->count ? UINT32_MAX : 0;
+    for (int i = 0; i <= last; i++) {
+        if (code[i].formula == FORMULA_LOAD) {
+            const struct strided *input = out + 1 + code[i].operand[0];
+            const char *source = (const char *)execution->launch->in[code[i].operand[0]] +
+                                 strided_offset(input, block->corner) * (int64_t)dtype_size(input->dtype);
+            changed |= (uint32_t)(source != progress->sources[i]) << i;
+            progress->sources[i] = source;
+            if (changed >> i & 1)
+                progress->results[i] =
+                    load(isa_of(step->task), input, source, code[i].dtype, block, &progress->values[i]);
+            continue;
         }
-        if (results[last] != destination)
-            dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), results[last], 1, count);
+        for (int operand = formula_operands(code[i].formula) - 1; operand >= 0; operand--)
+            changed |= (changed >> code[i].operand[operand] & 1) << i;
+        if (!(changed >> i & 1)) continue;
+        void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
+        compute(isa_of(step->task), code, i, progress->results, count, to);
+        progress->results[i] = to;
+    }
+    progress->count = count;
+    if (progress->results[last] != destination)
+        dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), progress->results[last], 1, count);
+}
+
+static void map_span(const void *context, int64_t first, int64_t end, struct worker *worker) {
+    const struct map *map = ((const struct execution *)context)->step->state;
+    const int down = map->blocks.rank - 2, across = down + 1;
+    struct progress progress = {worker->scratch};
+    int64_t index[MAX_RANK] = {0};
+    for (int64_t axis = across, rest = first; axis >= 0; rest /= map->blocks.dim[axis--])
+        index[axis] = rest % map->blocks.dim[axis];
+    for (; first < end; first++, shape_next(&map->blocks, index)) {
+        struct extent block;
+        memcpy(block.corner, index, sizeof index);
+        block.corner[down] *= map->rows, block.corner[across] *= map->columns;
+        block.rows = MIN(map->rows, map->tensors[0].shape.dim[down] - block.corner[down]);
+        block.columns = MIN(map->columns, map->tensors[0].shape.dim[across] - block.corner[across]);
+        map_block(context, &block, &progress);
     }
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
-    team_split(step, launch, map_span, &(struct execution){step, launch}, shape_elements(&step->out.shape));
+    team_split(step, launch, map_span, &(struct execution){step, launch},
+               shape_elements(&((const struct map *)step->state)->blocks));
     return true;
 }
 

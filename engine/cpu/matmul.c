@@ -24,17 +24,15 @@ static bool accepts_linear(const struct device *device, const struct node *node)
 static bool compile_linear(struct task *task, struct error *err) {
     (void)err;
     task->input_layout[LAYER_X] = LAYOUT_MATRIX;
-    panels_request(task);
+    panels_request(task, 1);
     return true;
 }
 
 static bool plan_linear(struct step *step, struct error *err) {
     const struct strided *x = &step->in[LAYER_X];
     const struct shape *weight = &step->in[LAYER_WEIGHT].shape;
-    int axis = x->shape.rank - 2;
-    while (axis >= 0 && x->shape.dim[axis] == 1) axis--;
     struct product product = {1, shape_span(&x->shape, 0, x->shape.rank - 1), weight->dim[1], weight->dim[0]};
-    return plan_product(step, product, axis >= 0 ? x->stride[axis] : 0, err);
+    return plan_product(step, product, matrix_stride(x), err);
 }
 
 static bool run_linear(const struct step *step, const struct launch *launch, struct error *err) {

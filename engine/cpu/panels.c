@@ -53,7 +53,7 @@ union variant {
     };
 };
 
-/* A LINEAR's weight is the transpose of filters with no window. */
+/* A matrix is the transpose of filters with no window. */
 static struct strided as_filters(union variant variant, const struct strided *weight) {
     return variant.transposed ? strided_permute(weight, (const int[]){1, 0}) : *weight;
 }
@@ -86,14 +86,14 @@ static void unpack(uint64_t word, const void *packed, const struct strided *weig
         }
 }
 
-void panels_request(struct task *task) {
+void panels_request(struct task *task, int64_t groups) {
     const struct isa *isa = isa_of(task);
     const struct node *node = task->node;
     struct strided weight = {.shape = node->inputs[LAYER_WEIGHT]->shape};
     union variant variant = {.lanes = isa->lanes,
                              .panel = isa->panel,
-                             .transposed = node->op == OP_LINEAR,
-                             .groups = node->op == OP_LINEAR ? 1 : node->as.conv.groups,
+                             .transposed = node->op != OP_CONV,
+                             .groups = groups,
                              .shape = digest_of(weight.shape.dim, sizeof(int64_t) * (size_t)weight.shape.rank).low};
     weight = as_filters(variant, &weight);
     task->packing[LAYER_WEIGHT] =

@@ -18,5 +18,6 @@ void panels_pack(const struct isa *isa, float *packed, const struct matrix *matr
 int64_t panels_filter_floats(const struct isa *isa, const struct shape *filters, int64_t groups);
 void panels_pack_filters(const struct isa *isa, float *packed, const struct strided *filters, int64_t groups);
 
-/* For the `compile` of a LINEAR or a CONV: asks for its weight in panels. */
-void panels_request(struct task *task);
+/* For the `compile` of a LINEAR, a CONV or a RECURRENCE: asks for its weight in panels, each group of filters or
+ * columns by itself. */
+void panels_request(struct task *task, int64_t groups);

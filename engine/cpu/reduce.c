@@ -1,18 +1,22 @@
-/* Sums, means and extremes over any axes, read in the order that the input lies in memory. */
+/* Sums, means, extremes and their positions, over any axes, read in the order that the input lies in memory. */
 #include "engine/cpu/kernels.h"
 #include <math.h>
 
-enum { BLOCK = 256 };
+/* Threads part at whole cache lines. */
+enum { BLOCK = 512, LINE = 16 };
 
 struct reduce {
     struct share share;
     struct strided kept[2]; /* the input's other axes, and the output's */
     struct strided reduced;
+    enum reduction folded; /* for a position, the extreme that is looked for */
+    int64_t items;
     bool across; /* vectors run along the last kept axis, and not the last reduced one */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
-    return cpu_accepts_floats(device, node) && node->as.reduce.reduction != REDUCE_PRODUCT;
+    (void)device;
+    return node->inputs[0]->dtype == DTYPE_F32 && node->as.reduce.reduction != REDUCE_PRODUCT;
 }
 
 static bool compile(struct task *task, struct error *err) {
@@ -32,8 +36,15 @@ static bool plan(struct step *step, struct error *err) {
         (step->as->reduce.axes >> axis & 1 ? &reduce->kept[0] : &reduce->reduced)->shape.dim[axis] = 1;
     strided_coalesce(reduce->kept, 2);
     strided_coalesce(&reduce->reduced, 1);
-    int64_t kept = last_dim(&reduce->kept[0]), reduced = last_dim(&reduce->reduced);
-    reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, 16));
+    int64_t kept = last_dim(&reduce->kept[0]), reduced = last_dim(&reduce->reduced),
+            outputs = shape_elements(&step->out.shape);
+    reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, LINE));
+    /* Across, a narrow item would read a little of each of many rows. */
+    int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
+    reduce->items = MIN(items, reduce->across ? CEIL_DIV(outputs, LINE) : outputs);
+    reduce->folded = (enum reduction)step->as->reduce.reduction;
+    if (reduce->folded == REDUCE_FIRST_MAX || reduce->folded == REDUCE_LAST_MAX) reduce->folded = REDUCE_MAX;
+    if (reduce->folded == REDUCE_FIRST_MIN || reduce->folded == REDUCE_LAST_MIN) reduce->folded = REDUCE_MIN;
     return true;
 }
 
@@ -48,43 +59,57 @@ static void fold(const struct step *step, const float *in, double totals[], int6
     const struct isa *isa = isa_of(step->task);
     const struct reduce *reduce = step->state;
     const struct strided *reduced = &reduce->reduced;
-    const enum reduction reduction = (enum reduction)step->as->reduce.reduction;
-    const int64_t length = last_dim(reduced), stride = last_stride(reduced), most = stride == 1 ? length : BLOCK;
+    const int64_t length = last_dim(reduced), stride = last_stride(reduced),
+                  kept_stride = last_stride(&reduce->kept[0]);
+    const int64_t most = !reduce->across ? (stride == 1 ? length : BLOCK) : kept_stride == 1 ? length : 1;
     float buffer[BLOCK];
-    for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++) {
-        const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row);
-        for (int64_t i = 0; reduce->across && i < length; i++)
-            isa->reduce_across(reduction, totals,
-                               side_by_side(start + i * stride, last_stride(&reduce->kept[0]), count, buffer), count);
-        for (int64_t i = 0; !reduce->across && i < length; i += most) {
+    for (int64_t i = 0; i < count; i++)
+        totals[i] = reduce->folded == REDUCE_MAX ? -INFINITY : reduce->folded == REDUCE_MIN ? INFINITY : 0;
+    for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
+        for (int64_t i = 0; i < length; i += most) {
+            const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row) + i * stride;
             int64_t part = MIN(most, length - i);
-            isa->reduce_along(reduction, totals, side_by_side(start + i * stride, stride, part, buffer), part);
+            if (reduce->across)
+                isa->reduce_across(reduce->folded, totals, side_by_side(start, kept_stride, count, buffer), part,
+                                   stride, count);
+            else
+                isa->reduce_along(reduce->folded, totals, side_by_side(start, stride, part, buffer), part);
         }
-    }
 }
 
-static void reduce_span(const void *context, int64_t first, int64_t end, struct worker *worker) {
+/* An extreme is NaN if any element is. */
+static int64_t position_of(float extreme, const float *in, const struct strided *axis, bool last) {
+    int64_t at = last ? last_dim(axis) - 1 : 0, stride = last_stride(axis);
+    while (in[at * stride] != extreme && !isnan(in[at * stride])) at += last ? -1 : 1;
+    return at;
+}
+
+static void reduce_item(const void *context, int64_t item, struct worker *worker) {
     (void)worker;
     const struct execution *execution = context;
     const struct reduce *reduce = execution->step->state;
     const struct strided *in = &reduce->kept[0], *out = &reduce->kept[1];
-    const int64_t reduction = execution->step->as->reduce.reduction;
+    const int64_t reduction = execution->step->as->reduce.reduction, total = shape_elements(&out->shape);
+    const int64_t unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
+    const int64_t end = MIN(share_start(units, reduce->items, item + 1) * unit, total);
     const double divisor = reduction == REDUCE_MEAN ? (double)shape_elements(&reduce->reduced.shape) : 1;
     double totals[BLOCK];
-    for (int64_t count; first < end; first += count) {
+    for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
+        const float *from = (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first);
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
-        for (int64_t i = 0; i < count; i++)
-            totals[i] = reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0;
-        fold(execution->step, (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first), totals,
-             count);
-        float *to = (float *)execution->launch->out + offset_at(out, out->shape.rank, first);
-        for (int64_t i = 0; i < count; i++) to[i * last_stride(out)] = (float)(totals[i] / divisor);
+        fold(execution->step, from, totals, count);
+        for (int64_t i = 0, to = offset_at(out, out->shape.rank, first); i < count; i++, to += last_stride(out))
+            if (out->dtype == DTYPE_F32)
+                ((float *)execution->launch->out)[to] = (float)(totals[i] / divisor);
+            else
+                ((int64_t *)execution->launch->out)[to] = position_of((float)totals[i], from + i * last_stride(in),
+                                                                      &reduce->reduced, reduction >= REDUCE_LAST_MAX);
     }
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
-    team_split(step, launch, reduce_span, &(struct execution){step, launch}, shape_elements(&step->out.shape));
+    team_run(step, launch, reduce_item, &(struct execution){step, launch}, ((const struct reduce *)step->state)->items);
     return true;
 }
 

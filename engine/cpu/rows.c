@@ -3,7 +3,8 @@
 
 static bool compile(struct task *task, struct error *err) {
     (void)err;
-    task->input_layout[NORM_X] = task->input_layout[NORM_RESIDUAL] = LAYOUT_ROWS;
+    task->input_layout[NORM_X] = task->input_layout[NORM_RESIDUAL] =
+        task->node->op == OP_NORM ? LAYOUT_ROWS : LAYOUT_MATRIX;
     return true;
 }
 
@@ -17,14 +18,17 @@ static void run_rows(const void *context, int64_t first, int64_t end, struct wor
     const struct launch *launch = ((const struct execution *)context)->launch;
     const int last = step->out.shape.rank - 1;
     const int64_t length = step->out.shape.dim[last];
+    if (step->task->node->op == OP_SOFTMAX) {
+        int64_t stride = matrix_stride(&step->in[0]);
+        isa_of(step->task)
+            ->softmax((float *)launch->out + first * length, (const float *)launch->in[0] + first * stride, end - first,
+                      stride, length, step->as->softmax.logarithm);
+        return;
+    }
     for (int64_t row = first; row < end; row++) {
         const float *x = (const float *)launch->in[0] + offset_at(&step->in[0], last, row),
                     *residual = launch->in[NORM_RESIDUAL];
         float *out = (float *)launch->out + row * length;
-        if (step->task->node->op == OP_SOFTMAX) {
-            isa_of(step->task)->softmax(out, x, length, step->as->softmax.logarithm);
-            continue;
-        }
         if (residual) residual += offset_at(&step->in[NORM_RESIDUAL], last, row);
         const float *operands[] = {x, launch->in[NORM_SCALE], launch->in[NORM_SHIFT], residual};
         isa_of(step->task)->normalize(&step->as->norm, out, operands, length);

@@ -51,6 +51,14 @@ void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t r
             for (int64_t column = 0; column < columns - LANES; column += LANES) store(to + column, load(from + column));
             store(to + columns - LANES, load(from + columns - LANES));
         }
+    } else if (column_stride == 0 && columns >= LANES) {
+        for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride) {
+            int32_t bits;
+            memcpy(&bits, from, sizeof bits);
+            vec same = (vec)(bits + (vec_mask){0});
+            for (int64_t column = 0; column < columns - LANES; column += LANES) store(to + column, same);
+            store(to + columns - LANES, same);
+        }
     } else if (row_stride == 1 && rows >= 4 && columns >= LANES) {
         transpose(to, to_stride, from, column_stride, rows, columns);
     } else if (columns < 8) {

@@ -84,7 +84,7 @@ INLINE float exponentiate(float *out, const float *in, int64_t count, float peak
     return sum_of_lanes(sum);
 }
 
-void OWN(softmax)(float *out, const float *in, int64_t count, bool take_logarithm) {
+static void softmax_row(float *out, const float *in, int64_t count, bool take_logarithm) {
     vec peaks = splat(-INFINITY);
     EACH_VECTOR(count, peaks = larger(padded(load_part(in + at, part), part, -INFINITY), peaks));
     float peak = largest_lane(peaks);
@@ -97,6 +97,40 @@ void OWN(softmax)(float *out, const float *in, int64_t count, bool take_logarith
     } else {
         OWN(scale)(out, out, (float)(1 / total), count);
     }
+}
+
+enum { SHORT_ROW = 24 };
+
+/* Up to a vector of rows at once, one in each lane. */
+static void softmax_short_rows(float *out, const float *in, int64_t rows, int64_t stride, int64_t count,
+                               bool take_logarithm) {
+    vec columns[SHORT_ROW], weights[SHORT_ROW], peak = splat(-INFINITY), total = {0};
+    for (int64_t i = 0; i < count; i++) {
+        vec column;
+        UNROLLED for (int lane = 0; lane < LANES; lane++) column[lane] = in[MIN(lane, rows - 1) * stride + i];
+        peak = larger(columns[i] = column, peak);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        weights[i] = (columns[i] - peak) * LOG2_E;
+        powers_of_two(1, &weights[i]);
+        total += weights[i];
+    }
+    float totals[LANES];
+    store(totals, total);
+    if (take_logarithm) OWN(real_formula)(FORMULA_LOGARITHM, totals, totals, NULL, LANES);
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = take_logarithm ? columns[i] - peak - load(totals) : weights[i] / total;
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t lane = 0; lane < rows; lane++) out[lane * count + i] = weights[i][lane];
+}
+
+void OWN(softmax)(float *out, const float *in, int64_t rows, int64_t stride, int64_t count, bool take_logarithm) {
+    for (int64_t row = 0; row < rows; row += count <= SHORT_ROW ? LANES : 1)
+        if (count <= SHORT_ROW)
+            softmax_short_rows(out + row * count, in + row * stride, MIN(LANES, rows - row), stride, count,
+                               take_logarithm);
+        else
+            softmax_row(out + row * count, in + row * stride, count, take_logarithm);
 }
 
 /* Scales and masks a row, fills its last vector with -inf, and returns its largest score. */
@@ -151,12 +185,29 @@ void OWN(reduce_along)(enum reduction reduction, double *total, const float *in,
     *total = reduction == REDUCE_MAX ? GREATER(best, *total) : LESSER(best, *total);
 }
 
-void OWN(reduce_across)(enum reduction reduction, double *totals, const float *in, int64_t count) {
-    if (reduction == REDUCE_MAX) {
-        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = GREATER((double)in[i], totals[i]);
-    } else if (reduction == REDUCE_MIN) {
-        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = LESSER((double)in[i], totals[i]);
-    } else {
-        VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] += in[i];
+static void sum_columns(double *totals, const float *in, int64_t rows, int64_t stride, int64_t count) {
+    enum { ROWS_IN_FP32 = 16 };
+    for (int64_t top = 0; top < rows; top += ROWS_IN_FP32)
+        EACH_VECTOR(count, {
+            vec sum = {0};
+            for (int64_t row = top; row < MIN(top + ROWS_IN_FP32, rows); row++)
+                sum += load_part(in + row * stride + at, part);
+            float sums[LANES];
+            store(sums, sum);
+            VECTORIZED for (int64_t i = 0; i < part; i++) totals[at + i] += sums[i];
+        });
+}
+
+void OWN(reduce_across)(enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride,
+                        int64_t count) {
+    if (reduction != REDUCE_MAX && reduction != REDUCE_MIN) {
+        sum_columns(totals, in, rows, stride, count);
+        return;
     }
+    for (int64_t row = 0; row < rows; row++, in += stride)
+        if (reduction == REDUCE_MAX) {
+            VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = GREATER((double)in[i], totals[i]);
+        } else {
+            VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = LESSER((double)in[i], totals[i]);
+        }
 }

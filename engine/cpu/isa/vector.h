@@ -61,7 +61,11 @@ INLINE void store_part(float *to, vec value, int64_t count) {
 #if defined(__AVX512F__)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
 #elif defined(__AVX2__)
-    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+    /* In pieces, since a masked store is very slow on AMD's processors. */
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(value, 1), to += 4;
+    if (count & 2) _mm_storel_pi((__m64 *)to, rest), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (count & 1) _mm_store_ss(to, rest);
 #else
     memcpy(to, &value, (size_t)count * sizeof(float));
 #endif

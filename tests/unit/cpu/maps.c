@@ -110,9 +110,31 @@ START_TEST(chains_broadcast) {
 }
 END_TEST
 
+/* Each input keeps some of three axes, so that blocks repeat in every pattern, at times the whole result. */
+static void build_repeats(struct trial *trial, const void *context) {
+    const int pattern = *(const int *)context;
+    struct node *inputs[2];
+    struct shape whole = trial_input(trial, DTYPE_U8, SHAPE(-1, -2, -3))->shape;
+    for (int i = 0; i < 2; i++) {
+        struct shape shape = SHAPE(1, 1, 1);
+        for (int axis = 0; axis < 3; axis++)
+            if (pattern >> (3 * i + axis) & 1) shape.dim[axis] = -1 - axis;
+        inputs[i] = build_expand(trial->graph, trial_input(trial, DTYPE_F32, shape), &whole);
+    }
+    trial_output(trial, build_binary(trial->graph, FORMULA_SUBTRACT,
+                                     build_unary(trial->graph, FORMULA_ABSOLUTE, inputs[0]), inputs[1]));
+}
+
+START_TEST(repeated_blocks_are_right) {
+    rig_run(&(struct experiment){build_repeats, &_i, "map", {3, 47, 30}});
+    rig_run(&(struct experiment){build_repeats, &_i, "map", {2, 3, 1100}});
+}
+END_TEST
+
 TEST_CASE(maps) {
     tcase_add_loop_test(tests, functions_are_accurate_everywhere, 0, COUNT(functions));
     tcase_add_loop_test(tests, formulas_match_the_reference, FORMULA_SELECT + 1, FORMULA_COUNT);
     tcase_add_loop_test(tests, casts_are_exact, 0, DTYPE_COUNT);
+    tcase_add_loop_test(tests, repeated_blocks_are_right, 1, 64);
     tcase_add_loop_test(tests, chains_broadcast, 0, 4);
 }

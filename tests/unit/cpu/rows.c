@@ -1,12 +1,13 @@
 /* Norms, softmaxes, reductions, gathers and copies. */
 #include "tests/unit/cpu/rig.h"
+#include <math.h>
 
 static void poison(struct tensor inputs[], const void *context) {
     (void)context;
     if (shape_elements(&inputs[0].shape) > 1000) rig_poison(&inputs[0]);
 }
 
-static const int64_t row_sizes[][2] = {{1, 1}, {3, 7}, {40, 33}, {130, 384}, {9, 20011}};
+static const int64_t row_sizes[][2] = {{1, 1}, {3, 7}, {301, 10}, {40, 33}, {130, 384}, {9, 20011}};
 
 struct variant {
     int64_t length;
@@ -71,6 +72,22 @@ START_TEST(reductions_match_the_reference) {
 }
 END_TEST
 
+/* Few distinct values, so that there are ties. */
+static void make_ties(struct tensor inputs[], const void *context) {
+    float *data = inputs[0].data;
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++) data[i] = floorf(data[i] * 8);
+    poison(inputs, context);
+}
+
+START_TEST(positions_of_extremes_are_exact) {
+    for (int i = 0; i < 6; i++) {
+        struct reduced reduced = {_i, 1U << i % 3, orders[i]};
+        rig_run(&(struct experiment){
+            build_reduction, &reduced, "reduce", {7, 19, 601}, .adjust = make_ties, .tolerance = 1e-30});
+    }
+}
+END_TEST
+
 static void build_permutation(struct trial *trial, const void *context) {
     static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_I64, DTYPE_U8};
     for (size_t i = 0; i < COUNT(dtypes); i++) {
@@ -125,6 +142,17 @@ START_TEST(gathers_are_exact) {
 }
 END_TEST
 
+static void build_resampling(struct trial *trial, const void *context) {
+    struct node *indices = trial_input(trial, DTYPE_I64, SHAPE(-1));
+    trial_output(trial, build_gather(trial->graph, trial_input(trial, DTYPE_F32, SHAPE(2, 5, 9, 11)), indices,
+                                     *(const int *)context));
+}
+
+START_TEST(images_are_gathered_exactly) {
+    rig_run(&(struct experiment){build_resampling, &_i, "gather", {170}, 5, .tolerance = 1e-30});
+}
+END_TEST
+
 START_TEST(an_index_out_of_range_is_named) {
     const struct lookup *lookup = &lookups[_i];
     struct device *device = rig_open(rig_isa(0), 2);
@@ -148,6 +176,8 @@ END_TEST
 TEST_CASE(rows) {
     tcase_add_loop_test(tests, rows_match_the_reference, 0, 4 * COUNT(row_sizes));
     tcase_add_loop_test(tests, reductions_match_the_reference, 1, 8);
+    tcase_add_loop_test(tests, positions_of_extremes_are_exact, REDUCE_FIRST_MAX, REDUCE_LAST_MIN + 1);
+    tcase_add_loop_test(tests, images_are_gathered_exactly, 1, 4);
     tcase_add_loop_test(tests, copies_are_exact, 0, COUNT(orders));
     tcase_add_loop_test(tests, gathers_are_exact, 0, COUNT(lookups));
     tcase_add_loop_test(tests, an_index_out_of_range_is_named, 0, COUNT(lookups));
