@@ -13,8 +13,8 @@ from tests.onnx.cases import Case, difference, node_cases, with_static_shapes
 from tests.onnx.serving import serve_all
 
 # Of the 1,434 cases in onnx 1.21. docs/operators.md has the same figures.
-PASS_AS_SHIPPED = 1117
-PASS_WITH_STATIC_SHAPES = 1379
+PASS_AS_SHIPPED = 1408
+PASS_WITH_STATIC_SHAPES = 1410
 
 
 def corrected(case: Case) -> Case:

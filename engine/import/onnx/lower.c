@@ -161,10 +161,18 @@ struct node *lower_as(const struct step *step, const char *op, struct node *cons
     return call_lowering(&inner, catalog_standard(&step->scope->lowering->catalog, op));
 }
 
+static bool has_subgraph(const Onnx__Node *node) {
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (node->attribute[i]->g) return true;
+    return false;
+}
+
 static void apply_operator(struct step *step, const struct onnx_operator *row) {
     step->opset = opset_of(step->scope, onnx_domain(step->node->domain));
     if (!check_node(step, row)) return;
     struct node *first = call_lowering(step, row);
+    if (graph_failed(step->graph) && !strstr(step->graph->error.message, row->name) && !has_subgraph(step->node))
+        error_set(&step->graph->error, step->graph->error.code, "%s (in %s)", step->graph->error.message, row->name);
     if (!step->outputs[0].node) set_output(step, 0, first);
     for (int i = 0; i < step->output_count; i++)
         if (wants_output(step, i) && !value_exists(&step->outputs[i]))

@@ -53,8 +53,8 @@ static struct node *fourier_along(struct step *step, int axis) {
     bool inverse = integer_attribute(step, "inverse", 0), onesided = integer_attribute(step, "onesided", 0);
     bool to_real = inverse && onesided;
     int64_t given = x->shape.dim[axis];
-    int64_t length =
-        size_input(step, 1, "dft_length", to_real ? dim_multiply(dims, dim_subtract(dims, given, 1), 2) : given);
+    int64_t length = size_input(
+        step, 1, "dft_length", to_real ? dim_max(dims, dim_multiply(dims, dim_subtract(dims, given, 1), 2), 1) : given);
     int64_t samples = dim_min(dims, given, to_real ? one_side(dims, length) : length);
     int64_t bins = onesided && !inverse ? one_side(dims, length) : length;
     if (!REQUIRE(graph, axis < rank - 1, "the last axis holds the real and imaginary parts")) return NULL;
