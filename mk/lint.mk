@@ -1,15 +1,18 @@
 # Formatting and static checks. Each passed check leaves a stamp, so only what changed is checked again.
 LINT := $(BUILD)/lint
-FILES ?= $(sort $(shell find $(wildcard config engine models scripts server tests) -type f))
+FILES ?= $(sort $(shell find $(wildcard config engine models proto scripts server tests) -type f))
 FORMATTED_FILES := $(filter %.c %.h %.cc %.cu %.cuh,$(FILES))
 PYTHON_FILES := $(filter %.py,$(FILES))
 # The tools that tests and benchmarks are built from are typed; the tests themselves need not be.
 TYPED_FILES := $(filter-out tests/%,$(PYTHON_FILES)) \
     $(filter-out tests/models/test_%,$(filter tests/bench/% tests/harness/% tests/models/%,$(PYTHON_FILES)))
-TIDY_FILES := $(filter %.c %.cc,$(FILES))
+NEEDS_CUDA := engine/cuda/% tests/cuda/% tests/gpu/%
+TIDY_FILES := $(filter-out $(if $(CUDA_FOUND),,$(NEEDS_CUDA)),$(filter %.c %.cc,$(FILES)))
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 
 TIDY_FLAGS = $(PREPROCESS) $(if $(filter %.cc,$<),$(CXX_FLAGS),$(C_FLAGS))
+$(NEEDS_CUDA:%=$(LINT)/%.tidy): TIDY_FLAGS += $(CUDA_INCLUDES)
+$(LINT)/engine/cpu/isa/%.tidy: TIDY_FLAGS += -DISA=$(lastword $(ISAS)) $(ISA_FLAGS_$(lastword $(ISAS)))
 # No carets: that silences the count of warnings hidden in system headers. GCC checks formats, and allows for va_list.
 CLANG_ONLY_FLAGS := -fno-caret-diagnostics -Wno-format-nonliteral -Wno-unknown-warning-option
 

@@ -19,6 +19,7 @@ SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "http": serving.throughput_cases,
     "startup": serving.startup_cases,
     "snapshots": snapshots.cases,
+    "coverage": engine.coverage_cases,
 }
 
 

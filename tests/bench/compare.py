@@ -4,11 +4,9 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-import onnxruntime
-
-from tests.harness import Tensors, relative_error
 from tests.models import zoo
-from tests.models.networks import EXPORTERS, TOLERANCE, make_inputs
+from tests.models.families import Example, run_onnx_runtime
+from tests.models.networks import EXPORTERS, NETWORKS, make_inputs
 
 Figures = Mapping[str, float]
 Measure = Callable[[], Figures]
@@ -30,12 +28,6 @@ class Case:
     measure: Callable[[], list[Row]]
 
 
-@dataclass(frozen=True)
-class Example:
-    inputs: Tensors
-    outputs: Tensors
-
-
 def quantity(value: float, unit: str) -> str:
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:#.3g} {unit}"
 
@@ -44,7 +36,7 @@ def gain_row(what: str, unit: str, hearth: float, peer: float, target: float, no
     """The result is how many times better Hearth is: more of a rate, less of anything else."""
     gain = hearth / peer if unit.endswith("/s") else peer / hearth
     peer_text = quantity(peer, unit) + (f" ({note})" if note else "")
-    return Row(what, quantity(hearth, unit), peer_text, f"{gain:.2f}x", f"{target:g}x", gain >= target)
+    return Row(what, quantity(hearth, unit), peer_text, f"{gain:.2f}x", f"{target:.3g}x", gain >= target)
 
 
 def cost_row(what: str, unit: str, value: float, baseline: float, limit: float, note: str) -> Row:
@@ -75,17 +67,7 @@ def exports_of(network: str) -> list[str]:
 
 
 def reference_examples(model: str, shapes: Iterable[tuple[int, int]]) -> list[Example]:
-    """Random inputs of each batch and length, with ONNX Runtime's answers. Its threads end before this returns."""
-    session = onnxruntime.InferenceSession(zoo.fetch(model))
-    names = [tensor.name for tensor in session.get_outputs()]
-    examples = []
-    for seed, (batch, length) in enumerate(shapes):
-        inputs = make_inputs([tensor.name for tensor in session.get_inputs()], batch, length, seed)
-        examples.append(Example(inputs, dict(zip(names, session.run(names, inputs), strict=True))))
-    return examples
-
-
-def check_answer(actual: Tensors, expected: Tensors) -> None:
-    for name, array in expected.items():
-        if not (error := relative_error(actual[name], array)) < TOLERANCE:
-            raise AssertionError(f"output '{name}' is wrong by {error:.1e}")
+    """Random inputs of each batch and length, with ONNX Runtime's answers."""
+    names = NETWORKS[model.rpartition("-")[0]].inputs
+    all_inputs = [make_inputs(names, batch, length, seed) for seed, (batch, length) in enumerate(shapes)]
+    return list(map(Example, all_inputs, run_onnx_runtime(zoo.fetch(model), all_inputs)))

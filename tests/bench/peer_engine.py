@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 CORES = len(os.sched_getaffinity(0))
-WARM_UP_SECONDS = 0.2
+WARM_UP_SECONDS = 0.1
 
 
 def create_session(model: str, threads: int = CORES, spin: bool = True) -> Any:

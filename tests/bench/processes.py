@@ -16,10 +16,11 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from tests.bench.compare import Example, Figures, check_answer
+from tests.bench.compare import Figures
 from tests.bench.peer_engine import CORES
 from tests.harness import ROOT, Client, Server, encode_request, free_port, process_status, wait_until
 from tests.models import zoo
+from tests.models.families import Example
 
 LONGEST_LOAD = "300s"
 
@@ -92,7 +93,7 @@ class Traffic:
         reply = orjson.loads(text)
         snapshot = reply.get("parameters", {}).get("snapshot", "base")
         outputs = {tensor["name"]: np.reshape(tensor["data"], tensor["shape"]) for tensor in reply["outputs"]}
-        check_answer(outputs, self.examples[snapshot][int(reply["id"])].outputs)
+        self.examples[snapshot][int(reply["id"])].check(outputs)
 
     def run_during(self, server: Client, activity: Callable[[], object]) -> Figures:
         """Returns `rate`, `requests` and `p99_ms`, or raises if any request failed or any reply was wrong."""

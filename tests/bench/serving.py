@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.bench.compare import Case, Figures, Row, alternate, check_answer, exports_of, gain_row, reference_examples
+from tests.bench.compare import Case, Figures, Row, alternate, exports_of, gain_row, reference_examples
 from tests.bench.engine import time_onnx_runtime
 from tests.bench.peer_engine import CORES
 from tests.bench.processes import Peer, PeerSetting, Traffic, serve_hearth, serve_peer
@@ -68,7 +68,7 @@ def _startup() -> list[Row]:
         with start() as server:
             reply = server.try_infer(model, example.inputs)
             figures = {"ms": (time.perf_counter() - started) * 1e3, "MB": server.status()["resident"] / 1e6}
-        check_answer(Result(reply), example.outputs)
+        example.check(Result(reply))
         return figures
 
     hearth, peer = alternate(

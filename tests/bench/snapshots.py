@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tests.bench.compare import Case, Example, Figures, Row, alternate, check_answer, cost_row, gain_row, quantity
+from tests.bench.compare import Case, Figures, Row, alternate, cost_row, gain_row, quantity
 from tests.bench.engine import time_onnx_runtime
 from tests.bench.processes import Traffic, serve_repository
 from tests.bench.serving import quickest_to_load
 from tests.harness import Server, save_safetensors
 from tests.models import zoo
+from tests.models.families import Example
 from tests.models.networks import NETWORKS, build, fine_tune, make_inputs, run_pytorch
 
 HEAD = "classifier."
@@ -55,7 +56,7 @@ class FineTunes:
         return snapshots
 
     def check(self, server: Server, snapshot: str, model: str | None = None, **options: Any) -> None:
-        check_answer(server.infer(model or self.name, self.inputs, **options), self.examples[snapshot][0].outputs)
+        self.examples[snapshot][0].check(server.infer(model or self.name, self.inputs, **options))
 
     def traffic(self, connections: int) -> Traffic:
         return Traffic(self.name, self.examples, connections)

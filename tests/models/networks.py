@@ -4,7 +4,7 @@ This module imports nothing else of the project, and needs no network unless `pr
 """
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import transformers
 from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
+FreeAxes = dict[str, dict[int, str]]
 
 EXPORTERS = ("legacy", "dynamo")
 TOLERANCE = 1e-4  # relative L2
@@ -105,13 +106,23 @@ def make_inputs(names: Iterable[str], batch: int, length: int = 16, seed: int = 
     return {name: makers[name]() for name in names}
 
 
-def _measure_batch_norms(model: Any, network: Network) -> None:
+def part_equal_weights(model: Any) -> None:
+    """Fresh layers are full of zeros and ones, which training would part and exporters drop or merge."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.numel() > 1 and parameter.std() == 0:
+                parameter.add_(0.05 * torch.randn_like(parameter))
+
+
+def measure_batch_norms(model: Any, inputs: Tensors) -> None:
     """With the default statistics, a random network's activations vanish or explode."""
-    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    norms = [module for module in model.eval().modules() if isinstance(module, torch.nn.BatchNorm2d)]
     if norms:
         for norm in norms:
-            norm.momentum = 1.0
-        model.train()(*map(torch.from_numpy, make_inputs(network.inputs, batch=4).values()))
+            norm.train().momentum = 1.0
+        with torch.no_grad():
+            model(*map(torch.from_numpy, inputs.values()))
+        model.eval()
 
 
 def build(network: Network, pretrained: bool = False) -> Any:
@@ -119,13 +130,9 @@ def build(network: Network, pretrained: bool = False) -> Any:
     torch.manual_seed(0)
     checkpoint = network.checkpoint if pretrained else None
     model = network.create(checkpoint)
-    with torch.no_grad():
-        # Fresh layers are full of zeros and ones, which training would part and exporters drop or merge.
-        for parameter in model.parameters():
-            if parameter.std() == 0:
-                parameter.add_(0.05 * torch.randn_like(parameter))
-        if not checkpoint:
-            _measure_batch_norms(model, network)
+    part_equal_weights(model)
+    if not checkpoint:
+        measure_batch_norms(model, make_inputs(network.inputs, batch=4))
     return model.eval()
 
 
@@ -138,58 +145,59 @@ def fine_tune(model: Any, seed: int, prefix: str = "") -> None:
                 parameter.add_(0.05 * parameter.std() * torch.randn(parameter.shape, generator=generator))
 
 
-class _Positional(torch.nn.Module):  # type: ignore[misc]
-    """Tensors in and tensors out, as the exporters need."""
+class Positional(torch.nn.Module):
+    """Tensors in and a tuple of tensors out, as the exporters need."""
 
-    def __init__(self, model: Any, network: Network) -> None:
+    def __init__(self, model: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__()
         self.model = model
-        self.network = network
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.eval()
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        if not isinstance(self.model, transformers.PreTrainedModel):
-            return (self.model(*inputs),)
-        result = self.model(**dict(zip(self.network.inputs, inputs, strict=True)))
-        return tuple(result[name] for name in self.network.outputs)
+        if isinstance(self.model, transformers.PreTrainedModel):
+            result = self.model(**dict(zip(self.inputs, inputs, strict=True)))
+        else:
+            result = self.model(*inputs)
+        return (result,) if isinstance(result, torch.Tensor) else tuple(result[name] for name in self.outputs)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        with torch.no_grad():
+            outputs = self(*(torch.from_numpy(inputs[name]) for name in self.inputs))
+        return {name: output.numpy() for name, output in zip(self.outputs, outputs, strict=True)}
 
 
 def run_pytorch(model: Any, network: Network, inputs: Tensors) -> Tensors:
-    with torch.no_grad():
-        outputs = _Positional(model, network)(*(torch.from_numpy(inputs[name]) for name in network.inputs))
-    return {name: output.numpy() for name, output in zip(network.outputs, outputs, strict=True)}
+    return Positional(model, network.inputs, network.outputs).run(inputs)
 
 
-def _free_axes(name: str) -> dict[int, str]:
-    return {0: "batch", 1: "length"} if name in (*BERT_INPUTS, "last_hidden_state") else {0: "batch"}
+def write_onnx(module: Positional, exporter: str, path: Path, examples: Sequence[Tensors], axes: FreeAxes) -> None:
+    """Traces the first example, and checks the file against PyTorch on the others. Dynamo also writes `path`.data."""
+    options: dict[str, Any]
+    if exporter == "dynamo":
+        options = {"dynamo": True, "dynamic_shapes": (tuple(axes[name] for name in module.inputs),)}
+    else:
+        options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
+    traced = tuple(torch.from_numpy(examples[0][name]) for name in module.inputs)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module, traced, str(path), input_names=module.inputs, output_names=module.outputs, verbose=False, **options
+        )
 
-
-def _check_export(model: Any, network: Network, path: Path) -> None:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for batch, length in (1, 7), (3, 21):
-        inputs = make_inputs(network.inputs, batch, length, seed=1)
-        for name, expected in run_pytorch(model, network, inputs).items():
-            error = np.linalg.norm(session.run([name], inputs)[0] - expected) / np.linalg.norm(expected)
+    for inputs in examples[1:]:
+        for (name, expected), actual in zip(module.run(inputs).items(), session.run(None, inputs), strict=True):
+            error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
             if not error < TOLERANCE:
                 raise RuntimeError(f"{path}: output '{name}' differs from PyTorch's by {error:.1e}")
 
 
 def export(model: Any, network: Network, exporter: str, path: Path) -> None:
-    """Writes `path` with free batch and length, and checks it against PyTorch. Dynamo also writes `path`.data."""
-    example = tuple(map(torch.from_numpy, make_inputs(network.inputs, batch=2).values()))
-    options: dict[str, Any]
-    if exporter == "dynamo":
-        options = {"dynamo": True, "dynamic_shapes": (tuple(map(_free_axes, network.inputs)),)}
-    else:
-        axes = {name: _free_axes(name) for name in network.inputs + network.outputs}
-        options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            _Positional(model, network).eval(),
-            example,
-            str(path),
-            input_names=network.inputs,
-            output_names=network.outputs,
-            verbose=False,
-            **options,
-        )
-    _check_export(model, network, path)
+    """Writes `path` with a free batch and length, and checks it against PyTorch."""
+    axes = {
+        name: {0: "batch", 1: "length"} if name in (*BERT_INPUTS, "last_hidden_state") else {0: "batch"}
+        for name in network.inputs + network.outputs
+    }
+    examples = [make_inputs(network.inputs, batch, length, seed=batch) for batch, length in ((2, 16), (1, 7), (3, 21))]
+    write_onnx(Positional(model, network.inputs, network.outputs), exporter, path, examples, axes)

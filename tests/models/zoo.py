@@ -14,6 +14,7 @@ from pathlib import Path
 import transformers
 from huggingface_hub import hf_hub_download
 
+from tests.models.families import FAMILIES
 from tests.models.networks import EXPORTERS, NETWORKS, build, export
 
 ZOO = Path(os.environ.get("ZOO") or Path(__file__).parents[2] / "build" / "zoo").resolve()
@@ -27,10 +28,12 @@ transformers.logging.disable_progress_bar()
 def _make(name: str, path: Path) -> None:
     if name in DOWNLOADS:
         shutil.copyfile(hf_hub_download(*DOWNLOADS[name]), path)
-        return
-    network_name, _, exporter = name.rpartition("-")
-    network = NETWORKS[network_name]
-    export(build(network, pretrained=True), network, exporter, path)
+    elif name in FAMILIES:
+        FAMILIES[name].make(path, fetch)
+    else:
+        network_name, _, exporter = name.rpartition("-")
+        network = NETWORKS[network_name]
+        export(build(network, pretrained=True), network, exporter, path)
 
 
 def fetch(name: str) -> Path:
@@ -59,10 +62,11 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def main() -> None:
+    known = [*NAMES, *FAMILIES]
     parser = argparse.ArgumentParser(description="Downloads or exports real models into a model repository.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(NAMES)}")
-    names = parser.parse_args().names or NAMES
-    if unknown := set(names) - set(NAMES):
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(known)}")
+    names = parser.parse_args().names or known
+    if unknown := set(names) - set(known):
         parser.error(f"unknown model {', '.join(sorted(unknown))}")
     for name in names:
         print(fetch(name), flush=True)
