@@ -81,6 +81,7 @@ static bool warm(struct snapshot *snapshot, struct error *err) {
     void **data = POOL_NEW(&snapshot->pool, void *, schema->weight_count + 1);
     if (!data) return error_no_memory(err);
     for (int i = 0; i < schema->weight_count; i++) data[i] = snapshot->buffers[i]->data;
+    snapshot->digest = model_file_digest(schema->origin->file);
     for (int i = 0; i < schema->origin->tensor_count; i++) {
         struct digest digest = snapshot_tensor_digest(snapshot, i);
         digest_add(&snapshot->digest, &digest, sizeof digest);

@@ -37,9 +37,9 @@ const char *snapshot_platform(const struct snapshot *snapshot);
 /* Whether both have the graph of one model file, as they do unless one stems from an ONNX file with another graph. What
  * is saved from that one must be loaded with it as `base` or `over`. */
 bool snapshot_same_model(const struct snapshot *a, const struct snapshot *b);
-/* Of the type, shape and contents of each tensor that the model file stores, in the file's order, with this snapshot's
- * values in place. It is kept in state folders, so it owes nothing to the job: not to the device, the precision, the
- * lowerings, the passes or the release. Nor does it cover the graph's nodes. */
+/* Of the model file's own ops and wiring, and the type, shape and contents of each tensor that it stores, with this
+ * snapshot's values in place. It is kept in state folders, so it owes nothing to the job: not to the device, the
+ * precision, the lowerings, the passes or the release. */
 struct digest snapshot_digest(const struct snapshot *snapshot);
 
 struct memory_use {

@@ -221,6 +221,15 @@ def test_the_onnx_export_always_loads(server, model, options):
     assert_serves(server, model, TUNED)
 
 
+def test_equal_weights_in_another_graph_are_another_snapshot(server):
+    model = export(BASE)
+    same = send(server, "bare", model).ok().json()["digest"]
+    assert send(server, "bare", export(BASE, rename=False)).ok().json()["digest"] == same
+    next(node for node in model.graph.node if node.op_type == "Tanh").op_type = "Sigmoid"
+    assert send(server, "bare", model).ok().json()["digest"] != same
+    assert relative_error(server.infer("bare", {"ids": IDS})["y"], forward(BASE)) > 0.1
+
+
 def test_a_scalar_that_was_compiled_in_can_change(tmp_path):
     nodes = [helper.make_node("Pow", ["x", "power"], ["p"]), helper.make_node("Gather", ["p", "order"], ["y"], axis=1)]
     weights = {"power": np.float32(2), "order": np.array([0, 1, 2])}
