@@ -1,5 +1,6 @@
 /* The admin routes, and the handlers of those about snapshots. */
 #include "server/api/admin.h"
+#include "server/codec/json_tree.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -157,20 +158,25 @@ static const struct http_sink upload_sink = {open_upload, start_upload_file, wri
 #define SNAPSHOT MODEL "/snapshots/{snapshot}"
 #define ADMIN (ROUTE_ADMIN | ROUTE_BLOCKING)
 
-#define STRICT_OBJECT(properties) \
-    "{\"type\": \"object\", \"additionalProperties\": false, \"properties\": {" properties "}}"
-#define IF_LIVE "\"if_live\": {\"type\": \"string\"}"
-#define LOAD_BODY                                                                         \
-    STRICT_OBJECT("\"traffic\": {\"type\": \"number\", \"minimum\": 0, \"maximum\": 1}, " \
-                  "\"over\": {\"type\": \"string\"}, \"names\": {\"enum\": [\"job\"]}, " IF_LIVE)
-#define SAVE_BODY STRICT_OBJECT("\"format\": {\"enum\": [\"safetensors\", \"oneflow\"]}")
-#define TENSOR_BODY                                                                                          \
-    "{\"type\": \"object\", \"required\": [\"datatype\", \"shape\", \"data\"], \"properties\": {"            \
-    "\"name\": {\"type\": \"string\"}, \"datatype\": {\"type\": \"string\"}, "                               \
-    "\"shape\": {\"type\": \"array\", \"items\": {\"type\": \"integer\"}}, \"data\": {\"type\": \"array\", " \
-    "\"items\": {}}}}"
-#define INDEX_BODY "{\"type\": \"object\", \"properties\": {\"ready\": {\"type\": \"boolean\"}}}"
-#define PARAMETERS_BODY "{\"type\": \"object\", \"properties\": {\"parameters\": {\"type\": \"object\"}}}"
+/* clang-format off */
+static const char load_body[] = JSON_LITERAL({"type": "object", "additionalProperties": false, "properties": {
+    "traffic": {"type": "number", "minimum": 0, "maximum": 1},
+    "over": {"type": "string"},
+    "names": {"enum": ["job"]},
+    "if_live": {"type": "string"}}});
+static const char rollback_body[] = JSON_LITERAL({"type": "object", "additionalProperties": false, "properties": {
+    "if_live": {"type": "string"}}});
+static const char save_body[] = JSON_LITERAL({"type": "object", "additionalProperties": false, "properties": {
+    "format": {"enum": ["safetensors", "oneflow"]}}});
+static const char tensor_body[] = JSON_LITERAL({"type": "object", "required": ["datatype", "shape", "data"],
+    "properties": {
+        "name": {"type": "string"},
+        "datatype": {"type": "string"},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+        "data": {"type": "array", "items": {}}}});
+static const char index_body[] = JSON_LITERAL({"type": "object", "properties": {"ready": {"type": "boolean"}}});
+static const char model_body[] = JSON_LITERAL({"type": "object", "properties": {"parameters": {"type": "object"}}});
+/* clang-format on */
 
 static const struct route routes[] = {
     {"GET", "/admin/models", list_models, ADMIN, "Every version, with its resident snapshots, memory and traffic"},
@@ -179,21 +185,20 @@ static const struct route routes[] = {
     {"PUT", SNAPSHOT, finish_upload, ADMIN, "Upload a snapshot: one file, or several as multipart/form-data",
      .sink = &upload_sink},
     {"DELETE", SNAPSHOT, delete_snapshot, ADMIN, "Remove an upload"},
-    {"POST", SNAPSHOT "/load", load, ADMIN, "Check, prepare and warm a snapshot, and give it traffic", LOAD_BODY},
+    {"POST", SNAPSHOT "/load", load, ADMIN, "Check, prepare and warm a snapshot, and give it traffic", load_body},
     {"POST", SNAPSHOT "/unload", unload, ADMIN, "Free a resident snapshot"},
-    {"POST", SNAPSHOT "/save", save, ADMIN, "Save the live variables under this name", SAVE_BODY},
+    {"POST", SNAPSHOT "/save", save, ADMIN, "Save the live variables under this name", save_body},
     {"GET", SNAPSHOT "/file", download, ADMIN, "Download a snapshot; several files come as a tar archive"},
-    {"POST", MODEL "/rollback", roll_back, ADMIN, "Go one step back in the history", STRICT_OBJECT(IF_LIVE)},
+    {"POST", MODEL "/rollback", roll_back, ADMIN, "Go one step back in the history", rollback_body},
     {"GET", MODEL "/variables", admin_list_variables, ADMIN, "The live snapshot's variables"},
     {"GET", MODEL "/variables/{name...}", admin_read_variable, ADMIN | ROUTE_COMPRESS, "Read a variable, or a slice",
      .query = "slice"},
     {"PUT", MODEL "/variables/{name...}", admin_assign_variable, ADMIN,
-     "Assign to a variable or a slice, which makes a new live snapshot", TENSOR_BODY, "slice"},
-    {"POST", "/v2/repository/index", admin_index, ROUTE_BLOCKING, "The state of every model version", INDEX_BODY},
+     "Assign to a variable or a slice, which makes a new live snapshot", tensor_body, "slice"},
+    {"POST", "/v2/repository/index", admin_index, 0, "The state of every model version", index_body},
     {"POST", "/v2/repository/models/{model}/load", admin_load_model, ADMIN, "Load a model, or read it afresh",
-     PARAMETERS_BODY},
-    {"POST", "/v2/repository/models/{model}/unload", admin_unload_model, ADMIN, "Stop serving a model",
-     PARAMETERS_BODY},
+     model_body},
+    {"POST", "/v2/repository/models/{model}/unload", admin_unload_model, ADMIN, "Stop serving a model", model_body},
 };
 
 const struct route_table admin_routes = {routes, COUNT(routes)};

@@ -6,7 +6,7 @@
 
 #define FILE_PREFIX "file:"
 
-bool admin_index(struct http_request *request, struct error *err) {
+static bool reply_with_index(struct http_request *request, struct error *err) {
     json_t *body, *reply;
     if (!http_body_object(request, &body, err)) return false;
     const json_t *ready = json_object_get(body, "ready");
@@ -14,6 +14,14 @@ bool admin_index(struct http_request *request, struct error *err) {
               control_index(http_server(request)->repository, json_is_true(ready), &reply, err);
     json_decref(body);
     return ok && http_reply_json(request, reply, err);
+}
+
+/* Probes use the index, so it waits for a worker only where it reads the disk. */
+bool admin_index(struct http_request *request, struct error *err) {
+    if (http_server(request)->settings->control_mode != CONTROL_EXPLICIT) return reply_with_index(request, err);
+    http_defer(request);
+    http_resume(request, reply_with_index, true);
+    return true;
 }
 
 static bool find_parameters(const json_t *body, json_t **out, struct error *err) {

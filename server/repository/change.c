@@ -3,6 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Changes often come in a burst, so the loading of a new previous snapshot waits for a lull. */
+#define QUIET_NS INT64_C(1000000000)
+
 bool version_claim(struct target target, struct version **out, struct error *err) {
     pthread_mutex_lock(&target.repository->lock);
     bool found = catalog_find_version(target.repository, target.model, target.version, out, err);
@@ -67,8 +70,7 @@ static void publish(struct change *change, struct lineup *lineup, bool whole) {
     struct error problem = version->problem;
     version_publish(version, lineup, whole || switched ? NULL : &problem);
     if (switched) count_swap(version, (uint64_t)(clock_ns() - change->began));
-    version->lacks_previous = !whole;
-    version->changed_at = clock_ns();
+    version->catch_up_at = whole ? 0 : clock_ns() + QUIET_NS;
 }
 
 static void discard_uploads(const struct version *version, const json_t *names) {

@@ -232,17 +232,6 @@ bool file_read_line(const char *path, char *out, size_t size, struct error *err)
     return length < size || error_set(err, ERR_INVALID, "the line in %s is longer than %zu bytes", path, size - 1);
 }
 
-json_t *json_lossy(const char *text) {
-    json_t *value = json_string(text);
-    char *plain = value ? NULL : strdup(text);
-    if (!plain) return value;
-    for (char *at = plain; *at; at++)
-        if (*at & 0x80) *at = '?';
-    value = json_string(plain);
-    free(plain);
-    return value;
-}
-
 bool digest_parse(const char *text, struct digest *out) {
     if (strlen(text) != 32 || strspn(text, "0123456789abcdef") != 32) return false;
     char high[17] = "";

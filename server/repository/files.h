@@ -2,7 +2,6 @@
 #pragma once
 #include "engine/engine.h"
 #include "server/codec/json_tree.h"
-#include <jansson.h>
 #include <limits.h>
 
 /* Text by value. One that would be too long is empty, so it names no file. */
@@ -58,6 +57,5 @@ MUST_USE bool file_read_text(const char *path, char **out, struct error *err);
 /* The first line without the space around it. */
 MUST_USE bool file_read_line(const char *path, char *out, size_t size, struct error *err);
 
-/* A JSON string even of text that is not UTF-8, as a file's name need not be. */
-json_t *json_lossy(const char *text);
+/* The reverse of digest_text. */
 bool digest_parse(const char *text, struct digest *out);

@@ -127,6 +127,7 @@ static bool find_tenant_weights(const char *folder, struct path *out, struct err
 static void describe(const char *folder, const struct path *file, bool with_checkpoint, struct model_location *out) {
     struct path checkpoint = path_join(path_parent(file->text).text, "model.safetensors");
     if (!is_file(checkpoint.text)) checkpoint = path_join(folder, "model.safetensors");
+    if (!is_file(checkpoint.text)) checkpoint = path_join(folder, "model.safetensors.index.json");
     snprintf(out->file, sizeof out->file, "%s", file->text);
     snprintf(out->folder, sizeof out->folder, "%s", folder);
     snprintf(out->checkpoint, sizeof out->checkpoint, "%s",
@@ -269,7 +270,6 @@ bool layout_find_models(const char *root, model_finder *found, struct objector o
     return true;
 }
 
-/* The settings lie beside the file, or above its version's folder. */
 static void locate_from_file(const char *path, struct model_location *out) {
     struct path file = path_format("%s", path), folder = path_parent(path);
     if (strcmp(path_last(folder.text), "onnx") == 0) folder = path_parent(folder.text);

@@ -90,18 +90,13 @@ static json_t *describe_layer(const struct layer *layer) {
 
 static json_t *describe(const struct ledger *ledger) {
     json_t *trail = json_array(), *layers = json_array();
-    int failed = 0;
-    for (int i = 0; i < ledger->trail_count; i++)
-        failed |= json_array_append_new(trail, json_integer(ledger->trail[i]));
-    for (int i = 0; i < ledger->layer_count; i++)
-        failed |= json_array_append_new(layers, describe_layer(&ledger->layers[i]));
-    json_t *document =
-        json_pack("{si sI sI sI sI sf so sb so sO}", "format", STATE_FORMAT, "sequence", (json_int_t)ledger->sequence,
-                  "last_id", (json_int_t)ledger->last_id, "live", (json_int_t)ledger->live, "canary",
-                  (json_int_t)ledger->canary, "canary_traffic", ledger->canary_traffic, "trail", trail,
-                  "previous_unloaded", ledger->previous_unloaded, "layers", layers, "last_event", ledger->last_event);
-    if (failed) json_decref(document);
-    return failed ? NULL : document;
+    for (int i = 0; i < ledger->trail_count; i++) json_push(&trail, json_integer(ledger->trail[i]));
+    for (int i = 0; i < ledger->layer_count; i++) json_push(&layers, describe_layer(&ledger->layers[i]));
+    return json_pack("{si sI sI sI sI sf so sb so sO}", "format", STATE_FORMAT, "sequence",
+                     (json_int_t)ledger->sequence, "last_id", (json_int_t)ledger->last_id, "live",
+                     (json_int_t)ledger->live, "canary", (json_int_t)ledger->canary, "canary_traffic",
+                     ledger->canary_traffic, "trail", trail, "previous_unloaded", ledger->previous_unloaded, "layers",
+                     layers, "last_event", ledger->last_event);
 }
 
 static bool history_append(const char *folder, const json_t *event, struct error *err) {

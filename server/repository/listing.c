@@ -39,21 +39,10 @@ static void view_close(struct view *view) {
     version_release(view->version);
 }
 
-/* The put and add functions take their value, and return true if memory ran out. */
-static bool put(json_t *object, const char *key, json_t *value) { return json_object_set_new(object, key, value) != 0; }
-
 static json_t *describe_view(const struct view *view) {
     json_t *object = describe_standing(view->version->model->name, view->version->number, view->lineup, &view->ledger);
-    if (!view->problem.code || !put(object, "reason", json_lossy(view->problem.message))) return object;
-    json_decref(object);
-    return NULL;
-}
-
-static bool finish(json_t **reply, bool failed, struct error *err) {
-    if (*reply && !failed) return true;
-    json_decref(*reply);
-    *reply = NULL;
-    return error_no_memory(err);
+    if (view->problem.code) json_put(&object, "reason", json_text(view->problem.message));
+    return object;
 }
 
 static json_t *describe_resident(const struct snapshot_status *status) {
@@ -66,11 +55,17 @@ static json_t *describe_resident(const struct snapshot_status *status) {
                      (json_int_t)all.device, "own_host", (json_int_t)own.host, "own_device", (json_int_t)own.device);
 }
 
+struct inventory {
+    const struct view *view;
+    json_t *names, *entries;
+};
+
 /* The first source to offer a name is the one that a load would take. */
-static bool add_snapshot(const struct view *view, json_t *by_name, const char *name, const char *source,
-                         int64_t bytes) {
+static void add_snapshot(struct inventory *inventory, const char *name, const char *source, int64_t bytes) {
+    const struct view *view = inventory->view;
     struct error invalid;
-    if (json_object_get(by_name, name) || !name_check("snapshot", name, &invalid)) return false;
+    if (json_object_get(inventory->names, name) || !name_check("snapshot", name, &invalid)) return;
+    json_put(&inventory->names, name, json_true());
     const struct resident *resident = lineup_find(view->lineup, name, NULL);
     struct snapshot_status status = resident ? lineup_status(view->lineup, resident) : (struct snapshot_status){0};
     json_t *entry = resident
@@ -78,69 +73,72 @@ static bool add_snapshot(const struct view *view, json_t *by_name, const char *n
                         : json_pack("{ss sb sb sf}", "name", name, "resident", false, "live", false, "traffic", 0.0);
     const struct layer *layer = ledger_named(&view->ledger, name);
     const struct layer *over = layer ? ledger_layer(&view->ledger, layer->over) : NULL;
-    bool failed = put(entry, "source", json_string(source)) ||
-                  (bytes >= 0 && put(entry, "bytes", json_integer(bytes))) ||
-                  (over && put(entry, "over", json_string(over->name)));
-    return put(by_name, name, entry) || failed;
+    json_put(&entry, "source", json_string(source));
+    if (bytes >= 0) json_put(&entry, "bytes", json_integer(bytes));
+    if (over) json_put(&entry, "over", json_string(over->name));
+    json_push(&inventory->entries, entry);
 }
 
-static bool add_folder(const struct view *view, json_t *by_name, const char *folder, const char *source) {
+static void add_folder(struct inventory *inventory, const char *folder, const char *source) {
     struct listing listing;
     listing_read(folder, &listing);
-    bool failed = false;
     for (int i = 0; i < listing.count; i++) {
         const char *entry = listing_name(&listing, i);
         struct path name = path_format("%.*s", (int)layout_snapshot_name(folder, entry), entry);
-        failed |= add_snapshot(view, by_name, name.text, source, tree_bytes(path_join(folder, entry).text));
+        add_snapshot(inventory, name.text, source, tree_bytes(path_join(folder, entry).text));
     }
     listing_free(&listing);
-    return failed;
 }
 
-static bool add_snapshots(const struct view *view, json_t *by_name) {
-    bool failed = add_snapshot(view, by_name, BASE_NAME, "model", -1) ||
-                  add_folder(view, by_name, upload_folder(view->version, "").text, "upload") ||
-                  add_folder(view, by_name, path_join(view->folder.text, "snapshots").text, "repository");
+static json_t *describe_snapshots(const struct view *view) {
+    struct inventory inventory = {view, json_object(), json_array()};
+    add_snapshot(&inventory, BASE_NAME, "model", -1);
+    add_folder(&inventory, upload_folder(view->version, "").text, "upload");
+    add_folder(&inventory, path_join(view->folder.text, "snapshots").text, "repository");
     for (int i = 0; i < view->ledger.layer_count; i++) {
         const struct layer *layer = &view->ledger.layers[i];
-        if (layer->kind == LAYER_CHANGES) failed |= add_snapshot(view, by_name, layer->name, "edit", layer->bytes);
-        if (ledger_holds(&view->ledger, layer)) failed |= add_snapshot(view, by_name, layer->name, "missing", -1);
+        if (layer->kind == LAYER_CHANGES) add_snapshot(&inventory, layer->name, "edit", layer->bytes);
+        if (ledger_holds(&view->ledger, layer)) add_snapshot(&inventory, layer->name, "missing", -1);
     }
     for (int i = 0; view->lineup && i < view->lineup->count; i++)
-        failed |= add_snapshot(view, by_name, view->lineup->residents[i]->name, "missing", -1);
-    return failed;
+        add_snapshot(&inventory, view->lineup->residents[i]->name, "missing", -1);
+    if (!inventory.names) json_push(&inventory.entries, NULL);
+    json_decref(inventory.names);
+    return inventory.entries;
+}
+
+static json_t *describe_history(const struct view *view) {
+    return ledger_history(&view->ledger, view->version->state_folder.text);
+}
+
+static bool reply_about(struct target target, const char *key, json_t *(*describe)(const struct view *view),
+                        json_t **reply, struct error *err) {
+    struct view view;
+    if (!view_open(target, &view, err)) return false;
+    *reply = describe_view(&view);
+    json_put(reply, key, describe(&view));
+    view_close(&view);
+    return *reply || error_no_memory(err);
 }
 
 bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
-    struct view view;
-    if (!view_open(target, &view, err)) return false;
-    json_t *by_name = json_object(), *snapshots = json_array(), *entry;
-    bool failed = add_snapshots(&view, by_name);
-    const char *name;
-    json_object_foreach (by_name, name, entry) {
-        failed |= json_array_append(snapshots, entry) != 0;
-    }
-    json_decref(by_name);
-    *reply = describe_view(&view);
-    failed |= put(*reply, "snapshots", snapshots);
-    view_close(&view);
-    return finish(reply, failed, err);
+    return reply_about(target, "snapshots", describe_snapshots, reply, err);
 }
 
 bool control_history(struct target target, json_t **reply, struct error *err) {
-    struct view view;
-    if (!view_open(target, &view, err)) return false;
-    *reply = describe_view(&view);
-    bool failed = put(*reply, "history", ledger_history(&view.ledger, view.version->state_folder.text));
-    view_close(&view);
-    return finish(reply, failed, err);
+    return reply_about(target, "history", describe_history, reply, err);
 }
 
 struct gathering {
     struct repository *repository;
     json_t *entries;
-    bool only_ready, failed;
+    bool only_ready;
 };
+
+static void put_state(json_t **entry, const struct version_status *status) {
+    if (status->state != MODEL_NEVER_LOADED) json_put(entry, "state", json_string(model_state_name(status->state)));
+    if (*status->reason) json_put(entry, "reason", json_text(status->reason));
+}
 
 static void gather_model(void *context, const struct version_status *status) {
     struct gathering *gathering = context;
@@ -149,13 +147,12 @@ static void gather_model(void *context, const struct version_status *status) {
     bool viewed = view_open((struct target){gathering->repository, status->model, status->version}, &view, &gone);
     json_t *entry = viewed ? describe_view(&view) : describe_standing(status->model, status->version, NULL, NULL);
     view_close(&view);
+    put_state(&entry, status);
+    json_put(&entry, "default", json_boolean(status->is_default));
     json_t *resident = json_array();
-    for (int i = 0; i < status->snapshot_count; i++)
-        gathering->failed |= json_array_append_new(resident, describe_resident(&status->snapshots[i])) != 0;
-    gathering->failed |= put(entry, "resident", resident) || put(entry, "default", json_boolean(status->is_default)) ||
-                         put(entry, "state", json_string(model_state_name(status->state))) ||
-                         (*status->reason && put(entry, "reason", json_lossy(status->reason)));
-    gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
+    for (int i = 0; i < status->snapshot_count; i++) json_push(&resident, describe_resident(&status->snapshots[i]));
+    json_put(&entry, "resident", resident);
+    json_push(&gathering->entries, entry);
 }
 
 bool control_list_models(struct repository *repository, json_t **reply, struct error *err) {
@@ -164,18 +161,16 @@ bool control_list_models(struct repository *repository, json_t **reply, struct e
     struct memory_use memory = stash_memory();
     *reply = json_pack("{so s{sI sI}}", "models", gathering.entries, "memory", "host", (json_int_t)memory.host,
                        "device", (json_int_t)memory.device);
-    return finish(reply, gathering.failed, err);
+    return *reply || error_no_memory(err);
 }
 
 static void gather_index_entry(void *context, const struct version_status *status) {
     struct gathering *gathering = context;
     if (gathering->only_ready && status->state != MODEL_READY) return;
     json_t *entry = json_pack("{ss}", "name", status->model);
-    gathering->failed |=
-        (status->version != VERSION_DEFAULT && put(entry, "version", json_sprintf("%" PRId64, status->version))) ||
-        (status->state != MODEL_NEVER_LOADED && put(entry, "state", json_string(model_state_name(status->state)))) ||
-        (*status->reason && put(entry, "reason", json_lossy(status->reason)));
-    gathering->failed |= json_array_append_new(gathering->entries, entry) != 0;
+    if (status->version != VERSION_DEFAULT) json_put(&entry, "version", json_sprintf("%" PRId64, status->version));
+    put_state(&entry, status);
+    json_push(&gathering->entries, entry);
 }
 
 bool control_index(struct repository *repository, bool only_ready, json_t **reply, struct error *err) {
@@ -184,5 +179,5 @@ bool control_index(struct repository *repository, bool only_ready, json_t **repl
     struct gathering gathering = {repository, json_array(), only_ready};
     repository_visit(repository, NULL, gather_index_entry, &gathering);
     *reply = gathering.entries;
-    return finish(reply, gathering.failed, err);
+    return *reply || error_no_memory(err);
 }

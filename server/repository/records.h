@@ -49,6 +49,13 @@ struct watch {
     struct digest seen, handled;
 };
 
+/* A version's files at one moment. */
+struct sources {
+    struct model_location location;
+    struct digest stamp, model_stamp; /* of them all, and of the model file */
+    int64_t checkpoint_bytes;
+};
+
 /* Counted. */
 struct version {
     atomic_int references;
@@ -68,11 +75,11 @@ struct version {
     struct ledger ledger;
     struct digest ledger_digest; /* of the text last read or written */
     struct error ledger_problem;
-    struct model_location location; /* of the base */
-    struct digest files;            /* their stamp when it was opened */
+    struct sources sources; /* of the base, when it was opened */
     struct watch watch;
-    int64_t changed_at;
-    bool lacks_previous; /* a change has left the loading of it for later */
+    int64_t catch_up_at; /* when to load what the lineup lacks; 0 if nothing */
+    int64_t retry_at;    /* when to open it again after a passing failure; 0 if never */
+    int64_t patience;    /* the wait before either, which doubles with each failure */
     bool missing;        /* its folder was gone at the last look; under the model's `changing` */
 };
 
@@ -192,7 +199,7 @@ void version_release(struct version *version);
 bool version_refresh(struct version *version, const char *folder, enum occasion occasion, struct error *err);
 /* Takes up what other replicas have recorded. Fails only if the record cannot be read. */
 bool version_follow(struct version *version, struct error *err);
-/* Loads the previous snapshot, if a change left that undone a while ago. */
+/* Loads what the lineup lacks, once `catch_up_at` has come. */
 void version_replenish(struct version *version);
 /* Takes the lineup. `problem` is NULL if all is well. */
 void version_publish(struct version *version, struct lineup *lineup, const struct error *problem);

@@ -272,8 +272,8 @@ bool control_assign(struct target target, const char *variable, const char *slic
               change_commit(&change,
                             json_pack("{ss ss ss so so* ss}", "action", "assign", "snapshot",
                                       change.assembly.fresh->name, "digest",
-                                      digest_text(change.assembly.fresh->digest).text, "variable", json_lossy(variable),
-                                      "slice", slice ? json_lossy(slice) : NULL, "replaced", name_of_live(&change)),
+                                      digest_text(change.assembly.fresh->digest).text, "variable", json_text(variable),
+                                      "slice", slice ? json_text(slice) : NULL, "replaced", name_of_live(&change)),
                             reply, err);
     return change_end(&change, ok, err);
 }

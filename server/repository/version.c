@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Changes often come in a burst, and the next should not find the version busy. */
-#define QUIET_NS INT64_C(1000000000)
+#define FIRST_RETRY_NS INT64_C(1000000000)
+#define LONGEST_RETRY_NS (600 * FIRST_RETRY_NS)
 
 bool watch_is_due(struct watch *watch, struct digest stamp, enum occasion occasion, struct repository *repository) {
     bool at_rest = digest_equal(stamp, watch->seen);
@@ -163,6 +163,16 @@ static bool attach(struct version *version, struct error *err) {
     return version->attachment || error_no_memory(err);
 }
 
+/* Memory and disks can recover with no file changing. */
+static bool may_pass(const struct error *err) { return err->code == ERR_NO_MEMORY || err->code == ERR_IO; }
+
+static int64_t next_attempt(struct version *version) {
+    version->patience = MIN(MAX(2 * version->patience, FIRST_RETRY_NS), LONGEST_RETRY_NS);
+    return clock_ns() + version->patience;
+}
+
+static bool has_come(int64_t moment) { return moment && clock_ns() >= moment; }
+
 /* Publishes what the ledger calls for. A lineup with nothing live takes the place only of another such. */
 static bool rebuild(struct assembly assembly, struct error *err) {
     struct version *version = assembly.version;
@@ -181,7 +191,9 @@ static bool rebuild(struct assembly assembly, struct error *err) {
         ledger = old;
     }
     ledger_free(&ledger);
-    version->lacks_previous = false;
+    /* On a shared disk, a replica's files may show a little later than its record. */
+    version->catch_up_at = may_pass(&problem) || problem.code == ERR_NOT_FOUND ? next_attempt(version) : 0;
+    if (ok && !problem.code) version->patience = 0;
     if (ok)
         version_publish(version, lineup, &problem);
     else
@@ -210,20 +222,24 @@ bool version_follow(struct version *version, struct error *err) {
 }
 
 void version_replenish(struct version *version) {
-    if (version->lineup && version->lacks_previous && clock_ns() - version->changed_at > QUIET_NS) catch_up(version);
+    if (version->lineup && has_come(version->catch_up_at)) catch_up(version);
 }
 
 static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
 static bool needs_reopening(const struct version *version, const struct model_settings *settings,
-                            const struct model_location *location, struct digest files) {
+                            const struct sources *now) {
     const struct model_settings *old = &version->lineup->profile->settings;
-    bool follows_files = version->model->repository->options.control == CONTROL_POLL || !version->lineup->live;
-    return precision_of(version, settings) != precision_of(version, old) || !same_text(settings->device, old->device) ||
-           !same_text(settings->from, old->from) ||
-           (*location->file && strcmp(location->file, version->location.file) != 0) ||
-           (*location->checkpoint && !*version->location.checkpoint) ||
-           (follows_files && !digest_equal(files, version->files));
+    const struct sources *then = &version->sources;
+    if (precision_of(version, settings) != precision_of(version, old) || !same_text(settings->device, old->device) ||
+        !same_text(settings->from, old->from) || !same_text(settings->model_file, old->model_file))
+        return true;
+    if (version->model->repository->options.control == CONTROL_POLL || !version->lineup->live)
+        return !digest_equal(now->stamp, then->stamp);
+    /* What arrives beside a loaded file counts: a better choice of file, or a checkpoint. What replaces it does not. */
+    if (strcmp(now->location.file, then->location.file) != 0)
+        return *now->location.file && is_file(then->location.file);
+    return digest_equal(now->model_stamp, then->model_stamp) && now->checkpoint_bytes > then->checkpoint_bytes;
 }
 
 static struct digest stamp_files(const char *folder) {
@@ -232,8 +248,8 @@ static struct digest stamp_files(const char *folder) {
     return stamp;
 }
 
-static bool reopen(struct version *version, const struct model_location *location, struct digest files,
-                   enum occasion occasion, struct error *err) {
+static bool reopen(struct version *version, const struct sources *sources, enum occasion occasion, struct error *err) {
+    const struct model_location *location = &sources->location;
     struct repository *repository = version->model->repository;
     pthread_mutex_lock(&repository->lock);
     version->loading = !version->lineup;
@@ -244,12 +260,12 @@ static bool reopen(struct version *version, const struct model_location *locatio
     if (version_serves(version)) assembly.drift = DRIFT_OF_BASE_ACCEPTED;
     if (occasion == OCCASION_REQUEST) assembly.drift = DRIFT_ACCEPTED;
     bool ok = version_open_base(version, assembly.profile, location, &assembly.base, err);
-    if (ok && occasion == OCCASION_POLL && !digest_equal(stamp_files(location->folder), files))
+    if (ok && occasion == OCCASION_POLL && !digest_equal(stamp_files(location->folder), sources->stamp))
         ok = error_set(err, ERR_UNAVAILABLE, "the files in %s changed while they were being read", location->folder);
     if (ok) read_ledger(version);
     ok = ok && rebuild(assembly, err);
     resident_release(assembly.base);
-    if (ok) version->location = *location, version->files = files;
+    if (ok) version->sources = *sources;
     return ok;
 }
 
@@ -279,25 +295,29 @@ bool version_refresh(struct version *version, const char *folder, enum occasion 
     const struct model_settings *settings = &profile->settings;
     if (strcmp(folder, version->folder.text) != 0) set_folder(version, folder);
     struct digest files = stamp_files(folder);
+    if (has_come(version->retry_at)) version->watch.handled = (struct digest){0};
     if (!watch_is_due(&version->watch, stamp_version(version, settings, files), occasion, version->model->repository))
         return true;
 
-    struct model_location location;
-    bool ok = layout_locate(folder, settings, &location, err);
-    if (!version->lineup || occasion == OCCASION_REQUEST || needs_reopening(version, settings, &location, files)) {
-        ok = ok && reopen(version, &location, files, occasion, err);
+    struct sources sources = {.stamp = files};
+    bool ok = layout_locate(folder, settings, &sources.location, err);
+    stamp_file(&sources.model_stamp, sources.location.file);
+    sources.checkpoint_bytes = tree_bytes(sources.location.checkpoint);
+    if (!version->lineup || occasion == OCCASION_REQUEST || needs_reopening(version, settings, &sources)) {
+        ok = ok && reopen(version, &sources, occasion, err);
     } else if (version->lineup->profile != profile) {
         ok = model_settings_check(settings, version->lineup->base->snapshot, err) &&
              rebuild_from_residents(version, profile, err);
     } else {
         ok = true;
-        if (!digest_equal(files, version->files))
+        if (!digest_equal(files, version->sources.stamp))
             log_info("model '%s' version %" PRId64 " goes on serving what it loaded, though the files in %s have "
                      "changed; a load takes them up",
                      version->model->name, version->number, folder);
         if (version->problem.code) catch_up(version);
     }
     if (!ok) set_problem(version, err);
+    version->retry_at = !ok && may_pass(err) ? next_attempt(version) : 0;
     if (ok && !version_serves(version)) *err = version->problem, ok = false;
     return ok;
 }
