@@ -1,6 +1,5 @@
 """The whole server on "cuda:0". $HEARTH is linked to the double, and $HEARTH_WITHOUT_DOUBLE is the real program."""
 
-import ctypes.util
 import os
 import subprocess
 import threading
@@ -103,7 +102,7 @@ def test_a_sticky_error_fails_health_and_ends_the_process(server, tmp_path):
     server.kill()
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has NVIDIA's driver")
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has NVIDIA's driver")
 def test_asking_for_a_gpu_without_a_driver_is_a_clear_error(repository, tmp_path):
     command = [os.environ["HEARTH_WITHOUT_DOUBLE"], "serve", repository, "--device=cuda:0"]
     command += [f"--port={free_port()}", f"--state={tmp_path / 'state'}"]

@@ -83,6 +83,7 @@ static bool plan(struct step *step, struct error *err) {
         if (!check_reach(&mask, err)) return false;
         p->mask = strides_of(&mask), p->mask_key_stride = stride_along(&mask, 3);
         p->mask_form = p->mask.row == 0                                         ? MASK_SHARED
+                       : p->mask_key_stride == 0                                ? MASK_LEVEL
                        : p->mask_key_stride == 1 && starts_vectors(&mask, 3, 2) ? MASK_PAIRED
                                                                                 : MASK_STRIDED;
     }

@@ -33,6 +33,7 @@ KERNEL(plain_attention, attention_parameters, 32 * ATTENTION_WARPS) {
     total = across_lanes(total, 32, sum_of());
     const float factor = total == 0 && p.zero_empty_rows ? 0 : 1 / total;
     UNROLL for (int i = 0; i < HELD; i++) {
-        if (column + 32 * i < p.width) ((OUT *)p.at.out)[row(p.out, query) + column + 32 * i] = convert<OUT>(out[i] * factor);
+        if (column + 32 * i < p.width)
+            ((OUT *)p.at.out)[row(p.out, query) + column + 32 * i] = convert<OUT>(out[i] * factor);
     }
 }

@@ -39,17 +39,19 @@ template <typename From, typename To> DEVICE void transpose_tile(const transpose
     }
 }
 
-#define X(from, to, lanes)                                      \
-    KERNEL(copy_##from##_##to, map_parameters, MAP_THREADS) {   \
-        if (lanes > 1 && p.walk.vectored) copy_some<from, to, lanes, 1>(p);  \
-        else copy_some<from, to, 1, MAP_REPEAT>(p);             \
+#define X(from, to, lanes)                                    \
+    KERNEL(copy_##from##_##to, map_parameters, MAP_THREADS) { \
+        if (lanes > 1 && p.walk.vectored)                     \
+            copy_some<from, to, lanes, 1>(p);                 \
+        else                                                  \
+            copy_some<from, to, 1, MAP_REPEAT>(p);            \
     }
 COPIES(X)
 #undef X
 
-#define X(from, to, lanes)                                                                      \
-    KERNEL(transpose_##from##_##to, transpose_parameters, (TRANSPOSE_TILE * TRANSPOSE_ROWS)) {  \
-        transpose_tile<from, to>(p);                                                            \
+#define X(from, to, lanes)                                                                     \
+    KERNEL(transpose_##from##_##to, transpose_parameters, (TRANSPOSE_TILE * TRANSPOSE_ROWS)) { \
+        transpose_tile<from, to>(p);                                                           \
     }
 TRANSPOSES(X)
 #undef X

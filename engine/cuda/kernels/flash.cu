@@ -88,9 +88,14 @@ DEVICE void add_mask(float (&s)[KEYS / 8][4], const attention_parameters &p, con
         }
     };
     auto one = [&](int h, int key) { return (U64)__float_as_uint(rows[h][least(key, keys - 1) * p.mask_key_stride]); };
-    if (p.mask_form == MASK_SHARED) add([&](int, int key) { return *(const U64 *)(shared + key); });
-    else if (!PARTIAL && p.mask_form == MASK_PAIRED) add([&](int h, int key) { return *(const U64 *)(rows[h] + key); });
-    else add([&](int h, int key) { return one(h, key) | one(h, key + 1) << 32; });
+    if (p.mask_form == MASK_SHARED)
+        add([&](int, int key) { return *(const U64 *)(shared + key); });
+    else if (p.mask_form == MASK_LEVEL)
+        add([&](int h, int) { return one(h, 0) | one(h, 0) << 32; });
+    else if (!PARTIAL && p.mask_form == MASK_PAIRED)
+        add([&](int h, int key) { return *(const U64 *)(rows[h] + key); });
+    else
+        add([&](int h, int key) { return one(h, key) | one(h, key + 1) << 32; });
 }
 
 /* Turns scores into weights against the largest score so far, and brings earlier sums to that footing. */
@@ -169,7 +174,9 @@ DEVICE void finish(const progress &now, const attention_parameters &p, char *buf
         constexpr int CHUNKS = (WIDTH + LANES - 1) / LANES;
         UNROLL for (int first = 0; first < 16 * CHUNKS; first += 32) {
             const int row = (U32)(first + lane) / CHUNKS, column = (U32)(first + lane) % CHUNKS * LANES;
-            if (row < rows) *(vector<U32, 4> *)(out + row * p.out.row + column) = load<U32, 4>(buffer + row * PITCH + column * sizeof(T), 0);
+            if (row < rows)
+                *(vector<U32, 4> *)(out + row * p.out.row + column) =
+                    load<U32, 4>(buffer + row * PITCH + column * sizeof(T), 0);
         }
         return;
     }
@@ -193,7 +200,8 @@ KERNEL(flash_attention, attention_parameters, THREADS, (is_half<T> && PITCH <= 1
             fetch<KEYS, DEPTH>(tile.k, k + key * p.k.row, p.k.row, p.keys - key, p.vectored);
             fetch<KEYS, WIDTH>(tile.v, v + key * p.v.row, p.v.row, p.keys - key, p.vectored);
             if (MASKED && p.mask_form == MASK_SHARED && threadIdx.x < KEYS)
-                copy_async_4(tile.mask + threadIdx.x, mask + least(key + (int)threadIdx.x, p.keys - 1) * p.mask_key_stride);
+                copy_async_4(tile.mask + threadIdx.x,
+                             mask + least(key + (int)threadIdx.x, p.keys - 1) * p.mask_key_stride);
         }
         commit_copies();
     };
@@ -214,8 +222,10 @@ KERNEL(flash_attention, attention_parameters, THREADS, (is_half<T> && PITCH <= 1
             mask + least(own + lane / 4, p.queries - 1) * p.mask.row + key * p.mask_key_stride,
             mask + least(own + lane / 4 + 8, p.queries - 1) * p.mask.row + key * p.mask_key_stride};
         const stage &tile = shared.stages[(U32)key / KEYS % 2];
-        if (p.keys - key >= KEYS) attend<false>(now, p, queries, tile, rows, KEYS, lane);
-        else attend<true>(now, p, queries, tile, rows, p.keys - key, lane);
+        if (p.keys - key >= KEYS)
+            attend<false>(now, p, queries, tile, rows, KEYS, lane);
+        else
+            attend<true>(now, p, queries, tile, rows, p.keys - key, lane);
     }
     if (own < p.queries)
         finish(now, p, queries, (T *)p.at.out + start(p.out) + own * p.out.row, least(p.queries - own, 16), lane);

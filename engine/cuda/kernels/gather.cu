@@ -29,6 +29,8 @@ template <int N> DEVICE void gather_some(const gather_parameters &p) {
 }
 
 KERNEL(gather, gather_parameters, MAP_THREADS) {
-    if (p.walk.vectored) gather_some<LANES>(p);
-    else gather_some<1>(p);
+    if (p.walk.vectored)
+        gather_some<LANES>(p);
+    else
+        gather_some<1>(p);
 }

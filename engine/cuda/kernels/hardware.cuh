@@ -113,12 +113,12 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const void *row) {
 }
 
 /* c [16, 8] += a [16, k] b [k, 8], where k elements are 32 bytes. */
-#define MATRIX_PRODUCT(name, shape, type)                                                     \
-    DEVICE void name(float(&c)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) {         \
-        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                   \
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
-            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                  \
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                  \
+#define MATRIX_PRODUCT(name, shape, type)                                             \
+    DEVICE void name(float(&c)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) { \
+        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "           \
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"         \
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                          \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));          \
     }
 MATRIX_PRODUCT(multiply_f16, "m16n8k16", "f16")
 MATRIX_PRODUCT(multiply_bf16, "m16n8k16", "bf16")

@@ -7,9 +7,9 @@ template <int N, int REPEAT> DEVICE void map_some(const map_parameters &p) {
     const int count = claim(p.walk, offsets);
     await_previous();
     if (count == 0) return;
-#define X(number, type)                                                                                                \
-    vector<type, N> in##number[REPEAT];                                                                                \
-    UNROLL for (int r = 0; r < REPEAT; r++) in##number[r] =                                                            \
+#define X(number, type)                                     \
+    vector<type, N> in##number[REPEAT];                     \
+    UNROLL for (int r = 0; r < REPEAT; r++) in##number[r] = \
         load_or_repeat<type, N>(p.at.in[number], offsets[r][number + 1], p.walk.axis[0].stride[number + 1]);
     INPUTS(X)
 #undef X
@@ -24,6 +24,8 @@ template <int N, int REPEAT> DEVICE void map_some(const map_parameters &p) {
 }
 
 KERNEL(map, map_parameters, MAP_THREADS) {
-    if (p.walk.vectored) map_some<LANES, 1>(p);
-    else map_some<1, MAP_REPEAT>(p);
+    if (p.walk.vectored)
+        map_some<LANES, 1>(p);
+    else
+        map_some<1, MAP_REPEAT>(p);
 }

@@ -58,6 +58,7 @@ enum mask_form {
     MASK_STRIDED,
     MASK_PAIRED, /* neighbouring keys can be read as one aligned vector */
     MASK_SHARED, /* the same for every query */
+    MASK_LEVEL,  /* the same for every key */
 };
 struct head_strides {
     int batch, head, row;

@@ -30,11 +30,16 @@ DEVICE int clamp(int x, int last) { return x < 0 ? 0 : least(x, last); }
 
 /* An element in the type that it is worked in. */
 template <typename T> DEVICE auto widen(T x) {
-    if constexpr (same<T, F16>) return widen_f16((U16)x);
-    else if constexpr (same<T, BF16>) return __uint_as_float((U32)x << 16);
-    else if constexpr (same<T, BOOL>) return (I64)((U8)x != 0);
-    else if constexpr (is_real<T> || same<T, U64>) return x;
-    else return (I64)x;
+    if constexpr (same<T, F16>)
+        return widen_f16((U16)x);
+    else if constexpr (same<T, BF16>)
+        return __uint_as_float((U32)x << 16);
+    else if constexpr (same<T, BOOL>)
+        return (I64)((U8)x != 0);
+    else if constexpr (is_real<T> || same<T, U64>)
+        return x;
+    else
+        return (I64)x;
 }
 
 template <typename Half> DEVICE U32 round_pair(float low, float high) {
@@ -43,14 +48,22 @@ template <typename Half> DEVICE U32 round_pair(float low, float high) {
 
 /* By the rules of dtype_convert. */
 template <typename To, typename From> DEVICE To convert(From x) {
-    if constexpr (same<To, From>) return x;
-    else if constexpr (is_half<From> || same<From, BOOL>) return convert<To>(widen(x));
-    else if constexpr (same<To, BOOL>) return (BOOL)(x != 0);
-    else if constexpr (same<To, F16> && same<From, F64>) return (F16)round_f64_to_f16(x);
-    else if constexpr (is_half<To>) return (To)(U16)round_pair<To>((float)x, 0);
-    else if constexpr (is_real<To> || !is_real<From>) return (To)x;
-    else if (same<To, U64> && x >= (From)0x1p63) return x >= (From)0x1p64 ? (To)~0ULL : (To)(U64)x;
-    else return (To)(x != x ? 0 : x >= (From)0x1p63 ? ~0ULL >> 1 : x <= (From)-0x1p63 ? 1ULL << 63 : (U64)(I64)x);
+    if constexpr (same<To, From>)
+        return x;
+    else if constexpr (is_half<From> || same<From, BOOL>)
+        return convert<To>(widen(x));
+    else if constexpr (same<To, BOOL>)
+        return (BOOL)(x != 0);
+    else if constexpr (same<To, F16> && same<From, F64>)
+        return (F16)round_f64_to_f16(x);
+    else if constexpr (is_half<To>)
+        return (To)(U16)round_pair<To>((float)x, 0);
+    else if constexpr (is_real<To> || !is_real<From>)
+        return (To)x;
+    else if (same<To, U64> && x >= (From)0x1p63)
+        return x >= (From)0x1p64 ? (To)~0ULL : (To)(U64)x;
+    else
+        return (To)(x != x ? 0 : x >= (From)0x1p63 ? ~0ULL >> 1 : x <= (From)-0x1p63 ? 1ULL << 63 : (U64)(I64)x);
 }
 
 template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) packed {
@@ -60,7 +73,7 @@ template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N :
 
 /* N elements that move in as few accesses as can be. Halves stay in pairs, so that nothing waits for a load until an
  * element is wanted. */
-template <typename T, int N, bool PAIRED = is_half<T> && N % 2 == 0> struct vector : packed<T, N> {
+template <typename T, int N, bool PAIRED = is_half<T> &&N % 2 == 0> struct vector : packed<T, N> {
     DEVICE T operator[](int i) const { return this->at[i]; }
     template <typename From> DEVICE void set(const From (&values)[N]) {
         UNROLL for (int i = 0; i < N; i++) this->at[i] = convert<T>(values[i]);
@@ -70,8 +83,10 @@ template <typename T, int N> struct vector<T, N, true> : packed<U32, N / 2> {
     DEVICE T operator[](int i) const { return (T)(U16)(this->at[i / 2] >> i % 2 * 16); }
     template <typename From> DEVICE void set(const From (&values)[N]) {
         UNROLL for (int i = 0; i < N; i += 2) {
-            if constexpr (same<From, F32>) this->at[i / 2] = round_pair<T>(values[i], values[i + 1]);
-            else this->at[i / 2] = (U32)convert<T>(values[i]) | (U32)convert<T>(values[i + 1]) << 16;
+            if constexpr (same<From, F32>)
+                this->at[i / 2] = round_pair<T>(values[i], values[i + 1]);
+            else
+                this->at[i / 2] = (U32)convert<T>(values[i]) | (U32)convert<T>(values[i + 1]) << 16;
         }
     }
 };
@@ -170,13 +185,17 @@ template <typename Combine> DEVICE float across_lanes(float x, int lanes, Combin
 #define ATANH atanh
 
 template <typename T> DEVICE T DIVIDE(T a, T b) {
-    if constexpr (is_real<T>) return a / b;
-    else return b == 0 ? 0 : same<T, I64> && b + 1 == 0 ? (T)(0 - (U64)a) : a / b;
+    if constexpr (is_real<T>)
+        return a / b;
+    else
+        return b == 0 ? 0 : same<T, I64> && b + 1 == 0 ? (T)(0 - (U64)a) : a / b;
 }
 
 template <typename T> DEVICE T REMAINDER(T a, T b) {
-    if constexpr (is_real<T>) return fmod(a, b);
-    else return b == 0 || (same<T, I64> && b + 1 == 0) ? 0 : a % b;
+    if constexpr (is_real<T>)
+        return fmod(a, b);
+    else
+        return b == 0 || (same<T, I64> && b + 1 == 0) ? 0 : a % b;
 }
 
 template <typename T> DEVICE T POWER(T a, T b) {

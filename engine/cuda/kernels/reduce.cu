@@ -10,8 +10,10 @@ struct partial {
 
     DEVICE static partial empty() {
         if (REDUCTION < MAX) return {REDUCTION == PRODUCT, -1};
-        if constexpr (is_real<number>) return {(number)(FINDS_MAX ? -INFINITE : INFINITE), -1};
-        else return {(number)(FINDS_MAX ? LOWEST : HIGHEST), -1};
+        if constexpr (is_real<number>)
+            return {(number)(FINDS_MAX ? -INFINITE : INFINITE), -1};
+        else
+            return {(number)(FINDS_MAX ? LOWEST : HIGHEST), -1};
     }
     /* The order of terms does not matter. NaN is the most extreme value. */
     DEVICE void add(partial term) {
@@ -26,8 +28,10 @@ struct partial {
         if (wins) *this = term;
     }
     DEVICE auto result(U32 terms) const {
-        if constexpr (FINDS_INDEX) return (I64)index;
-        else return REDUCTION == MEAN ? DIVIDE(value, (number)terms) : value;
+        if constexpr (FINDS_INDEX)
+            return (I64)index;
+        else
+            return REDUCTION == MEAN ? DIVIDE(value, (number)terms) : value;
     }
 };
 static_assert(sizeof(partial) <= REDUCE_PARTIAL_BYTES, "the host sets aside this much");
@@ -64,7 +68,8 @@ template <int N, int OUTPUTS> DEVICE void reduce_some(const reduce_parameters &p
         }
         __syncthreads();
         if (part < half) {
-            UNROLL for (int i = 0; i < OUTPUTS; i++) sums[i].add(own[half * (p.along_x ? 1 : blockDim.x) * OUTPUTS + i]);
+            UNROLL for (int i = 0; i < OUTPUTS; i++) sums[i].add(
+                own[half * (p.along_x ? 1 : blockDim.x) * OUTPUTS + i]);
         }
     }
     if (part > 0 || output >= p.kept.count) return;
@@ -74,7 +79,10 @@ template <int N, int OUTPUTS> DEVICE void reduce_some(const reduce_parameters &p
 }
 
 KERNEL(reduce, reduce_parameters, REDUCE_THREADS) {
-    if (p.kept.vectored) reduce_some<REDUCE_LANES, REDUCE_LANES>(p);
-    else if (p.reduced.vectored) reduce_some<REDUCE_LANES, 1>(p);
-    else reduce_some<1, 1>(p);
+    if (p.kept.vectored)
+        reduce_some<REDUCE_LANES, REDUCE_LANES>(p);
+    else if (p.reduced.vectored)
+        reduce_some<REDUCE_LANES, 1>(p);
+    else
+        reduce_some<1, 1>(p);
 }

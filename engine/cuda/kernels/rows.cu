@@ -111,6 +111,8 @@ template <int N, int COUNT, bool MORE> DEVICE void process_row(const row_paramet
 #endif
 
 KERNEL(NAME, row_parameters, ROW_THREADS) {
-    if (p.vectored) process_row<LANES, KEPT, LONG_ROWS>(p);
-    else process_row<1, ROW_KEPT, true>(p);
+    if (p.vectored)
+        process_row<LANES, KEPT, LONG_ROWS>(p);
+    else
+        process_row<1, ROW_KEPT, true>(p);
 }

@@ -46,7 +46,8 @@ template <int N> DEVICE void slide(const window_parameters &p) {
     UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
         const int offset = at.output(p, least(pixel, p.out[2] - 1 - at.x));
         const auto residual = HAS_RESIDUAL ? load<RESIDUAL, N>(p.at.in[3], offset) : vector<RESIDUAL, N>();
-        UNROLL for (int i = 0; i < N; i++) sums[pixel][i] = HAS_RESIDUAL ? widen(bias[i]) + widen(residual[i]) : widen(bias[i]);
+        UNROLL for (int i = 0; i < N; i++) sums[pixel][i] =
+            HAS_RESIDUAL ? widen(bias[i]) + widen(residual[i]) : widen(bias[i]);
     }
 #pragma unroll ROWS_AT_ONCE
     for (int row = 0; row < SIZE_Z * SIZE_Y; row++) {
@@ -99,7 +100,8 @@ template <int N> DEVICE void slide(const window_parameters &p) {
         }
     }
     if (!MAXIMUM) {
-        const int count = taps(p, 0, at.z * STRIDE_Z, SIZE_Z, DILATION_Z) * taps(p, 1, at.y * STRIDE_Y, SIZE_Y, DILATION_Y) *
+        const int count = taps(p, 0, at.z * STRIDE_Z, SIZE_Z, DILATION_Z) *
+                          taps(p, 1, at.y * STRIDE_Y, SIZE_Y, DILATION_Y) *
                           taps(p, 2, at.x * STRIDE_X, SIZE_X, DILATION_X);
         const float share = 1 / (float)count;
         UNROLL for (int i = 0; i < N; i++) results[i] *= share;
@@ -111,6 +113,8 @@ template <int N> DEVICE void slide(const window_parameters &p) {
 
 /* Naming a count of blocks frees the compiler to spend registers on loads in flight. */
 KERNEL(NAME, window_parameters, WINDOW_THREADS, 3) {
-    if (LANES > 1 && p.vectored) slide<LANES>(p);
-    else slide<1>(p);
+    if (LANES > 1 && p.vectored)
+        slide<LANES>(p);
+    else
+        slide<1>(p);
 }

@@ -16,9 +16,9 @@
 
 template <typename Parameters> Parameters parameters_of(void (*)(Parameters));
 #define FIRST_OF(first, ...) first
-#define EXPORT_KERNEL(entry, name, threads)                                                                 \
-    extern "C" const emulated_kernel entry = {                                                              \
-        [](const void *p) { name(*(const decltype(parameters_of(name)) *)p); }, sizeof(parameters_of(name)), threads};
+#define EXPORT_KERNEL(entry, name, threads)                                                                           \
+    extern "C" const emulated_kernel entry = {[](const void *p) { name(*(const decltype(parameters_of(name)) *)p); }, \
+                                              sizeof(parameters_of(name)), threads};
 #define KERNEL(name, parameters, ...) KERNEL_NAMED(name, parameters, FIRST_OF(__VA_ARGS__, 0))
 #define KERNEL_NAMED(name, parameters, threads) \
     static void name(const parameters p);       \
@@ -32,10 +32,10 @@ BIT_CAST(__float_as_uint, unsigned, float)
 BIT_CAST(__longlong_as_double, double, long long)
 BIT_CAST(__double_as_longlong, long long, double)
 
-#define UNARY(name)                                                 \
+#define UNARY(name)                                               \
     inline float name(float x) { return __builtin_##name##f(x); } \
     inline double name(double x) { return __builtin_##name(x); }
-#define BINARY(name)                                                            \
+#define BINARY(name)                                                          \
     inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
     inline double name(double x, double y) { return __builtin_##name(x, y); }
 /* clang-format off */
@@ -47,7 +47,9 @@ BINARY(pow) BINARY(fmod)
 #define fmaxf __builtin_fmaxf
 #define fabsf __builtin_fabsf
 #define quick_exp2 __builtin_exp2f
-inline float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
+            inline float rsqrtf(float x) {
+    return 1 / __builtin_sqrtf(x);
+}
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline float larger_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 
@@ -91,7 +93,8 @@ template <int PENDING> void await_copies() {
         if (copy.group >= self.copy_groups - PENDING)
             self.copies[left++] = copy;
         else
-            for (int i = 0; i < copy.bytes / 4; i++) ((unsigned *)copy.to)[i] = copy.from ? ((unsigned *)copy.from)[i] : 0;
+            for (int i = 0; i < copy.bytes / 4; i++)
+                ((unsigned *)copy.to)[i] = copy.from ? ((unsigned *)copy.from)[i] : 0;
     }
     self.copy_count = left;
 }
@@ -132,9 +135,12 @@ UNCHECKED float product_f16(unsigned a, unsigned b) {
     return emulator_widen(a) * emulator_widen(b) + emulator_widen(a >> 16) * emulator_widen(b >> 16);
 }
 UNCHECKED float product_bf16(unsigned a, unsigned b) {
-    return __uint_as_float(a << 16) * __uint_as_float(b << 16) + __uint_as_float(a & ~0xffffU) * __uint_as_float(b & ~0xffffU);
+    return __uint_as_float(a << 16) * __uint_as_float(b << 16) +
+           __uint_as_float(a & ~0xffffU) * __uint_as_float(b & ~0xffffU);
 }
-UNCHECKED float product_tf32(unsigned a, unsigned b) { return __uint_as_float(a & ~0x1fffU) * __uint_as_float(b & ~0x1fffU); }
+UNCHECKED float product_tf32(unsigned a, unsigned b) {
+    return __uint_as_float(a & ~0x1fffU) * __uint_as_float(b & ~0x1fffU);
+}
 #define multiply_f16 multiply_fragments<product_f16>
 #define multiply_bf16 multiply_fragments<product_bf16>
 #define multiply_tf32 multiply_fragments<product_tf32>

@@ -3,7 +3,7 @@
 #include <math.h>
 
 enum { DEPTH, WIDTH, MASK, SKIPPED, ZERO_EMPTY_ROWS };
-enum { NO_MASK, PADDING, EACH_PAIR, TRANSPOSED };
+enum { NO_MASK, PADDING, EACH_QUERY, EACH_PAIR, TRANSPOSED };
 enum { HEADS = 2 };
 
 /* Batch, queries and keys are the three symbols. Heads lie inside tokens, and k and v side by side, as in a model. */
@@ -19,6 +19,7 @@ static void attention(struct trial *trial, const void *context) {
                              trimmed(trial, both, 3, skipped + depth), NULL};
     struct node **mask = &inputs[ATTENTION_MASK];
     if (choice[MASK] == PADDING) *mask = trial_input(trial, DTYPE_F32, SHAPE(-1, 1, 1, -3));
+    if (choice[MASK] == EACH_QUERY) *mask = trial_input(trial, DTYPE_F32, SHAPE(-1, 1, -2, 1));
     if (choice[MASK] == EACH_PAIR) *mask = trial_input(trial, DTYPE_F32, SHAPE(-1, HEADS, -2, -3));
     if (choice[MASK] == TRANSPOSED)
         *mask = build_transpose(graph, trial_input(trial, DTYPE_F32, SHAPE(-1, 1, -3, -2)), (int[]){0, 1, 3, 2});
@@ -47,6 +48,7 @@ static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const
     { attention, precision, __VA_ARGS__, .edit = peaked_and_ragged }
 static const struct kernel_case attentions[] = {
     ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {6, 512, 512}),
+    ATTENTION(FP16, {64, 64, EACH_QUERY}, {{1, 18, 70}}, {2, 197, 197}),
     ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {8, 197, 197}),
     ATTENTION(BF16, {32, 32, EACH_PAIR, 0, true}, {{1, 20, 66}, {1, 9, 65}}, {3, 128, 128}),
     ATTENTION(FP16, {26, 10, TRANSPOSED}, {{2, 11, 70}}, {2, 77, 77}),
