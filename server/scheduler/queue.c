@@ -22,13 +22,11 @@ void queue_add(struct queue *queue, struct task *task) {
     else
         TAILQ_INSERT_HEAD(&queue->tasks, task, link);
     queue->length++;
-    queue->rows += task->rows;
 }
 
 static void remove_task(struct queue *queue, struct task *task) {
     TAILQ_REMOVE(&queue->tasks, task, link);
     queue->length--;
-    queue->rows -= task->rows;
 }
 
 void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
@@ -53,28 +51,40 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
     }
 }
 
-int64_t queue_ready_at(const struct queue *queue) {
-    const struct task *first = TAILQ_FIRST(&queue->tasks);
-    bool could_grow = first->max_delay_ns && first->rows && queue->rows < first->max_rows;
-    return could_grow ? first->queued_at + first->max_delay_ns : 0;
-}
-
-int queue_take_batch(struct queue *queue, struct task *batch[MAX_BATCH_CALLS]) {
+/* Lists the first task and those that can share its run. `is_full` says that waiting for more would gain nothing. */
+static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
     enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
-    struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks);
+    struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
     const struct job *job = snapshot_job(first->snapshot);
     int count = 1, passed_over = 0;
     int64_t room = first->rows ? first->max_rows - first->rows : 0;
-    for (struct task *task = TAILQ_NEXT(first, link);
-         task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER; task = TAILQ_NEXT(task, link)) {
-        if (task->snapshot == first->snapshot && task->rows && task->rows <= room &&
-            job_can_merge(job, first->call.inputs, task->call.inputs)) {
+    *is_full = false;
+    for (; task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER;
+         task = TAILQ_NEXT(task, link)) {
+        bool merges = task->snapshot == first->snapshot && task->rows &&
+                      job_can_merge(job, first->call.inputs, task->call.inputs);
+        if (merges && task->rows <= room) {
             batch[count++] = task;
             room -= task->rows;
         } else {
             passed_over++;
+            *is_full |= merges;
         }
     }
+    *is_full |= task || room <= 0 || count == MAX_BATCH_CALLS;
+    return count;
+}
+
+int64_t queue_ready_at(const struct queue *queue) {
+    struct task *first = TAILQ_FIRST(&queue->tasks), *batch[MAX_BATCH_CALLS];
+    bool is_full = true;
+    if (first->max_delay_ns) gather(queue, batch, &is_full);
+    return is_full ? 0 : first->queued_at + first->max_delay_ns;
+}
+
+int queue_take_batch(struct queue *queue, struct task *batch[MAX_BATCH_CALLS]) {
+    bool is_full;
+    int count = gather(queue, batch, &is_full);
     for (int i = 0; i < count; i++) remove_task(queue, batch[i]);
     return count;
 }

@@ -10,7 +10,6 @@ enum { MAX_BATCH_CALLS = 256 };
 struct queue {
     struct task_list tasks; /* by priority, then by age */
     atomic_int length;
-    int64_t rows;
     int64_t served_ns; /* the lane time that it has had, on the scheduler's fair clock */
     int64_t swept_at;
     TAILQ_ENTRY(queue) link;         /* among those with tasks */
