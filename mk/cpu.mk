@@ -21,3 +21,6 @@ $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 
 ENGINE_OBJECTS += $(foreach isa,$(ISAS),$(call isa_objects,$(isa)))
 $(BUILD)/unit-cpu: $(call isa_objects,wide)
+
+$(BUILD)/lint/engine/cpu/isa/%.tidy: TIDY_FLAGS += -DISA=$(lastword $(ISAS)) $(ISA_FLAGS_$(lastword $(ISAS))) \
+	-Wno-bitwise-conditional-parentheses

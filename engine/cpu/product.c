@@ -10,8 +10,8 @@ enum {
 
 double product_cycles(const struct isa *isa, const struct product *product) {
     /* Under three rows, reading the right matrix is what takes the time. */
-    return (double)product->batches * (double)MAX(product->rows, 3) * (double)ROUND_UP(product->columns, isa->lanes) *
-           (double)(product->depth + 8) / (2 * isa->lanes);
+    int64_t rows = MAX(product->rows, 3), vectors = CEIL_DIV(product->columns, isa->lanes);
+    return (double)product->batches * (double)rows * (double)vectors * (double)(product->depth + 8) / 2;
 }
 
 static bool deals_evenly(int64_t items, int threads) { return items * 10 >= ROUND_UP(items, threads) * 9; }

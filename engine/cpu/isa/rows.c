@@ -166,8 +166,8 @@ void OWN(weigh_scores)(const struct scores *scores) {
 }
 
 /* Both keep NaN, from either side. */
-#define GREATER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define LESSER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define GREATER(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define LESSER(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
 void OWN(reduce_along)(enum reduction reduction, double *total, const float *in, int64_t count) {
     if (reduction != REDUCE_MAX && reduction != REDUCE_MIN) {
@@ -179,7 +179,7 @@ void OWN(reduce_along)(enum reduction reduction, double *total, const float *in,
     EACH_VECTOR(count, {
         vec x = padded(load_part(in + at, part) * sign, part, -INFINITY);
         peaks = larger(x, peaks);
-        unordered = (vec)((vec_mask)unordered | (x != x));
+        unordered = (vec)((vec_mask)unordered | nan_lanes(x));
     });
     double best = sign * largest_lane(peaks) + sum_of_lanes(unordered);
     *total = reduction == REDUCE_MAX ? GREATER(best, *total) : LESSER(best, *total);

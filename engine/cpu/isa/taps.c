@@ -28,7 +28,7 @@ INLINE void combine_tile(enum operation operation, int windows, int vectors, int
                 sums[w][v] += x * load_part(extras->weights + taps->weight[tap] + channel + v * LANES, part);
             if (operation == SUM) sums[w][v] += x;
             /* `larger` keeps a NaN that is already there, and a new one sets every bit. */
-            if (operation == LARGEST) sums[w][v] = (vec)((vec_mask)larger(x, sums[w][v]) | (x != x));
+            if (operation == LARGEST) sums[w][v] = (vec)((vec_mask)larger(x, sums[w][v]) | nan_lanes(x));
         }
     }
     int64_t first = window * channels + channel;

@@ -33,6 +33,8 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec value) { *(unaligned_vec *)to = value; }
 INLINE vec choose(vec_mask mask, vec a, vec b) { return (vec)((mask & (vec_mask)a) | (~mask & (vec_mask)b)); }
 
+INLINE vec_mask nan_lanes(vec x) { return x != x; } /* NOLINT(misc-redundant-expression) */
+
 INLINE vec_mask first_lanes(int64_t count) {
     vec_mask index;
     UNROLLED for (int lane = 0; lane < LANES; lane++) index[lane] = lane;
