@@ -6,6 +6,7 @@
 #define LOOP(id, operands, expression, operand_type, result_type)                                \
     case FORMULA_##id:                                                                           \
         EACH({                                                                                   \
+            __attribute__((unused)) const enum formula at_hand = FORMULA_##id;                   \
             __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
             ((result_type *)out)[i] = (expression);                                              \
         })                                                                                       \
@@ -31,7 +32,7 @@
 #define ATAN atanf
 #define SINH sinhf
 #define COSH coshf
-#define TANH hyperbolic_tangent
+#define TANH(x) (at_hand == FORMULA_GELU_TANH ? coarse_hyperbolic_tangent(x) : hyperbolic_tangent(x))
 #define ASINH asinhf
 #define ACOSH acoshf
 #define ATANH atanhf

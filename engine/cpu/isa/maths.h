@@ -1,5 +1,6 @@
 /* engine/cpu/isa/maths.h: real functions without branches or tables, so that loops over them vectorise.
- * The polynomials are minimax fits. Each function is within 4e-7 of the true value, relatively, and keeps NaN. */
+ * The polynomials are minimax fits. Unless it says otherwise, each function is within 4e-7 of the true value,
+ * relatively, and keeps NaN. */
 #pragma once
 #include "engine/cpu/isa/vector.h"
 
@@ -82,12 +83,15 @@ INLINE float logarithm_of_one_plus(float x) {
     return logarithm(sum) + (x - (sum - 1)) / sum;
 }
 
+/* Its error is small beside 1, though not beside a tiny x: all that 1 + tanh x needs. */
+INLINE float coarse_hyperbolic_tangent(float x) { return 1 - 2 / (exponential(2 * x) + 1); }
+
 INLINE float hyperbolic_tangent(float x) {
     float z = x * x;
     float near =
         x +
         x * z * (-0.333332837F + z * (0.133315012F + z * (-0.0537444316F + z * (0.0206538048F + z * -0.00572081888F))));
-    float far = 1 - 2 / (exponential(2 * fabsf(x)) + 1);
+    float far = coarse_hyperbolic_tangent(fabsf(x));
     return copysignf(z < 0.39F ? near : far, x);
 }
 
