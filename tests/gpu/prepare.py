@@ -31,7 +31,7 @@ class OnDevice(torch.nn.Module):  # type: ignore[misc]
         self.network = network
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        cast = [x.to(self.dtype, memory_format=torch.channels_last) if x.is_floating_point() else x for x in inputs]
+        cast = [x.to(self.dtype, memory_format=torch.channels_last) if x.dim() == 4 else x for x in inputs]
         if not hasattr(self.model, "config"):
             return (self.model(*cast).float(),)
         result = self.model(**dict(zip(self.network.inputs, cast, strict=True)))
