@@ -143,23 +143,25 @@ static bool put_back(struct snapshot *from, const struct selection *selection, s
     const struct source *old = &selection->source;
     struct stored changed = {.dtype = old->dtype, .shape = selection->rows.shape, .bytes = selection->rows.data};
     int64_t count = selection->slice.counts.dim[0], *rows = calloc((size_t)count + 1, sizeof *rows);
-    uint64_t small[SMALL_TENSOR];
+    bool in_rows = old->resident && old->shape.rank; /* otherwise a scalar, or a pinned tensor */
+    char *whole = in_rows ? NULL : malloc(source_bytes(old) + 1);
     struct source *sources = snapshot_sources(from);
-    bool ok = (rows && sources) || error_no_memory(err);
+    bool ok = (rows && sources && (in_rows || whole)) || error_no_memory(err);
     for (int64_t i = 0; ok && i < count; i++) rows[i] = selection->lowest + i * selection->spacing;
-    if (ok && old->resident && old->shape.rank) {
+    if (ok && in_rows) {
         sources[selection->tensor].stored = &changed;
         sources[selection->tensor].rows = rows;
-    } else if (ok && (ok = source_read(old, small, NULL, err))) { /* a scalar, or a pinned tensor */
+    } else if (ok && (ok = source_read(old, whole, NULL, err))) {
         size_t row_bytes = paging_of(old->dtype, &old->shape).row_bytes;
         for (int64_t i = 0; i < count && row_bytes; i++)
-            memcpy((char *)small + rows[i] * row_bytes, (char *)selection->rows.data + i * row_bytes, row_bytes);
-        changed = (struct stored){.dtype = old->dtype, .shape = old->shape, .bytes = small};
+            memcpy(whole + rows[i] * row_bytes, (char *)selection->rows.data + i * row_bytes, row_bytes);
+        changed = (struct stored){.dtype = old->dtype, .shape = old->shape, .bytes = whole};
         sources[selection->tensor] = source_of(&changed);
     }
     ok = ok && snapshot_derive(from, sources, false, out, err);
     free(sources);
     free(rows);
+    free(whole);
     return ok;
 }
 

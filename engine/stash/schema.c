@@ -50,21 +50,24 @@ void schema_release(struct schema *schema) {
     free(schema);
 }
 
-static bool is_small(const struct shape *shape) { return shape_elements(shape) <= SMALL_TENSOR; }
+/* Besides small tensors, importers follow the exporter's own tables of indices and masks by value. */
+static bool may_be_pinned(const struct stored *own, const struct shape *shape) {
+    return shape_elements(shape) <= SMALL_TENSOR ||
+           (own->unnamed && own->bytes && !dtype_is_real(own->dtype) && shape_equal(&own->shape, shape));
+}
 
-/* Keeps a small tensor's value: any of them may turn out to be pinned. */
+/* Keeps the value of a tensor that may turn out to be pinned. */
 static bool fill_entry(struct schema *schema, int tensor, const struct source *source, struct error *err) {
     struct entry *entry = &schema->entries[tensor];
     entry->stored = schema->origin->tensors[tensor];
     entry->stored.dtype = source->dtype;
     entry->stored.shape = source->shape;
     entry->stored.bytes = NULL;
-    if (!is_small(&source->shape)) return true;
+    if (!may_be_pinned(&schema->origin->tensors[tensor], &source->shape)) return true;
     void *elements = pool_allocate(&schema->pool, 1, source_bytes(source) + 1);
     if (!elements) return error_no_memory(err);
     if (!source_read(source, elements, &entry->content, err)) return false;
     entry->stored.bytes = elements;
-
     return true;
 }
 
@@ -77,8 +80,12 @@ static bool describe_job(struct schema *schema, const struct binding *binding, s
     schema->makings = POOL_NEW(&schema->pool, enum making, schema->weight_count + 1);
     if (!schema->tensors || !schema->ports || !schema->places || !schema->makings) return error_no_memory(err);
     for (int i = 0; i < binding->pinned_count; i++) {
-        schema->entries[binding->pinned[i]].role = ROLE_PINNED;
-        schema->entries[binding->pinned[i]].pinned = true;
+        struct entry *entry = &schema->entries[binding->pinned[i]];
+        if (!entry->stored.bytes)
+            return error_set(err, ERR_INTERNAL, "tensor '%s' is pinned, but its value was not kept",
+                             schema->origin->names[binding->pinned[i]]);
+        entry->role = ROLE_PINNED;
+        entry->pinned = true;
     }
     for (int i = 0; i < schema->variable_count; i++) {
         int tensor = schema->tensors[i] = binding->stored[i];

@@ -23,7 +23,7 @@ struct entry {
     enum role role;
     bool pinned;          /* a variable can be too, where it is read in two places */
     int position;         /* of a variable, in the job */
-    struct stored stored; /* what the job was built from; only a small one can be read, and has a `content` */
+    struct stored stored; /* what the job was built from; only one with `bytes` can be read, and has a `content` */
     struct content content;
 };
 

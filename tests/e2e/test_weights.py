@@ -243,6 +243,24 @@ def test_a_scalar_that_was_compiled_in_can_change(tmp_path):
         np.testing.assert_allclose(server.infer("m", {"x": x})["y"], [[1, 4, 9]], rtol=1e-6)
 
 
+def test_a_table_of_indices_that_was_compiled_in_can_change(tmp_path):
+    order = np.arange(200)
+    signature = (np.float32, ["batch", 200])
+    nodes = [helper.make_node("Gather", ["x", "val_1"], ["y"], axis=1)]
+    save_model(
+        make_model(nodes, {"x": signature}, {"y": signature}, {"val_1": order}), tmp_path / "models/m/model.onnx"
+    )
+    x = order[None].astype(np.float32)
+    with Server(tmp_path / "models") as server:
+        value = {"name": "val_1", "datatype": "INT64", "shape": [2], "data": [7, 9]}
+        server.admin("PUT", "m/variables/val_1?slice=100:102", value).ok()
+        server.restart(kill=True)
+        np.testing.assert_array_equal(server.infer("m", {"x": x})["y"][0], np.r_[order[:100], 7, 9, order[102:]])
+        for values in order[::-1], order:
+            send(server, "m", {"val_1": values}).ok()
+            np.testing.assert_array_equal(server.infer("m", {"x": x})["y"][0], values)
+
+
 @pytest.mark.skipif(not ONEFLOW_SAMPLES.exists(), reason="the public OneFlow samples are not beside the project")
 @pytest.mark.parametrize(
     ("sample", "folders"),
