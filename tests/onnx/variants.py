@@ -344,7 +344,8 @@ def selections() -> Iterator[Variant]:
     yield written(
         "a branch on the data, whose sides share a term and differ in shape",
         """top = ReduceMax<keepdims=0>(x) high = Constant<value_float=0.8>() c = Less(top, high)
-        z = If<then_branch=t () => (a) { a = Exp(x) }, else_branch=e () => (b) { p = Exp(x) b = Concat<axis=0>(p, x) }>(c)
+        z = If<then_branch=t () => (a) { a = Exp(x) },
+            else_branch=e () => (b) { p = Exp(x) b = Concat<axis=0>(p, x) }>(c)
         q = Exp(x) y = Concat<axis=0>(z, q)""",
         x=Fed("b s"),
     )
