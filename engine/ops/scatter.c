@@ -32,6 +32,10 @@ static int64_t combine_integers(enum formula formula, bool is_unsigned, int64_t 
 }
 
 static void combine(enum formula formula, enum dtype dtype, char *out, const char *updates, int64_t count) {
+    if (dtype == DTYPE_F32 && formula == FORMULA_ADD) { /* as graph networks and embedding bags do */
+        for (int64_t i = 0; i < count; i++) ((float *)out)[i] += ((const float *)updates)[i];
+        return;
+    }
     for (int64_t i = 0; i < count; i++) {
         void *at = out + (size_t)i * dtype_size(dtype);
         if (dtype_is_real(dtype)) {
@@ -53,10 +57,13 @@ static bool reference(const struct operands *operands, struct error *err) {
     int64_t run = shape_span(&out->shape, shared + width, out->shape.rank);
     size_t bytes = (size_t)run * dtype_size(out->dtype);
     memcpy(out->data, operands->in[DATA].data, tensor_bytes(out));
-    for (int64_t i = 0; i < count; i++) {
-        int64_t row = i / per_batch;
+    for (int64_t i = 0, batch = 0; i < count; i++) {
+        batch += i == (batch + 1) * per_batch;
+        int64_t row = batch;
         for (int c = 0; c < width; c++) {
-            int64_t index = dtype_integer_at(indices->dtype, indices->data, i * width + c);
+            int64_t at = i * width + c;
+            int64_t index = indices->dtype == DTYPE_I64 ? ((const int64_t *)indices->data)[at]
+                                                        : ((const int32_t *)indices->data)[at];
             if (!index_resolve(&index, out->shape.dim[shared + c], err)) return false;
             row = row * out->shape.dim[shared + c] + index;
         }
