@@ -10,6 +10,7 @@
 #include "engine/base/pace.h"
 #include "engine/base/pool.h"
 #include "engine/base/tensor.h"
+#include "engine/parallel/placement.h"
 #include "engine/runtime/call.h"
 #include "engine/runtime/device.h"
 #include "engine/runtime/report.h"

@@ -162,6 +162,26 @@ void dtype_convert(enum dtype to, void *out, int64_t out_step, enum dtype from, 
     }
 }
 
+void dtype_accumulate(enum dtype dtype, void *sums, const void *terms, int64_t count) {
+    if (dtype == DTYPE_F32) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) ((float *)sums)[i] += ((const float *)terms)[i];
+        return;
+    }
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        int64_t size = MIN(CHUNK, count - done), skipped = done * (int64_t)dtype_size(dtype);
+        union chunk sum, term;
+        load_chunk(&sum, dtype, (char *)sums + skipped, 1, size);
+        load_chunk(&term, dtype, (const char *)terms + skipped, 1, size);
+        for (int64_t i = 0; i < size; i++)
+            if (dtype_is_real(dtype))
+                sum.real[i] += term.real[i];
+            else
+                sum.integer[i] += term.integer[i];
+        store_chunk(&sum, dtype, (char *)sums + skipped, 1, size);
+    }
+}
+
 double dtype_real_at(enum dtype dtype, const void *data, int64_t index) {
     double value = 0;
     dtype_convert(DTYPE_F64, &value, 1, dtype, (const char *)data + index * (int64_t)dtype_size(dtype), 1, 1);

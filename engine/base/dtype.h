@@ -36,6 +36,8 @@ static inline bool dtype_is_half(enum dtype dtype) { return dtype == DTYPE_F16 |
  * narrower ones. */
 void dtype_convert(enum dtype to, void *out, int64_t out_step, enum dtype from, const void *in, int64_t in_step,
                    int64_t count);
+/* Adds one packed array to another. */
+void dtype_accumulate(enum dtype dtype, void *sums, const void *terms, int64_t count);
 /* Element `index` of a packed array. */
 double dtype_real_at(enum dtype dtype, const void *data, int64_t index);
 int64_t dtype_integer_at(enum dtype dtype, const void *data, int64_t index);

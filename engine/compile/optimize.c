@@ -17,7 +17,7 @@ static void rewrite(struct graph *graph, rewrite_rule *rule) {
     for (int at = 0, end = graph->node_count; at < end && !graph_failed(graph); at++) {
         struct node *node = graph->nodes[at];
         for (int i = 0; i < node->input_count; i++) node->inputs[i] = node_current(node->inputs[i]);
-        if (node->stage != STAGE_RUN) continue;
+        if (node->stage != STAGE_RUN && node->op != OP_RECAST) continue;
         graph->scope = node->name;
         graph->region = node->region;
         node->replacement = rule(graph, node);
@@ -40,13 +40,22 @@ static struct node *cast_after_view(struct graph *graph, struct node *node) {
     return build_cast(graph, rebuild(graph, node, cast->inputs), node->dtype);
 }
 
-bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err) {
+static struct node *drop_recast(struct graph *graph, struct node *node) {
+    (void)graph;
+    return node->op == OP_RECAST ? node->inputs[0] : NULL;
+}
+
+void graph_fuse(struct graph *graph, bool keeps_recasts) {
     static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,      fuse_norm,      recognize_activation,
                                           fuse_into_layer, fuse_norm_residual, cast_after_view};
+    if (graph_failed(graph)) return;
+    if (!keeps_recasts) rewrite(graph, drop_recast);
     pin_selected_scalars(graph);
     for (size_t i = 0; i < COUNT(rules); i++) rewrite(graph, rules[i]);
-    if (options->merge_projections && !graph_failed(graph)) merge_projections(graph);
-    if (options->matrix_type != DTYPE_F32 && !graph_failed(graph)) lower_precision(graph, options->matrix_type);
+}
+
+void graph_specialize(struct graph *graph, const struct target targets[]) {
+    if (!graph_failed(graph)) merge_projections(graph, targets);
+    if (!graph_failed(graph)) lower_precision(graph, targets);
     for (int round = 0; round < 4 && !graph_failed(graph) && fuse_maps(graph); round++) graph_sweep(graph);
-    return graph_check(graph, err);
 }

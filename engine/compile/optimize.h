@@ -2,10 +2,14 @@
 #pragma once
 #include "engine/graph/graph.h"
 
-struct optimize_options {
-    enum dtype matrix_type; /* what FP32 matrix products are stored in: FP32, FP16 or BF16 */
-    bool merge_projections;
-};
+/* Both take and leave the graph swept, or fail it. What they derive from variables is more nodes, never a value. */
 
-/* Takes and leaves the graph swept. What it derives from variables is more nodes, never a value. */
-MUST_USE bool graph_optimize(struct graph *graph, const struct optimize_options *options, struct error *err);
+/* What suits any device. A graph that is to be sharded keeps its RECASTs. */
+void graph_fuse(struct graph *graph, bool keeps_recasts);
+
+struct target {
+    enum dtype matrix_type; /* what FP32 matrix products are stored in: FP32, FP16 or BF16 */
+    bool merges_projections;
+};
+/* What suits the devices. There is a target for each rank of a sharded graph, and otherwise one. */
+void graph_specialize(struct graph *graph, const struct target targets[]);

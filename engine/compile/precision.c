@@ -64,21 +64,24 @@ static bool lower_node(const struct lowering *work, struct node *node) {
     }
 }
 
-void lower_precision(struct graph *graph, enum dtype half) {
+void lower_precision(struct graph *graph, const struct target targets[]) {
     int count = graph->node_count;
-    struct lowering work = {graph, half, calloc((size_t)count + 1, sizeof(bool))};
+    struct lowering work = {graph, .lowered = calloc((size_t)count + 1, sizeof(bool))};
     if (!graph_got_memory(graph, work.lowered)) return;
     for (int at = 0; at < count && !graph_failed(graph); at++) {
         struct node *node = graph->nodes[at];
         graph->scope = node->name;
         graph->region = node->region;
-        work.lowered[at] = node->stage == STAGE_RUN && lower_node(&work, node) && node->dtype == DTYPE_F32;
-        if (work.lowered[at]) node->dtype = half;
+        graph->sbp = node->sbp;
+        work.half = target_of(graph, targets, node)->matrix_type;
+        work.lowered[at] =
+            node->stage == STAGE_RUN && work.half != DTYPE_F32 && lower_node(&work, node) && node->dtype == DTYPE_F32;
+        if (work.lowered[at]) node->dtype = work.half;
     }
     for (graph->region = 0; graph->region < graph->region_count; graph->region++)
         for (int i = 0; i < graph->regions[graph->region].transfer_count; i++)
             restore(&work, &graph->regions[graph->region].transfers[i].value);
-    graph->region = graph->region_count - 1;
+    graph->region = graph->sharded ? 0 : graph->region_count - 1;
     for (int i = 0; i < graph->output_count; i++) {
         graph_set_scope(graph, graph->outputs[i].name);
         restore(&work, &graph->outputs[i].node);

@@ -32,12 +32,12 @@ static void merge(struct graph *graph, const struct siblings *siblings) {
         siblings->layers[i]->replacement = build_slice(graph, wide, -1, start, 1, weights[i]->shape.dim[1]);
 }
 
-void merge_projections(struct graph *graph) {
+void merge_projections(struct graph *graph, const struct target targets[]) {
     int count = graph->node_count;
     struct siblings *by_input = calloc((size_t)count + 1, sizeof *by_input);
     if (!graph_got_memory(graph, by_input)) return;
     FOR_EACH_NODE (node, graph) {
-        if (!is_mergeable(node)) continue;
+        if (!is_mergeable(node) || !target_of(graph, targets, node)->merges_projections) continue;
         struct siblings *siblings = &by_input[node->inputs[LAYER_X]->index];
         if (siblings->count < MAX_MERGED && (siblings->count == 0 || siblings->layers[0]->region == node->region))
             siblings->layers[siblings->count++] = node;

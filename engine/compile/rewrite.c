@@ -71,6 +71,7 @@ struct node *as_channel_vector(struct graph *graph, struct node *operand, const 
 
 struct node *rebuild(struct graph *graph, const struct node *node, struct node *const inputs[]) {
     graph->scope = node->name;
+    graph->sbp = node->sbp;
     if (!ops[node->op]->infer)
         return graph_add_shaped(graph, node->op, inputs[0], &node->as, inputs[0] ? inputs[0]->dtype : node->dtype,
                                 &node->shape);

@@ -1,5 +1,6 @@
 /* engine/compile/rewrite.h: the compiler's passes, and what they share. */
 #pragma once
+#include "engine/compile/optimize.h"
 #include "engine/graph/build.h"
 #include "engine/ops/op.h"
 
@@ -8,8 +9,12 @@
 typedef struct node *rewrite_rule(struct graph *graph, struct node *node);
 
 rewrite_rule fuse_attention, fuse_norm, fuse_norm_residual, recognize_activation, fuse_into_layer;
-void merge_projections(struct graph *graph);
-void lower_precision(struct graph *graph, enum dtype half);
+void merge_projections(struct graph *graph, const struct target targets[]);
+void lower_precision(struct graph *graph, const struct target targets[]);
+static inline const struct target *target_of(const struct graph *graph, const struct target targets[],
+                                             const struct node *node) {
+    return &targets[graph->sharded ? node->region : 0];
+}
 /* Changes nodes in place, into programs that no rule can match. Returns whether it changed any. */
 bool fuse_maps(struct graph *graph);
 

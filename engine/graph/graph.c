@@ -61,7 +61,8 @@ static const char *keep_text(struct graph *graph, const char *text) {
 void graph_set_scope(struct graph *graph, const char *name) { graph->scope = name ? keep_text(graph, name) : NULL; }
 
 enum stage node_stage(const struct node *node) {
-    if (node->op == OP_INPUT || node->op == OP_CARRY || !shape_is_static(&node->shape)) return STAGE_RUN;
+    if (node->op == OP_INPUT || node->op == OP_CARRY || node->op == OP_COLLECTIVE || !shape_is_static(&node->shape))
+        return STAGE_RUN;
     for (int i = 0; i < ops[node->op]->attribute_dims; i++)
         if (!dim_is_number(node->as.words[i])) return STAGE_RUN;
     enum stage stage = node->op == OP_VARIABLE && !node->pinned ? STAGE_PREPARE : STAGE_CONSTANT;
@@ -93,6 +94,7 @@ static struct node *keep_node(struct graph *graph, const struct node *draft) {
     node->index = graph->node_count - 1;
     node->stage = node_stage(node);
     node->region = graph->region;
+    node->sbp = graph->sbp;
     return node;
 }
 

@@ -26,6 +26,7 @@ struct node {
     struct node **inputs; /* an optional one that is absent is NULL */
     union attributes as;
     const char *name; /* of the source op, for messages */
+    const char *sbp;  /* in a sharded graph, how its value is shared: "B", "P" or "S(1)" */
     int region;       /* where it runs; 0 unless that is for each request */
     /* The packed elements of a constant; or of a small variable, or a small result of such, in the weights that came
      * with the graph. Nothing may rely on the second kind without graph_pin. */
@@ -70,6 +71,8 @@ struct region {
     int transfer_count;
     struct node *condition; /* optional: if it is false, `otherwise` follows instead of `next` */
     int next, otherwise;
+    struct node **effects; /* a rank's collectives, in order */
+    int effect_count;
 
     /* As of the last graph_sweep. The ports of a graph's only region are its inputs and outputs. */
     int first_node, end_node;
@@ -88,6 +91,8 @@ struct graph {
     int node_count, input_count, output_count, guard_count, stored_count, region_count;
     int region;         /* takes the nodes and guards added from now on */
     const char *scope;  /* names the nodes added from now on; it lives in `pool` */
+    const char *sbp;    /* likewise */
+    bool sharded;       /* its regions are ranks, which run side by side */
     struct error error; /* the first failure */
 };
 

@@ -43,12 +43,13 @@ static void connect_region(const struct connection *work, int index) {
         export_node(work, graph->outputs[i].node, index);
 }
 
-/* The usual case: the only region's ports are the graph's own, so it can run with no walk. */
+/* The usual case: a lone region's ports are the graph's own, so it runs with no walk. Ranks all read the inputs, and
+ * the first gives the outputs. */
 static void connect_alone(struct graph *graph, struct region *region) {
     for (int i = 0; i < graph->input_count; i++)
         graph_got_memory(graph,
                          POOL_APPEND(&graph->pool, region->imports, region->import_count, graph->inputs[i].node));
-    for (int i = 0; i < graph->output_count; i++)
+    for (int i = 0; region == graph->regions && i < graph->output_count; i++)
         graph_got_memory(graph,
                          POOL_APPEND(&graph->pool, region->exports, region->export_count, graph->outputs[i].node));
 }
@@ -63,8 +64,8 @@ void regions_connect(struct graph *graph) {
             graph->nodes[at]->index = at;
         region->end_node = at;
     }
-    if (graph->region_count == 1) {
-        connect_alone(graph, graph->regions);
+    if (graph->region_count == 1 || graph->sharded) {
+        for (int index = 0; index < graph->region_count; index++) connect_alone(graph, &graph->regions[index]);
         return;
     }
     struct connection work = {graph, calloc((size_t)graph->node_count + 1, sizeof(struct listed))};

@@ -86,6 +86,7 @@ void graph_sweep(struct graph *graph) {
     FOR_EACH_NODE (node, graph) node->index = UNVISITED;
     for (int i = 0; i < graph->input_count; i++) visit(&sweep, graph->inputs[i].node);
     for (struct region *region = graph->regions; region < graph->regions + graph->region_count; region++) {
+        for (int i = 0; i < region->effect_count; i++) visit_root(&sweep, &region->effects[i]);
         visit_root(&sweep, &region->measured);
         visit_root(&sweep, &region->condition);
         for (int i = 0; i < region->transfer_count; i++) {

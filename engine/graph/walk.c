@@ -123,7 +123,7 @@ static bool follow(const struct walk *walk, int64_t deadline_ns, region_runner *
 
 bool regions_run(const struct graph *graph, int64_t symbols[], const struct tensor inputs[], int64_t deadline_ns,
                  region_runner *run, void *context, struct tensor outputs[], struct error *err) {
-    if (graph->region_count == 1) return run(context, 0, symbols, inputs, outputs, err);
+    if (graph->region_count == 1 || graph->sharded) return run(context, 0, symbols, inputs, outputs, err);
     int most = 0;
     for (const struct region *region = graph->regions; region < graph->regions + graph->region_count; region++)
         most = MAX(MAX(most, region->import_count), MAX(region->export_count, region->transfer_count));

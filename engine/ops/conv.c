@@ -19,7 +19,8 @@ static void infer(struct graph *graph, struct node *node) {
 }
 
 static bool sbp(const struct sbp_query *query, struct sbp *out) {
-    return sbp_with_residual(query, LAYER_RESIDUAL, ~1U, out);
+    return sbp_with_residual(query, LAYER_RESIDUAL, ~1U, out) ||
+           (query->as->conv.groups == 1 && layer_splits_filters(query, 0, 1, out));
 }
 
 /* Lays out as columns what each window of one output row sees: [channels * taps, width]. */

@@ -76,6 +76,12 @@ static bool sbp(const struct sbp_query *query, struct sbp *out) {
         *out = (struct sbp){SBP_SPLIT, axis + indices->axis, indices->inner};
         return data->kind == SBP_BROADCAST;
     }
+    /* Each part gives the rows that it has, and zeros. That needs their place in the whole, which a batch's parts lack.
+     */
+    if (query->placed && data->kind == SBP_SPLIT && data->axis == axis) {
+        *out = (struct sbp){SBP_PARTIAL};
+        return true;
+    }
     if (!sbp_along_free_axis(query, 1U << axis, out)) return false;
     if (out->axis > axis) out->axis += query->shapes[1].rank - 1;
     return true;

@@ -39,7 +39,7 @@ static struct node *simplify(struct graph *graph, const struct node *node) {
 
 static bool sbp(const struct sbp_query *query, struct sbp *out) {
     *out = query->inputs[1];
-    if (out->kind != SBP_SPLIT) return false;
+    if (out->kind != SBP_SPLIT || out->axis == query->shapes[1].rank - 1) return false;
     return out->axis < query->as->along.axis ? sbp_equal(out, &query->inputs[0])
                                              : query->inputs[0].kind == SBP_BROADCAST;
 }

@@ -18,6 +18,16 @@ void layer_check(struct graph *graph, struct node *node, int axis) {
     require_shape(graph, node->inputs[LAYER_RESIDUAL], &node->shape, "the residual");
 }
 
+static bool is_absent_or_split(const struct sbp_query *query, int input, int axis) {
+    return query->shapes[input].rank == 0 || sbp_equal(&query->inputs[input], &(struct sbp){SBP_SPLIT, axis, 1});
+}
+
+bool layer_splits_filters(const struct sbp_query *query, int filter_axis, int axis, struct sbp *out) {
+    *out = (struct sbp){SBP_SPLIT, axis, 1};
+    return query->inputs[LAYER_X].kind == SBP_BROADCAST && is_absent_or_split(query, LAYER_WEIGHT, filter_axis) &&
+           is_absent_or_split(query, LAYER_BIAS, 0) && is_absent_or_split(query, LAYER_RESIDUAL, axis);
+}
+
 void layer_finish(const struct operands *operands, int axis, const struct activation *activation) {
     const struct shape *shape = &operands->out->shape;
     const double *bias = operands->in[LAYER_BIAS].data, *residual = operands->in[LAYER_RESIDUAL].data;

@@ -6,6 +6,8 @@
 void multiply_matrices(const double *a, const double *b, double *c, int64_t m, int64_t k, int64_t n);
 /* Checks the operands of a LINEAR or CONV whose shape is set, with its channels on `axis`, and sets its type. */
 void layer_check(struct graph *graph, struct node *node, int axis);
+/* The SBP rule of a split of the weight's filters, which are on `filter_axis`. */
+bool layer_splits_filters(const struct sbp_query *query, int filter_axis, int axis, struct sbp *out);
 /* Adds the bias and the residual to the product in the output, and applies the activation. */
 void layer_finish(const struct operands *operands, int axis, const struct activation *activation);
 

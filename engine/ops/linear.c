@@ -11,7 +11,15 @@ static void infer(struct graph *graph, struct node *node) {
 }
 
 static bool sbp(const struct sbp_query *query, struct sbp *out) {
-    return sbp_with_residual(query, LAYER_RESIDUAL, 1U << (query->shape->rank - 1), out);
+    const struct sbp *in = query->inputs;
+    int last = query->shape->rank - 1;
+    if (sbp_with_residual(query, LAYER_RESIDUAL, 1U << last, out) || layer_splits_filters(query, 1, last, out))
+        return true;
+    /* One of the parts adds the bias and the residual. */
+    *out = (struct sbp){SBP_PARTIAL};
+    return sbp_equal(&in[LAYER_X], &(struct sbp){SBP_SPLIT, last, 1}) &&
+           sbp_equal(&in[LAYER_WEIGHT], &(struct sbp){SBP_SPLIT, 0, 1}) && in[LAYER_BIAS].kind == SBP_BROADCAST &&
+           in[LAYER_RESIDUAL].kind == SBP_BROADCAST && query->as->linear.activation.kind == ACTIVATION_NONE;
 }
 
 static bool reference(const struct operands *operands, struct error *err) {

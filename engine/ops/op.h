@@ -23,6 +23,7 @@ struct sbp_query {
     const struct shape *shapes; /* of each input; rank 0 if absent */
     const struct sbp *inputs;   /* broadcast or split */
     const struct shape *shape;  /* of the output */
+    bool placed;                /* the parts are devices, each of which knows where its share starts */
 };
 
 /* What a reference kernel sees: packed host tensors, and attributes whose dims are numbers. */

@@ -3,6 +3,7 @@
 #pragma once
 #include "engine/base/tensor.h"
 #include "engine/ops/formulas.h"
+#include "engine/parallel/placement.h"
 
 /* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the four leaves in op.c. */
 #define OPS(X)                  \
@@ -15,6 +16,8 @@
     X(MAP, map)                 \
     X(RESHAPE, reshape)         \
     X(VIEW, view)               \
+    X(RECAST, recast)           \
+    X(COLLECTIVE, collective)   \
     X(CONCAT, concat)           \
     X(GATHER, gather)           \
     X(GATHER_ND, gather_nd)     \
@@ -86,7 +89,24 @@ struct view_attributes {
     int64_t axis[MAX_RANK];
 };
 
-/* CONCAT(parts...) along `axis`.
+/* COLLECTIVE(message): in a sharded job, each rank offers a vector, and takes `take[r]` elements from `take_at[r]` in
+ * that of rank r. It joins them in order of rank, or for the last two kinds adds them up. */
+enum collective {
+    COLLECTIVE_SEND,
+    COLLECTIVE_ALL_GATHER,
+    COLLECTIVE_ALL_TO_ALL,
+    COLLECTIVE_ALL_REDUCE,
+    COLLECTIVE_REDUCE_SCATTER
+};
+const char *collective_name(enum collective collective);
+struct collective_attributes {
+    int64_t take_at[MAX_RANKS], take[MAX_RANKS];
+    int64_t give_at[MAX_RANKS], give[MAX_RANKS]; /* what each takes from this one */
+    int64_t kind, number;
+};
+
+/* RECAST(x) is x. In a sharded job it is split on `axis`, or broadcast if that is -1.
+ * CONCAT(parts...) along `axis`.
  * GATHER(data, indices): `axis` of data gives way to the axes of indices. Indices are INT32 or INT64, and negative ones
  * count from the end.
  * GATHER_ND(data, indices): the last axis of indices holds coordinates in data, after `axis` shared leading axes. */
@@ -232,6 +252,7 @@ union attributes {
     struct map_attributes map;
     struct view_attributes view;
     struct axis_attributes along;
+    struct collective_attributes collective;
     struct reduce_attributes reduce;
     struct scan_attributes scan;
     struct softmax_attributes softmax;

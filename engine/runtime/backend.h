@@ -7,6 +7,7 @@
 #pragma once
 #include "engine/graph/graph.h"
 #include "engine/runtime/device.h"
+#include <sched.h>
 
 /* A plug-in exports `const struct backend hearth_backend`, and is refused unless its `version` is this one. */
 #define BACKEND_VERSION HEARTH_VERSION
@@ -110,11 +111,23 @@ struct run {
     void **inputs; /* on a device with host memory, where each is: a lone call's are read in place */
 };
 
+/* How distinct devices of one kind exchange data without the host. */
+struct collectives {
+    /* Joins a serving lane of each. One that then waits longer than `timeout_ns` in `finish` must mark its device lost.
+     */
+    bool (*open)(struct lane *const lanes[], int count, int64_t timeout_ns, void **communicator, struct error *err);
+    /* Queues lane->rank's part. Each rank's own thread calls it, for the same collective at about the same time. */
+    bool (*exchange)(void *communicator, struct lane *lane, const struct collective_attributes *collective,
+                     enum dtype dtype, const void *message, void *out, struct error *err);
+    void (*close)(void *communicator);
+};
+
 struct backend {
     const char *version, *name;
     const struct kernel *const *kernels; /* ends with NULL */
     /* Copies in[0] to out, with any strides on both, converting between real types. Only its task's `device` is set. */
     const struct kernel *copy;
+    const struct collectives *collectives; /* optional; without them ranks exchange through the host */
     bool host_memory;        /* device memory is ordinary memory: `upload`, `download` and staging are never used */
     bool merges_projections; /* one wide LINEAR beats several on the same input */
     bool pads_rows;          /* batches are rounded up to a few sizes, so that their plans stay busy */
@@ -156,14 +169,22 @@ struct backend {
 
 struct device {
     const struct backend *backend;
-    char name[16], description[160];
+    char name[80], description[160];
     int ordinal;
     int lanes;         /* how many serving lanes keep it busy */
     int threads;       /* of a serving lane. Before `open`, the user's wish, or 0 */
     uint64_t barred;   /* bit i: kernels[i] is not to be used */
     _Atomic bool lost; /* it has failed for good */
     void *state;
+
+    /* The runtime's own. A back end only ever sees a real device, whose one member is itself. */
+    struct group *group;
+    struct device *members[MAX_RANKS];
+    int member_count;
+    cpu_set_t cores; /* that its serving lanes keep to, if any */
 };
+/* The first rank that has the same member as `rank`. */
+int device_first_rank(const struct device *device, int rank);
 
 struct lane {
     struct device *device;
@@ -173,6 +194,9 @@ struct lane {
     size_t arena_bytes, staging_bytes;
     struct fault *fault; /* both the host and the device can reach it */
     void *state;
+    int rank;          /* in the group that it was opened on */
+    struct crew *crew; /* in a sharded group */
+    bool settled;      /* its thread is on the device's cores */
 };
 
 /* What the runtime offers a back end. */

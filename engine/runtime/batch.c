@@ -10,17 +10,12 @@ static struct tensor rows_of(const struct tensor *tensor, int64_t rows, int64_t 
     return part;
 }
 
-static bool accumulate(const struct tensor *sum, const struct tensor *part, struct error *err) {
-    union attributes add = {
-        .map = {3,
-                {{FORMULA_LOAD, sum->dtype, {0}}, {FORMULA_LOAD, sum->dtype, {1}}, {FORMULA_ADD, sum->dtype, {0, 1}}}}};
-    return op_reference(OP_MAP, &(struct operands){&add, 2, (struct tensor[]){*sum, *part}, sum}, err);
-}
-
 /* Adds what a piece gave to the whole output, which the first piece allocates. */
 static bool pack(enum sbp_kind kind, struct tensor *whole, int64_t rows, const struct tensor *part, int64_t first,
                  int64_t count, struct error *err) {
-    if (first > 0 && kind != SBP_SPLIT) return kind == SBP_BROADCAST || accumulate(whole, part, err);
+    if (first > 0 && kind == SBP_PARTIAL)
+        dtype_accumulate(whole->dtype, whole->data, part->data, shape_elements(&part->shape));
+    if (first > 0 && kind != SBP_SPLIT) return true;
     struct shape shape = part->shape;
     if (kind == SBP_SPLIT) shape.dim[0] = (shape.rank ? shape.dim[0] / count : 1) * rows;
     if (kind == SBP_SPLIT) shape.rank = MAX(shape.rank, 1);

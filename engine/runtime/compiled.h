@@ -15,6 +15,13 @@ struct compiled_node {
     enum layout wanted;              /* by the last kernel that reads it */
 };
 
+/* A job on one member of its device. */
+struct site {
+    struct task copy;            /* which has the member and its precision */
+    struct compiled_node *nodes; /* by index */
+    int weight_end;              /* the job's weights are in order of site */
+};
+
 struct plan_cache {
     pthread_mutex_t lock;
     struct digest_table by_key;
@@ -34,9 +41,8 @@ struct job {
     enum precision precision;
     struct signature signature;
     struct row_proof proof;
-    bool row_by_row;             /* it was saved for one row and must stay so, but runs once for each row of a call */
-    struct compiled_node *nodes; /* by index */
-    struct task copy;
+    bool row_by_row; /* it was saved for one row and must stay so, but runs once for each row of a call */
+    struct site sites[MAX_RANKS];
     const struct node **variables;
     struct weight *weights;
     int variable_count, weight_count;
@@ -49,12 +55,12 @@ void job_release_kernels(struct job *job);
 /* Whether the planner makes the node from strides and copies alone. */
 bool node_is_movement(const struct node *node);
 
-/* `plan` arrives zeroed but for its job, region and threads. After a failure it is fit only to be released. */
+/* `plan` arrives zeroed but for its job, rank, region and threads. After a failure it is fit only to be released. */
 MUST_USE bool plan_build(struct plan *plan, const int64_t symbols[], struct error *err);
 MUST_USE bool plan_cache_prepare(struct job *job);
-/* As plan_acquire, for any region. */
-MUST_USE bool plan_for_region(struct job *job, int region, const int64_t symbols[], int threads, struct plan **out,
-                              struct error *err);
+/* As plan_acquire, for any rank and region. */
+MUST_USE bool plan_for_region(struct job *job, int rank, int region, const int64_t symbols[], int threads,
+                              struct plan **out, struct error *err);
 void plan_cache_clear(struct plan_cache *cache);
 /* Retains the most used plans for serving lanes, and returns how many. */
 int plan_cache_busiest(struct job *job, struct plan *plans[], int most);

@@ -1,5 +1,6 @@
 #include "engine/base/log.h"
-#include "engine/runtime/backend.h"
+#include "engine/runtime/crew.h"
+#include "engine/runtime/group.h"
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -43,6 +44,7 @@ static bool open_backend(const struct backend *backend, int ordinal, int threads
     struct device *device = calloc(1, sizeof *device);
     if (!device) return error_no_memory(err);
     device->backend = backend;
+    device->members[device->member_count++] = device;
     device->ordinal = ordinal;
     device->threads = threads;
     snprintf(device->name, sizeof device->name, backend == &cpu_backend ? "%s" : "%s:%d", backend->name, ordinal);
@@ -70,28 +72,66 @@ bool device_open(const char *name, int threads, struct device **out, struct erro
 }
 
 void device_close(struct device *device) {
-    if (device && device->backend->close) device->backend->close(device);
+    if (device && device->group)
+        group_close(device);
+    else if (device && device->backend->close)
+        device->backend->close(device);
     free(device);
+}
+
+int device_first_rank(const struct device *device, int rank) {
+    int first = 0;
+    while (device->members[first] != device->members[rank]) first++;
+    return first;
 }
 
 const char *device_name(const struct device *device) { return device->name; }
 const char *device_description(const struct device *device) { return device->description; }
 int device_lanes(const struct device *device) { return device->lanes; }
-bool device_is_host(const struct device *device) { return device->backend->host_memory; }
-bool device_lost(const struct device *device) { return device->lost; }
-size_t device_memory_available(struct device *device) { return device->backend->memory_available(device); }
+
+bool device_is_host(const struct device *device) {
+    for (int rank = 0; rank < device->member_count; rank++)
+        if (!device->members[rank]->backend->host_memory) return false;
+    return true;
+}
+
+bool device_lost(const struct device *device) {
+    for (int rank = 0; rank < device->member_count; rank++)
+        if (device->members[rank]->lost) return true;
+    return device->lost;
+}
+
+size_t device_memory_available(struct device *device) {
+    if (device_is_host(device)) return device->backend->memory_available(device->members[0]);
+    size_t total = 0;
+    for (int rank = 0; rank < device->member_count; rank++) {
+        struct device *member = device->members[rank];
+        if (device_first_rank(device, rank) == rank && !device_is_host(member))
+            total += member->backend->memory_available(member);
+    }
+    return total;
+}
 
 bool lane_open(struct device *device, enum lane_role role, struct lane **out, struct error *err) {
-    *out = malloc(sizeof **out);
-    if (!*out) return error_no_memory(err);
-    **out = (struct lane){device, role, .threads = role == LANE_SIDE && device_is_host(device) ? 1 : device->threads};
-    if (device->backend->open_lane(*out, err)) return true;
-    free(*out);
+    bool sharded = device->group && device->group->sharded;
+    int rank = device->group && !sharded && role == LANE_SERVING ? group_next_rank(device) : 0;
+    struct device *member = device->members[rank];
+    struct lane *lane = malloc(sizeof *lane);
     *out = NULL;
-    return false;
+    if (!lane) return error_no_memory(err);
+    *lane = (struct lane){member, role, .threads = role == LANE_SIDE && device_is_host(member) ? 1 : member->threads,
+                          .rank = rank};
+    if (!member->backend->open_lane(lane, err))
+        free(lane);
+    else if (sharded && !crew_open(device, lane, err))
+        lane_close(lane);
+    else
+        *out = lane;
+    return *out != NULL;
 }
 
 void lane_close(struct lane *lane) {
+    if (lane && lane->crew && lane->rank == 0) crew_close(lane->crew);
     if (lane) lane->device->backend->close_lane(lane);
     free(lane);
 }

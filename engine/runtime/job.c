@@ -2,6 +2,7 @@
 #include "engine/compile/optimize.h"
 
 #include "engine/runtime/compiled.h"
+#include "engine/runtime/group.h"
 #include <stdlib.h>
 
 static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -36,6 +37,7 @@ static void digest_reference(struct digest *digest, const struct node *node) {
 static void digest_region(const struct graph *graph, const struct region *region, struct digest *digest) {
     const int64_t numbers[] = {region->end_node, region->next, region->otherwise, region->least};
     digest_add(digest, numbers, sizeof numbers);
+    for (int i = 0; i < region->effect_count; i++) digest_reference(digest, region->effects[i]);
     digest_reference(digest, region->condition);
     digest_reference(digest, region->measured);
     for (int64_t i = 0; region->measured && i < shape_elements(&region->measured->shape); i++)
@@ -91,8 +93,7 @@ static void destroy(struct job *job) {
 static bool complete(struct job *job, struct error *err) {
     struct graph *graph = job->graph;
     graph->scope = NULL;
-    job->proof = rows_prove(graph, 0);
-    job->row_by_row = rows_fixed(graph) == 1;
+
     job->signature = (struct signature){graph->input_count, graph->output_count,
                                         describe_ports(job, graph->inputs, graph->input_count),
                                         describe_ports(job, graph->outputs, graph->output_count)};
@@ -118,11 +119,25 @@ static bool optimize(struct job *job, struct error *err) {
         return error_set(err, ERR_TOO_LARGE, "the model has over %d inputs or outputs", MAX_PORTS);
     graph_sweep(graph);
     rows_free(graph);
-    enum dtype matrix_type = job->precision == PRECISION_FP16   ? DTYPE_F16
-                             : job->precision == PRECISION_BF16 ? DTYPE_BF16
-                                                                : DTYPE_F32;
-    return graph_optimize(graph, &(struct optimize_options){matrix_type, job->device->backend->merges_projections},
-                          err);
+    const struct group *group = job->device->group;
+    graph_fuse(graph, group && group->sharded);
+    if (!graph_check(graph, err)) return false;
+    job->proof = rows_prove(graph, 0);
+    job->row_by_row = rows_fixed(graph) == 1;
+    if (group && group->sharded) graph_shard(graph, &group->sharding);
+    struct target targets[MAX_RANKS];
+    for (int rank = 0; rank < job->device->member_count; rank++) {
+        enum precision precision = job->sites[rank].copy.precision;
+        if (!graph->sharded && precision != job->precision && MAX(precision, job->precision) >= PRECISION_FP16)
+            return error_set(err, ERR_INVALID, "replicas need one precision, and not all of %s have %s",
+                             job->device->name, precision_name(MAX(precision, job->precision)));
+        targets[rank] = (struct target){precision == PRECISION_FP16   ? DTYPE_F16
+                                        : precision == PRECISION_BF16 ? DTYPE_BF16
+                                                                      : DTYPE_F32,
+                                        job->device->members[rank]->backend->merges_projections};
+    }
+    graph_specialize(graph, targets);
+    return graph_check(graph, err);
 }
 
 bool job_compile(struct graph *graph, struct device *device, enum precision precision, struct job **out,
@@ -134,10 +149,14 @@ bool job_compile(struct graph *graph, struct device *device, enum precision prec
         graph_destroy(graph);
         return error_no_memory(err);
     }
-    *job = (struct job){.graph = graph,
-                        .device = device,
-                        .precision = device->backend->precision(device, precision),
-                        .cache.lock = PTHREAD_MUTEX_INITIALIZER};
+    *job = (struct job){.graph = graph, .device = device, .cache.lock = PTHREAD_MUTEX_INITIALIZER};
+    for (int rank = 0; rank < device->member_count; rank++) {
+        struct device *member = device->members[rank];
+        job->sites[rank].copy = (struct task){.kernel = member->backend->copy,
+                                              .device = member,
+                                              .precision = member->backend->precision(member, precision)};
+        job->precision = MAX(job->precision, job->sites[rank].copy.precision);
+    }
     if (optimize(job, err) && bind_variables(graph, binding, err)) {
         job->key = job->digest = digest_graph(graph);
         digest_add_number(&job->key, (intptr_t)device);

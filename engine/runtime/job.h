@@ -14,6 +14,7 @@ struct weight {
     struct digest recipe;
     const int *variables; /* their positions */
     int variable_count;
+    struct device *device; /* where it lives: the job's own, or a member of that */
 };
 
 /* What one model file's graph has that its job does not: which stored tensor is which. */

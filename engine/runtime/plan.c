@@ -18,7 +18,7 @@ struct plan *plan_retain(struct plan *plan) {
 
 void plan_release(struct plan *plan) {
     if (!plan || --plan->references > 0) return;
-    struct device *device = plan->job->device;
+    struct device *device = plan->device;
     if (device->backend->forget) device->backend->forget(device, plan, NULL);
     for (struct planned_step *planned = plan->steps; planned && planned < plan->steps + plan->step_count; planned++)
         if (!planned->on_host && planned->step.task->kernel->release_step)
@@ -92,21 +92,27 @@ bool plan_cache_prepare(struct job *job) {
 bool plan_acquire(struct job *job, const struct shape shapes[], int threads, struct plan **out, struct error *err) {
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
     *out = NULL;
-    return graph_bind(job->graph, shapes, symbols, err) && plan_for_region(job, 0, symbols, threads, out, err);
+    return graph_bind(job->graph, shapes, symbols, err) && plan_for_region(job, 0, 0, symbols, threads, out, err);
 }
 
-bool plan_for_region(struct job *job, int region, const int64_t symbols[], int threads, struct plan **out,
+bool plan_for_region(struct job *job, int rank, int region, const int64_t symbols[], int threads, struct plan **out,
                      struct error *err) {
     const struct key_symbols *relevant = &job->cache.key_symbols[region];
     int64_t words[relevant->count + 1];
     for (int i = 0; i < relevant->count; i++) words[i] = symbols[relevant->indices[i]];
-    words[relevant->count] = (int64_t)region << 32 | threads;
+    words[relevant->count] = (int64_t)rank << 56 | (int64_t)region << 32 | threads;
     struct digest key = digest_of(words, sizeof words);
     if ((*out = find_or_enter(&job->cache, key, NULL))) return true;
     /* Built outside the lock, so that other shapes do not wait. */
     struct plan *plan = malloc(sizeof *plan);
     if (!plan) return error_no_memory(err);
-    *plan = (struct plan){.references = 1, .job = job, .key = key, .region = region, .threads = threads};
+    *plan = (struct plan){.references = 1,
+                          .job = job,
+                          .key = key,
+                          .device = job->device->members[rank],
+                          .rank = rank,
+                          .region = region,
+                          .threads = threads};
     if (plan_build(plan, symbols, err)) *out = find_or_enter(&job->cache, key, plan);
     plan_release(plan);
     return *out != NULL;
@@ -118,7 +124,7 @@ int plan_cache_busiest(struct job *job, struct plan *plans[], int most) {
     pthread_mutex_lock(&cache->lock);
     for (int i = 0; i < cache->count; i++) {
         struct plan *plan = cache->plans[i];
-        if (plan->threads != job->device->threads || plan->runs < 2 ||
+        if (plan->threads != plan->device->threads || plan->runs < 2 ||
             (count == most && plans[most - 1]->runs >= plan->runs))
             continue;
         int at = count < most ? count++ : most - 1;

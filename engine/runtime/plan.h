@@ -30,7 +30,8 @@ struct plan {
     _Atomic int references;
     struct job *job;
     struct digest key;
-    int region, threads;
+    struct device *device; /* the member at */
+    int rank, region, threads;
     int64_t *symbols;
     struct planned_step *steps;
     int step_count;

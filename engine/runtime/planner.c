@@ -19,6 +19,7 @@ struct planner {
     const struct job *job;
     struct error *err;
     struct pool scratch;
+    const struct site *site;
     const struct region *region;
     struct planned_node {
         struct value own, copy; /* its last copy in another layout, which further readers share */
@@ -41,7 +42,7 @@ static struct planned_node *planned_node(struct planner *planner, const struct n
     struct planned_node *planned = &planner->nodes[*slot - 1];
     if (node->stage != STAGE_RUN)
         planned->own = (struct value){strided_packed(node->dtype, &node->shape, NULL, NULL),
-                                      planner->job->nodes[node->index].weight};
+                                      planner->site->nodes[node->index].weight};
     return planned;
 }
 
@@ -97,7 +98,7 @@ static const union attributes *actual_attributes(struct planner *planner, const 
 static bool add_step(struct planner *planner, const struct node *node, const struct task *task, const struct value in[],
                      int count, const struct value *out) {
     struct plan *plan = planner->plan;
-    if (shape_elements(&out->tensor.shape) == 0) return true;
+    if (shape_elements(&out->tensor.shape) == 0 && !(task->node && node->op == OP_COLLECTIVE)) return true;
     struct planned_step *planned = &plan->steps[plan->step_count];
     *planned = (struct planned_step){.step = {task, actual_attributes(planner, node), plan->step_count, plan->threads,
                                               count, POOL_NEW(&plan->pool, struct strided, count), out->tensor},
@@ -126,7 +127,7 @@ static bool add_step(struct planner *planner, const struct node *node, const str
 static bool add_copy(struct planner *planner, const struct node *node, struct value from, enum dtype dtype,
                      const int order[], struct value *out) {
     return add_value(planner, dtype, &from.tensor.shape, order, out) &&
-           add_step(planner, node, &planner->job->copy, &from, 1, out);
+           add_step(planner, node, &planner->site->copy, &from, 1, out);
 }
 
 /* Axes of one element have whatever stride their history left; kernels are given the one that the layout implies. */
@@ -166,7 +167,7 @@ static bool plan_concat(struct planner *planner, const struct node *node, const 
     struct view_attributes slice = view_identity(shape->rank);
     for (int i = 0; i < node->input_count; i++) {
         struct value slot = {view_apply(&out->tensor, &slice, &parts[i].shape), out->home};
-        if (!add_step(planner, node, &planner->job->copy, value_of(planner, node->inputs[i]), 1, &slot)) return false;
+        if (!add_step(planner, node, &planner->site->copy, value_of(planner, node->inputs[i]), 1, &slot)) return false;
         slice.start[node->as.along.axis] += parts[i].shape.dim[node->as.along.axis];
     }
     return true;
@@ -188,7 +189,7 @@ static bool plan_movement(struct planner *planner, const struct node *node, cons
         return true;
     }
     /* A cast is a copy anyway, so it goes straight into the layout that its reader wants. */
-    enum layout wanted = planner->job->nodes[node->index].wanted;
+    enum layout wanted = planner->site->nodes[node->index].wanted;
     int order[MAX_RANK];
     if (wanted == LAYOUT_ANY)
         layout_order_like(&x->tensor, 1, shape->rank, order);
@@ -199,7 +200,7 @@ static bool plan_movement(struct planner *planner, const struct node *node, cons
 
 static bool plan_computation(struct planner *planner, const struct node *node, const struct shape *shape,
                              struct value *out) {
-    const struct compiled_node *compiled = &planner->job->nodes[node->index];
+    const struct compiled_node *compiled = &planner->site->nodes[node->index];
     const struct task *task = &compiled->task;
     struct value in[MAX_OPERANDS];
     struct strided tensors[MAX_OPERANDS];
@@ -251,7 +252,7 @@ static void settle(const struct planner *planner, struct place *place) {
 /* The first blocks are the inputs, which host memory can read wherever they are. */
 static void settle_read(const struct planner *planner, struct place *place) {
     int block = FIRST_BLOCK - place->weight;
-    if (block >= 0 && block < planner->plan->input_count && planner->job->device->backend->host_memory)
+    if (block >= 0 && block < planner->plan->input_count && planner->plan->device->backend->host_memory)
         place->weight = planner->job->weight_count + block;
     settle(planner, place);
 }
@@ -261,7 +262,7 @@ static void lay_out(struct planner *planner) {
     for (int i = 0; i < plan->output_count; i++) keep_alive(planner, plan->outputs[i].place);
     plan->arena_bytes = arena_place(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
     size_t shared_staging = add_staging(plan, planner->host_step_bytes);
-    if (planner->job->device->backend->host_memory) plan->staging_bytes = 0;
+    if (planner->plan->device->backend->host_memory) plan->staging_bytes = 0;
     for (int i = 0; i < plan->input_count; i++) settle(planner, &plan->inputs[i].place);
     for (int i = 0; i < plan->output_count; i++) settle_read(planner, &plan->outputs[i].place);
     for (struct planned_step *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
@@ -304,7 +305,7 @@ bool plan_build(struct plan *plan, const int64_t symbols[], struct error *err) {
             most_nodes += i < 0 || (node->inputs[i] && node->inputs[i]->stage != STAGE_RUN);
         }
     }
-    struct planner planner = {plan, plan->job, err, .region = region};
+    struct planner planner = {plan, plan->job, err, .site = &plan->job->sites[plan->rank], .region = region};
     planner.nodes = POOL_NEW(&planner.scratch, struct planned_node, most_nodes);
     planner.slots = POOL_NEW(&planner.scratch, int, graph->node_count);
     plan->symbols = pool_copy(&plan->pool, symbols, (size_t)dims_symbol_count(graph->dims) * sizeof(int64_t));

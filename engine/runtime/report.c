@@ -15,7 +15,14 @@ static void describe_layer(struct phrase *phrase, const struct node *node, const
 static struct step_report describe(const struct plan *plan, const struct planned_step *planned) {
     const struct step *step = &planned->step;
     const struct node *node = step->task->node;
-    struct step_report report = {planned->on_host ? "reference" : step->task->kernel->name, planned->node->name};
+    struct step_report report = {planned->on_host ? "reference" : step->task->kernel->name, planned->node->name,
+                                 plan->device->name, planned->node->sbp};
+    if (node && node->op == OP_COLLECTIVE) {
+        report.kernel = collective_name((enum collective)node->as.collective.kind);
+        for (int rank = 0; rank < MAX_RANKS; rank++)
+            report.boxed_bytes +=
+                rank == plan->rank ? 0 : (size_t)step->as->collective.take[rank] * dtype_size(node->dtype);
+    }
     struct phrase *detail = &report.detail;
     phrase_append(detail, "%s", node ? ops[node->op]->name : "copy");
     if (node) {
@@ -42,6 +49,7 @@ struct observation {
     struct visit {
         int pass, first_step; /* the last pass to reach the region, and where its steps are in the report */
     } * visits;
+    pthread_mutex_t verifying; /* ranks take turns with the variables */
 };
 
 static bool list_steps(struct report *report, const struct plan *plan, struct error *err) {
@@ -51,6 +59,9 @@ static bool list_steps(struct report *report, const struct plan *plan, struct er
     report->steps = steps;
     for (int i = 0; i < plan->step_count; i++) steps[report->step_count++] = describe(plan, &plan->steps[i]);
     report->arena_bytes = MAX(report->arena_bytes, plan->arena_bytes);
+    for (int rank = 0; rank < report->device_count; rank++)
+        if (rank == plan->rank || !plan->job->graph->sharded)
+            report->devices[rank].arena_bytes = MAX(report->devices[rank].arena_bytes, plan->arena_bytes);
     return true;
 }
 
@@ -99,9 +110,11 @@ static bool observe(const struct run *run, void *context, struct error *err) {
         if (!first_turn || visit->first_step + i >= work->report->step_count) continue;
         struct step_report *report = &work->report->steps[visit->first_step + i];
         if (report->seconds == 0 || seconds < report->seconds) report->seconds = seconds;
-        if (work->kind == REPORT_VERIFY && !planned->on_host &&
-            !verify_step(run, planned, work->read, work->context, report, err))
-            return error_wrap(err, "verifying node '%s'", planned->node->name);
+        if (work->kind != REPORT_VERIFY || planned->on_host) continue;
+        pthread_mutex_lock(&work->verifying);
+        bool verified = verify_step(run, planned, work->read, work->context, report, err);
+        pthread_mutex_unlock(&work->verifying);
+        if (!verified) return error_wrap(err, "verifying node '%s'", planned->node->name);
     }
     return true;
 }
@@ -120,25 +133,54 @@ static bool observe_runs(struct observation *work, struct lane *lane, struct wei
     return true;
 }
 
-static bool list_plan(struct job *job, const struct tensor inputs[], int threads, struct report *report,
-                      struct error *err) {
+/* Where shapes alone decide the plans, they are listed before any run: the ranks of a sharded job would race to. */
+static bool list_plans(struct observation *work, struct job *job, const struct lane *lane, const struct tensor inputs[],
+                       struct error *err) {
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
-    struct plan *plan = NULL;
-    bool ok = graph_bind_tensors(job->graph, inputs, symbols, err) &&
-              plan_for_region(job, 0, symbols, threads, &plan, err) && list_steps(report, plan, err);
-    plan_release(plan);
+    bool ok = graph_bind_tensors(job->graph, inputs, symbols, err);
+    for (int region = 0; ok && region < job->graph->region_count; region++) {
+        int rank = job->graph->sharded ? region : lane->rank, threads = rank == lane->rank || lane->role == LANE_SIDE
+                                                                            ? lane->threads
+                                                                            : job->device->members[rank]->threads;
+        struct plan *plan;
+        work->visits[region] = (struct visit){-1, work->report->step_count};
+        ok = plan_for_region(job, rank, region, symbols, threads, &plan, err) && list_steps(work->report, plan, err);
+        plan_release(plan);
+    }
     return ok;
+}
+
+static void list_devices(const struct job *job, struct report *report) {
+    report->device_count = job->device->member_count;
+    for (int rank = 0; rank < report->device_count; rank++) {
+        report->devices[rank].name = job->device->members[rank]->name;
+        for (int i = rank ? job->sites[rank - 1].weight_end : 0; i < job->sites[rank].weight_end; i++) {
+            const struct weight *weight = &job->weights[i];
+            const struct packing *packing = weight->task ? &weight->task->packing[weight->input] : NULL;
+            report->devices[rank].weight_bytes +=
+                packing && !packing->paged
+                    ? packing->bytes
+                    : (size_t)shape_elements(&weight->node->shape) * dtype_size(weight->node->dtype);
+        }
+    }
 }
 
 bool report_make(enum report_kind kind, struct lane *lane, struct weights *weights, const struct tensor inputs[],
                  variable_reader *read, void *context, struct report *out, struct error *err) {
     *out = (struct report){0};
     if (kind == REPORT_DEVICE && !lane->device->backend->time) return true;
-    int regions = weights->job->graph->region_count;
-    struct observation work = {kind, read, context, out, .visits = calloc((size_t)regions, sizeof(struct visit))};
+    const struct graph *graph = weights->job->graph;
+    struct observation work = {kind,
+                               read,
+                               context,
+                               out,
+                               .visits = calloc((size_t)graph->region_count, sizeof(struct visit)),
+                               PTHREAD_MUTEX_INITIALIZER};
     if (!work.visits) return error_no_memory(err);
-    bool ok = kind == REPORT_PLAN && regions == 1 ? list_plan(weights->job, inputs, lane->threads, out, err)
-                                                  : observe_runs(&work, lane, weights, inputs, err);
+    list_devices(weights->job, out);
+    bool settled = graph->region_count == 1 || graph->sharded;
+    bool ok = (!settled || list_plans(&work, weights->job, lane, inputs, err)) &&
+              ((settled && kind == REPORT_PLAN) || observe_runs(&work, lane, weights, inputs, err));
     free(work.visits);
     if (!ok) report_free(out);
     return ok;

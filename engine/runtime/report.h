@@ -1,10 +1,13 @@
 /* engine/runtime/report.h: what a job does for given inputs, step by step. */
 #pragma once
+#include "engine/parallel/placement.h"
 #include "engine/runtime/call.h"
 
 struct step_report {
     const char *kernel; /* "reference" for an op that the device lacks, which runs on the host */
-    const char *node;
+    const char *node, *device;
+    const char *sbp;      /* in a sharded job; else NULL */
+    size_t boxed_bytes;   /* that a collective brings from other devices */
     struct phrase detail; /* "linear +bias gelu FP32 [1, 128, 3072]" */
     double operations;
     double seconds;             /* REPORT_PROFILE */
@@ -14,7 +17,12 @@ struct step_report {
 struct report {
     struct step_report *steps;
     int step_count;
-    size_t arena_bytes;
+    size_t arena_bytes; /* the largest */
+    int device_count;   /* the job's device has several members if it is a placement */
+    struct device_report {
+        const char *name;
+        size_t weight_bytes, arena_bytes;
+    } devices[MAX_RANKS];
     double device_seconds; /* of a run without its copies; 0 on a CPU, or if the host has a part in the middle */
 };
 

@@ -4,6 +4,7 @@
 #include "engine/graph/regions.h"
 #include "engine/ops/op.h"
 #include "engine/runtime/compiled.h"
+#include "engine/runtime/crew.h"
 #include <string.h>
 
 void *run_address(const struct run *run, struct place place) {
@@ -58,6 +59,10 @@ bool run_finish(const struct run *run, struct error *err) {
 /* On a device with its own memory this is boxing: the operands go to the host and the result comes back. */
 bool run_host_step(const struct run *run, const struct planned_step *planned, struct error *err) {
     const struct step *step = &planned->step;
+    bool collective = planned->node->op == OP_COLLECTIVE;
+    if (collective && !crew_exchanges_on_host(run->lane->crew))
+        return crew_exchange(run->lane, &step->as->collective, step->out.dtype, run_address(run, planned->in[0]),
+                             run_address(run, planned->out), err);
     struct tensor in[MAX_OPERANDS] = {0},
                   out = {step->out.dtype, step->out.shape, host_address(run, planned->out, planned->staging)};
     size_t staging = planned->staging + ROUND_UP(tensor_bytes(&out), DEVICE_ALIGNMENT);
@@ -68,7 +73,8 @@ bool run_host_step(const struct run *run, const struct planned_step *planned, st
         if (!fetch(run, in[i].data, run_address(run, planned->in[i]), tensor_bytes(&in[i]), err)) return false;
     }
     if (step->input_count > 0 && !run_finish(run, err)) return false;
-    if (!op_reference(planned->node->op, &(struct operands){step->as, step->input_count, in, &out}, err))
+    if (!(collective ? crew_exchange(run->lane, &step->as->collective, out.dtype, in[0].data, out.data, err)
+                     : op_reference(planned->node->op, &(struct operands){step->as, step->input_count, in, &out}, err)))
         return blame(planned->node, err);
     return send(run, run_address(run, planned->out), out.data, tensor_bytes(&out), err);
 }
@@ -103,6 +109,9 @@ static bool place_input(const struct run *run, int input, struct call *const cal
 static bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
     struct lane *lane = run->lane;
     const struct plan *plan = run->plan;
+    if (!lane->settled && lane->role == LANE_SERVING && CPU_COUNT(&lane->device->cores) > 0)
+        sched_setaffinity(0, sizeof(cpu_set_t), &lane->device->cores);
+    lane->settled = true;
     if (lane->device->lost) return error_set(err, ERR_DEVICE, "device '%s' has failed", lane->device->name);
     if (plan->arena_bytes > lane->arena_bytes || plan->staging_bytes > lane->staging_bytes || !lane->arena) {
         size_t available = device_memory_available(lane->device) + lane->arena_bytes;
@@ -169,9 +178,10 @@ static bool collect_outputs(const struct run *run, const struct batch *batch, st
     return true;
 }
 
-static bool run_region(struct run run, int region, const int64_t symbols[], const struct batch *batch,
-                       struct error *err) {
-    if (!plan_for_region(run.weights->job, region, symbols, run.lane->threads, &run.plan, err)) return false;
+static bool run_plan(struct run run, int region, const int64_t symbols[], const struct batch *batch,
+                     struct error *err) {
+    if (!plan_for_region(run.weights->job, run.lane->rank, region, symbols, run.lane->threads, &run.plan, err))
+        return false;
     void *inputs[run.plan->input_count + 1];
     run.inputs = inputs;
     for (int at = 0; at < batch->count; at++)
@@ -184,6 +194,30 @@ static bool run_region(struct run run, int region, const int64_t symbols[], cons
     for (int at = 0; !ok && at < batch->count; at++)
         for (int i = 0; i < run.plan->output_count; i++) tensor_free(&batch->calls[at]->outputs[i]);
     plan_release(run.plan);
+    return ok;
+}
+
+struct shared_run {
+    struct weights *weights;
+    const int64_t *symbols;
+    const struct batch *batch;
+};
+
+static bool run_rank(struct lane *lane, void *context, struct error *err) {
+    const struct shared_run *shared = context;
+    return run_plan((struct run){lane, .weights = shared->weights}, lane->rank, shared->symbols, shared->batch, err);
+}
+
+static bool run_region(struct run run, int region, const int64_t symbols[], const struct batch *batch,
+                       struct error *err) {
+    if (!run.lane->crew) return run_plan(run, region, symbols, batch, err);
+    int count = run.weights->job->graph->output_count;
+    for (int at = 0; at < batch->count; at++)
+        for (int i = 0; i < count; i++) batch->calls[at]->outputs[i].data = NULL;
+    bool ok = crew_run(run.lane->crew, run_rank, &(struct shared_run){run.weights, symbols, batch}, err);
+    /* The first rank may have had its outputs before another failed. */
+    for (int at = 0; !ok && at < batch->count; at++)
+        for (int i = 0; i < count; i++) tensor_free(&batch->calls[at]->outputs[i]);
     return ok;
 }
 

@@ -23,6 +23,7 @@ bool node_is_movement(const struct node *node) {
 
 struct listing {
     struct job *job;
+    struct site *site;
     struct pool pool;
     const struct node **queue;
     struct seen {
@@ -64,30 +65,36 @@ static bool add_weight(struct listing *listing, struct weight weight, int *index
     struct job *job = listing->job;
     if (*index >= 0 || !weight.node || weight.node->stage == STAGE_RUN) return true;
     *index = job->weight_count;
+    weight.device = listing->site->copy.device;
     return describe_weight(listing, &weight, *index + 1) &&
            POOL_APPEND(&job->graph->pool, job->weights, job->weight_count, weight);
 }
 
 static bool add_plain_weight(struct listing *listing, const struct node *node) {
-    return !node || add_weight(listing, (struct weight){node}, &listing->job->nodes[node->index].weight);
+    return !node || add_weight(listing, (struct weight){node}, &listing->site->nodes[node->index].weight);
 }
 
-static bool list_weights(struct job *job) {
+static bool runs_on(const struct graph *graph, int region, int rank) { return !graph->sharded || region == rank; }
+
+static bool list_weights(struct job *job, int rank) {
     const struct graph *graph = job->graph;
-    struct listing listing = {job};
+    struct listing listing = {job, &job->sites[rank]};
     listing.queue = POOL_NEW(&listing.pool, const struct node *, graph->node_count);
     listing.seen = POOL_NEW(&listing.pool, struct seen, graph->node_count);
     bool ok = listing.queue && listing.seen;
     FOR_EACH_NODE (node, graph) {
-        struct compiled_node *compiled = &job->nodes[node->index];
-        for (int i = 0; ok && node->stage == STAGE_RUN && i < node->input_count; i++)
+        struct compiled_node *compiled = &listing.site->nodes[node->index];
+        for (int i = 0; ok && node->stage == STAGE_RUN && runs_on(graph, node->region, rank) && i < node->input_count;
+             i++)
             ok = compiled->task.kernel && compiled->task.packing[i].name
                      ? add_weight(&listing, (struct weight){node->inputs[i], &compiled->task, i},
                                   &compiled->packed_weight[i])
                      : add_plain_weight(&listing, node->inputs[i]);
     }
     for (const struct region *region = graph->regions; region < graph->regions + graph->region_count; region++)
-        for (int i = 0; ok && i < region->export_count; i++) ok = add_plain_weight(&listing, region->exports[i]);
+        for (int i = 0; ok && runs_on(graph, (int)(region - graph->regions), rank) && i < region->export_count; i++)
+            ok = add_plain_weight(&listing, region->exports[i]);
+    listing.site->weight_end = job->weight_count;
     pool_free(&listing.pool);
     return ok;
 }
@@ -102,32 +109,41 @@ static const struct kernel *choose_kernel(const struct device *device, const str
     return NULL;
 }
 
-bool job_bind_kernels(struct job *job, struct error *err) {
+static bool bind_site(struct job *job, int rank, struct error *err) {
     struct graph *graph = job->graph;
-    job->copy = (struct task){.kernel = job->device->backend->copy, .device = job->device, .precision = job->precision};
-    job->nodes = POOL_NEW(&graph->pool, struct compiled_node, graph->node_count);
-    if (!job->nodes) return error_no_memory(err);
+    struct site *site = &job->sites[rank];
+    site->nodes = POOL_NEW(&graph->pool, struct compiled_node, graph->node_count);
+    if (!site->nodes) return error_no_memory(err);
     FOR_EACH_NODE (node, graph) {
-        struct compiled_node *compiled = &job->nodes[node->index];
+        struct compiled_node *compiled = &site->nodes[node->index];
         compiled->weight = -1;
         for (int i = 0; i < MAX_OPERANDS; i++) compiled->packed_weight[i] = -1;
         struct task *task = &compiled->task;
-        *task = (struct task){node, choose_kernel(job->device, node), job->device, job->precision};
+        struct device *device = site->copy.device;
+        *task = (struct task){node, runs_on(graph, node->region, rank) ? choose_kernel(device, node) : NULL, device,
+                              site->copy.precision};
         if (!task->kernel) continue;
         if (task->kernel->compile && !task->kernel->compile(task, err)) {
             task->kernel = NULL;
             return error_wrap(err, "node '%s'", node->name);
         }
         for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i]) job->nodes[node->inputs[i]->index].wanted = task->input_layout[i];
+            if (node->inputs[i]) site->nodes[node->inputs[i]->index].wanted = task->input_layout[i];
         pace();
     }
-    return list_weights(job) || error_no_memory(err);
+    return list_weights(job, rank) || error_no_memory(err);
+}
+
+bool job_bind_kernels(struct job *job, struct error *err) {
+    for (int rank = 0; rank < job->device->member_count; rank++)
+        if (!bind_site(job, rank, err)) return false;
+    return true;
 }
 
 void job_release_kernels(struct job *job) {
-    for (int i = 0; job->nodes && i < job->graph->node_count; i++) {
-        struct task *task = &job->nodes[i].task;
-        if (task->kernel && task->kernel->release_task) task->kernel->release_task(task);
-    }
+    for (const struct site *site = job->sites; site < job->sites + MAX_RANKS; site++)
+        for (int i = 0; site->nodes && i < job->graph->node_count; i++) {
+            struct task *task = &site->nodes[i].task;
+            if (task->kernel && task->kernel->release_task) task->kernel->release_task(task);
+        }
 }

@@ -81,14 +81,14 @@ bool job_example_inputs(const struct job *job, const struct shape shapes[], stru
 }
 
 static bool ready_plan(struct weights *weights, struct plan *plan, struct error *err) {
-    struct device *device = weights->job->device;
+    struct device *device = plan->device;
     return !device->backend->warm || device->backend->warm(device, plan, weights, err);
 }
 
 static bool try_inputs(struct weights *weights, const struct tensor inputs[], struct error *err) {
     struct job *job = weights->job;
     struct tensor outputs[job->graph->output_count + 1];
-    struct shape shapes[job->graph->input_count + 1];
+
     struct call call = {inputs, outputs,
                         .deadline_ns = clock_ns() + 200000000}; /* made-up inputs may never end a loop */
     struct lane *lane;
@@ -102,10 +102,15 @@ static bool try_inputs(struct weights *weights, const struct tensor inputs[], st
         return error_wrap(err, "the warm-up run");
     }
     for (int i = 0; i < job->graph->output_count; i++) tensor_free(&outputs[i]);
-    for (int i = 0; i < job->graph->input_count; i++) shapes[i] = inputs[i].shape;
-    struct plan *plan;
-    bool ok = plan_acquire(job, shapes, job->device->threads, &plan, err) && ready_plan(weights, plan, err);
-    plan_release(plan);
+    int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
+    bool ok = graph_bind_tensors(job->graph, inputs, symbols, err);
+    for (int rank = 0; ok && rank < job->device->member_count; rank++) {
+        struct plan *plan;
+        ok = plan_for_region(job, rank, job->graph->sharded ? rank : 0, symbols, job->device->members[rank]->threads,
+                             &plan, err) &&
+             ready_plan(weights, plan, err);
+        plan_release(plan);
+    }
     return ok;
 }
 
@@ -126,6 +131,8 @@ bool weights_warm(struct weights *weights, struct error *err) {
 }
 
 void weights_retire(struct weights *weights) {
-    struct device *device = weights->job->device;
-    if (device->backend->forget) device->backend->forget(device, NULL, weights);
+    const struct device *device = weights->job->device;
+    for (int rank = 0; rank < device->member_count; rank++)
+        if (device->members[rank]->backend->forget)
+            device->members[rank]->backend->forget(device->members[rank], NULL, weights);
 }

@@ -73,12 +73,13 @@ static bool is_join(const struct node *node) {
 }
 
 void job_places(const struct job *job, enum making makings[], struct place places[]) {
-    bool host = device_is_host(job_device(job));
+
     int count;
     const struct weight *weights = job_weights(job, &count);
     for (int i = 0; i < count; i++) {
         const struct node *node = weights[i].node;
         const struct packing *packing = weight_packing(&weights[i]);
+        bool host = device_is_host(weights[i].device);
         makings[i] = packing && packing->paged                     ? MAKING_PAGES
                      : host && !packing && is_whole_variable(node) ? MAKING_SHARED
                      : is_view(node)                               ? MAKING_VIEWED
@@ -86,10 +87,12 @@ void job_places(const struct job *job, enum making makings[], struct place place
                                                                    : MAKING_EVALUATED;
         if (makings[i] == MAKING_PAGES) places[weights[i].variables[0]].kind = PLACE_PAGES;
     }
-    for (int i = 0; host && i < count; i++) {
+    for (int i = 0; i < count; i++) {
         const struct node *node = weights[i].node;
         const struct packing *packing = weight_packing(&weights[i]);
-        if (makings[i] == MAKING_SHARED || makings[i] == MAKING_PAGES || (packing && !packing->unpack)) continue;
+        if (!device_is_host(weights[i].device) || makings[i] == MAKING_SHARED || makings[i] == MAKING_PAGES ||
+            (packing && !packing->unpack))
+            continue;
         struct place at = {.kind = PLACE_WEIGHT,
                            .weight = i,
                            .shape = node->shape,

@@ -146,6 +146,11 @@ static size_t weight_bytes(const struct weight *weight) {
     return packing ? packing->bytes : node_bytes(weight->node);
 }
 
+/* NULL if the weight's memory is the host's. */
+static struct device *device_of(const struct weight *weight) {
+    return device_is_host(weight->device) ? NULL : weight->device;
+}
+
 /* False while the content of one of its variables is not known. */
 static bool weight_key(const struct preparation *work, const struct weight *weight, struct digest *key) {
     struct digest digest = weight->recipe;
@@ -153,7 +158,7 @@ static bool weight_key(const struct preparation *work, const struct weight *weig
         if (!work->arrivals[weight->variables[i]].known) return false;
         digest_add(&digest, &work->snapshot->variables[weight->variables[i]].content.digest, sizeof digest);
     }
-    *key = buffer_key(job_device(work->schema->job)->backend->name, digest, work->device);
+    *key = buffer_key(weight->device->backend->name, digest, device_of(weight));
     return true;
 }
 
@@ -161,10 +166,10 @@ static bool store_weight(struct preparation *work, const struct weight *weight, 
                          struct buffer **out, struct error *err) {
     const struct packing *packing = weight_packing(weight);
     pace();
-    if (!buffer_create(work->device, weight_bytes(weight), out, err)) return false;
+    if (!buffer_create(device_of(weight), weight_bytes(weight), out, err)) return false;
     if (!packing && strided_is_packed(value, NULL)) return buffer_write(*out, value->data, err);
-    struct block *staging = work->device ? take_block(work, (*out)->bytes, err) : NULL;
-    if (work->device && !staging) return false;
+    struct block *staging = device_of(weight) ? take_block(work, (*out)->bytes, err) : NULL;
+    if (device_of(weight) && !staging) return false;
     struct strided packed = strided_packed(value->dtype, &value->shape, NULL, staging ? staging->data : (*out)->data);
     if (!packing)
         strided_copy(&packed, value);
@@ -233,7 +238,7 @@ static bool make_weight(struct preparation *work, int index, struct buffer **out
     if (work->schema->makings[index] == MAKING_PAGES) {
         struct buffer **table = home_of(work, weight->variables[0]);
         if (!need_table(work, weight->variables[0], err)) return false;
-        if (work->device) return table_upload(*table, work->device, out, err);
+        if (device_of(weight)) return table_upload(*table, weight->device, out, err);
         *out = buffer_retain(*table);
         return true;
     }
@@ -296,9 +301,9 @@ static bool estimate(const struct preparation *work, bool exact, struct memory_u
             need->host += weight_bytes(weight);
         if (making == MAKING_SHARED || making == MAKING_PAGES || (weight_key(work, weight, &key) && buffer_exists(key)))
             continue;
-        *(work->device ? &need->device : &need->host) += weight_bytes(weight);
+        *(device_of(weight) ? &need->device : &need->host) += weight_bytes(weight);
         size_t bytes = node_bytes(weight->node) * (making == MAKING_EVALUATED ? 2 : making == MAKING_JOINED);
-        if (work->device) bytes += weight_bytes(weight);
+        if (device_of(weight)) bytes += weight_bytes(weight);
         for (int i = 0; i < weight->variable_count; i++)
             if (schema->places[weight->variables[i]].kind != PLACE_PLAIN)
                 bytes += source_bytes(work->arrivals[weight->variables[i]].source);

@@ -119,9 +119,13 @@ static bool compile(struct schema *schema, const struct source sources[], struct
     }
     struct graph *graph;
     struct binding binding;
-    if (!model_file_build(origin->file, sources ? overrides : NULL, &graph, err) ||
-        !job_compile(graph, device, schema->precision, &schema->job, &binding, err))
-        return false;
+    if (!model_file_build(origin->file, sources ? overrides : NULL, &graph, err)) return false;
+    /* A placement finds variables by name. */
+    for (int i = 0; i < graph->stored_count; i++) {
+        graph_set_scope(graph, origin->names[graph->stored[i]->as.leaf.stored]);
+        graph->stored[i]->name = graph->scope;
+    }
+    if (!job_compile(graph, device, schema->precision, &schema->job, &binding, err)) return false;
     bool ok = describe_job(schema, &binding, err);
     binding_free(&binding);
     return ok;

@@ -12,6 +12,7 @@ struct compiled_trial {
     struct lane *lane;
     struct weights weights;
     struct allocation {
+        struct device *device;
         void *data;
         size_t bytes;
     } * allocations;
@@ -48,8 +49,10 @@ struct node *trial_weight(struct trial *trial, struct shape shape, double center
     float *elements = keep(trial, (size_t)count, sizeof(float));
     for (int64_t i = 0; i < count; i++) elements[i] = (float)(center + spread * trial_real(trial));
     ck_assert(POOL_APPEND(&trial->pool, trial->variables, trial->variable_count, elements));
-    return graph_variable(trial->graph, trial->variable_count - 1, DTYPE_F32, &shape,
-                          count <= SMALL_TENSOR ? elements : NULL);
+    struct node *node = graph_variable(trial->graph, trial->variable_count - 1, DTYPE_F32, &shape,
+                                       count <= SMALL_TENSOR ? elements : NULL);
+    if (node) node->name = pool_format(&trial->graph->pool, "weight%d", trial->variable_count - 1);
+    return node;
 }
 
 void trial_output(struct trial *trial, struct node *node) {
@@ -78,10 +81,9 @@ static bool lend_leaf(void *context, const struct node *leaf, const void **eleme
     return read_variable(context, (int)leaf->as.leaf.position, elements, err);
 }
 
-static void *to_device(struct trial *trial, const void *data, size_t bytes) {
+static void *to_device(struct trial *trial, struct device *device, const void *data, size_t bytes) {
     struct error err = {0};
-    struct device *device = job_device(trial->job);
-    struct allocation allocation = {.bytes = MAX(bytes, 1)};
+    struct allocation allocation = {device, .bytes = MAX(bytes, 1)};
     ck_assert_ok(device->backend->allocate(device, allocation.bytes, &allocation.data, &err));
     ck_assert(POOL_APPEND(&trial->pool, trial->compiled->allocations, trial->compiled->allocation_count, allocation));
     if (device->backend->host_memory)
@@ -91,12 +93,13 @@ static void *to_device(struct trial *trial, const void *data, size_t bytes) {
     return allocation.data;
 }
 
-static void *page_table(struct trial *trial, const struct tensor *table, const struct packing *packing) {
+static void *page_table(struct trial *trial, struct device *device, const struct tensor *table,
+                        const struct packing *packing) {
     size_t total = tensor_bytes(table), page = total / (size_t)table->shape.dim[0] << packing->page_shift;
     void **pages = keep(trial, packing->bytes, 1);
     for (size_t at = 0; at < total; at += page)
-        pages[at / page] = to_device(trial, (char *)table->data + at, MIN(page, total - at));
-    return to_device(trial, pages, packing->bytes);
+        pages[at / page] = to_device(trial, device, (char *)table->data + at, MIN(page, total - at));
+    return to_device(trial, device, pages, packing->bytes);
 }
 
 /* The stash's work done plainly, so that a kernel's test does not depend on it. */
@@ -107,9 +110,9 @@ static void *prepare_weight(struct trial *trial, const struct weight *weight) {
     const struct packing *packing = weight->task ? &weight->task->packing[weight->input] : NULL;
     void *data;
     if (!packing) {
-        data = to_device(trial, value.data, tensor_bytes(&value));
+        data = to_device(trial, weight->device, value.data, tensor_bytes(&value));
     } else if (packing->paged) {
-        data = page_table(trial, &value, packing);
+        data = page_table(trial, weight->device, &value, packing);
     } else {
         void *packed = aligned_alloc(DEVICE_ALIGNMENT, ROUND_UP(packing->bytes + 1, DEVICE_ALIGNMENT));
         struct strided source = strided_of(&value);
@@ -118,7 +121,7 @@ static void *prepare_weight(struct trial *trial, const struct weight *weight) {
         if (packing->unpack) packing->unpack(packing->variant, packed, &source);
         ck_assert_msg(!packing->unpack || memcmp(source.data, value.data, tensor_bytes(&value)) == 0,
                       "%s does not unpack", packing->name);
-        data = to_device(trial, packed, packing->bytes);
+        data = to_device(trial, weight->device, packed, packing->bytes);
         free(packed);
     }
     tensor_free(&value);
@@ -218,11 +221,11 @@ int trial_count(const struct trial *trial, enum op_kind op) {
 
 void trial_finish(struct trial *trial) {
     struct compiled_trial *compiled = trial->compiled;
-    struct device *device = job_device(trial->job);
     lane_close(compiled->lane);
     weights_retire(&compiled->weights);
-    for (int i = 0; i < compiled->allocation_count; i++)
-        device->backend->free(device, compiled->allocations[i].data, compiled->allocations[i].bytes);
+    for (const struct allocation *at = compiled->allocations;
+         at && at < compiled->allocations + compiled->allocation_count; at++)
+        at->device->backend->free(at->device, at->data, at->bytes);
     binding_free(&compiled->binding);
     job_release(trial->job);
     graph_destroy(trial->original);

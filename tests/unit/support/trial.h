@@ -23,7 +23,7 @@ int64_t trial_below(struct trial *trial, int64_t bound);
 double trial_real(struct trial *trial);
 /* An input named after its position. Each negative dimension -n is the symbol "n". */
 struct node *trial_input(struct trial *trial, enum dtype dtype, struct shape shape);
-/* An FP32 variable, uniform within center +- spread. */
+/* An FP32 variable named after its position, uniform within center +- spread. */
 struct node *trial_weight(struct trial *trial, struct shape shape, double center, double spread);
 void trial_output(struct trial *trial, struct node *node);
 

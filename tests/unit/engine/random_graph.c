@@ -1,8 +1,7 @@
-/* Random graphs, compiled, against the interpreter; and where rows are proved independent, batched against alone. */
-#include "engine/runtime/job.h"
+#include "tests/unit/engine/random_graph.h"
 #include "tests/unit/engine/fixture.h"
 
-enum { OPS_IN_A_GRAPH = 14, GRAPHS_IN_A_TEST = 10 };
+enum { OPS_IN_A_GRAPH = 14 };
 
 struct growth {
     struct trial *trial;
@@ -126,7 +125,7 @@ static struct node *grow_attention(struct growth *growth, struct node *x) {
     return MATMUL(build_softmax(trial->graph, scores, -1, false), partner(growth, x));
 }
 
-static void build_random_graph(struct trial *trial, const void *context) {
+void build_random_graph(struct trial *trial, const void *context) {
     static struct node *(*const growers[])(struct growth *, struct node *) = {
         grow_activation, grow_activation, grow_binary, grow_binary, grow_channelwise, grow_channelwise, grow_linear,
         grow_linear,     grow_window,     grow_window, grow_view,   grow_reshape,     grow_reduction,   grow_attention};
@@ -142,46 +141,4 @@ static void build_random_graph(struct trial *trial, const void *context) {
     }
     trial_output(trial, growth.nodes[growth.count - 1]);
     if (trial_below(trial, 2)) trial_output(trial, growth.nodes[trial_below(trial, growth.count)]);
-}
-
-static void check_batch_against_alone(struct trial *trial, int64_t length) {
-    enum { CALLS = 3, MOST_OUTPUTS = 2 };
-    struct tensor together[CALLS][MOST_OUTPUTS], alone[MOST_OUTPUTS];
-    struct call calls[CALLS];
-    for (int i = 0; i < CALLS; i++)
-        calls[i] = (struct call){trial_inputs(trial, (int64_t[]){i + 1, length}, 2), together[i]};
-    lane_run(trial_lane(trial), trial_weights(trial), (struct call *[]){&calls[0], &calls[1], &calls[2]}, CALLS);
-    for (int i = 0; i < CALLS; i++) {
-        struct call call = {calls[i].inputs, alone};
-        lane_run(trial_lane(trial), trial_weights(trial), (struct call *[]){&call}, 1);
-        ck_assert(call.error.code == ERR_NONE && calls[i].error.code == ERR_NONE);
-        for (int output = 0; output < job_signature(trial->job)->output_count; output++) {
-            ck_assert_double_le(tensor_distance(&together[i][output], &alone[output]), 1e-5);
-            tensor_free(&together[i][output]);
-            tensor_free(&alone[output]);
-        }
-    }
-}
-
-START_TEST(compiled_equals_eager) {
-    /* The CPU's kernels run the passes that only a GPU asks for, too. */
-    struct backend merging = *cpu->backend;
-    merging.merges_projections = _i % 2;
-    cpu->backend = &merging;
-    for (int graph = 0; graph < GRAPHS_IN_A_TEST; graph++) {
-        struct trial trial;
-        trial_compile(&trial, build_random_graph, NULL, (uint64_t)_i * GRAPHS_IN_A_TEST + (uint64_t)graph, cpu,
-                      PRECISION_FP32);
-        trial_compare(&trial, trial_inputs(&trial, (int64_t[]){1, 1}, 2), 1e-4);
-        trial_compare(&trial, trial_inputs(&trial, (int64_t[]){3, 7}, 2), 1e-4);
-        if (!job_batching_obstacle(trial.job)) check_batch_against_alone(&trial, 5);
-        trial_finish(&trial);
-    }
-    cpu->backend = &cpu_backend;
-}
-END_TEST
-
-TEST_CASE(random_graphs) {
-    use_cpu(tests);
-    tcase_add_loop_test(tests, compiled_equals_eager, 0, 60);
 }
