@@ -1,4 +1,10 @@
-# Dragonbox installs its headers in a folder named after its version.
-CPPFLAGS += $(addprefix -isystem ,$(wildcard /usr/include/dragonbox-*))
+# The text-format reader lies beside its schemas.
 SERVER_OBJECTS += $(call objects_of,$(wildcard proto/*.c))
 -include $(wildcard $(BUILD)/proto/*.d)
+
+.PHONY: bench-json
+bench-json: $(BUILD)/bench-json ## Time the reader and the writer of tensor JSON
+	$<
+
+$(BUILD)/bench-json: $(call objects_of,tests/bench/tensor_json.c $(call sources_in,server/codec engine/base))
+	$(LINK) -o $@ $^ $(LIBRARIES)

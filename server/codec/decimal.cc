@@ -1,6 +1,5 @@
 #include "server/codec/decimal.h"
 #include <charconv>
-#include <dragonbox/dragonbox.h>
 #include <fast_float/fast_float.h>
 
 template <typename Real> static Real parse(const char *text, const char *end) {
@@ -11,11 +10,5 @@ template <typename Real> static Real parse(const char *text, const char *end) {
 
 float decimal_to_float(const char *text, const char *end) { return parse<float>(text, end); }
 double decimal_to_double(const char *text, const char *end) { return parse<double>(text, end); }
-
-struct decimal decimal_of_float(float value) {
-    namespace policy = jkj::dragonbox::policy;
-    auto shortest = jkj::dragonbox::to_decimal(value, policy::sign::ignore, policy::trailing_zero::ignore);
-    return {shortest.significand, shortest.exponent};
-}
 
 char *decimal_write_double(char *out, double value) { return std::to_chars(out, out + 24, value).ptr; }

@@ -1,10 +1,8 @@
 #include "server/codec/decimal.h"
 #include "server/codec/number.h"
+#include "server/codec/number_plain.h"
 #include <math.h>
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -60,68 +58,6 @@ static enum number_status read_real(const char **at, enum dtype dtype, void *out
     return NUMBER_OK;
 }
 
-#ifdef __SSE2__
-INLINE __m128i load16(const void *at) { return _mm_loadu_si128((const __m128i *)at); }
-
-/* One bit for each of 32 bytes that lies in low..high. */
-INLINE uint32_t bytes_within(const char *at, char low, char high) {
-    __m128i shift = _mm_set1_epi8((char)(-128 - low)), limit = _mm_set1_epi8((char)(-128 + (high - low) + 1));
-    uint32_t first = (uint32_t)_mm_movemask_epi8(_mm_cmplt_epi8(_mm_add_epi8(load16(at), shift), limit));
-    uint32_t second = (uint32_t)_mm_movemask_epi8(_mm_cmplt_epi8(_mm_add_epi8(load16(at + 16), shift), limit));
-    return first | second << 16;
-}
-
-/* 1 to 8 digits, combined in pairs, then fours, then all. */
-INLINE int64_t whole_value(const char *at, unsigned count) {
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    word = (word & 0x0f0f0f0f0f0f0f0f) << 8 * (8 - count);
-    word = (word * (10 << 8 | 1)) >> 8 & 0x00ff00ff00ff00ff;
-    word = (word * (100 << 16 | 1)) >> 16 & 0x0000ffff0000ffff;
-    return (int64_t)((word * (UINT64_C(10000) << 32 | 1)) >> 32);
-}
-
-/* What the first 16 of up to 32 digits after a point are worth. */
-INLINE double fraction_value(const char *at, unsigned count) {
-    static const uint8_t keep[64] = {[0 ... 31] = 0x0f};
-    __m128i digits = _mm_and_si128(load16(at), load16(keep + 32 - count));
-    __m128i pairs = _mm_srli_epi16(_mm_mullo_epi16(digits, _mm_set1_epi16(10 << 8 | 1)), 8);
-    __m128i fours = _mm_madd_epi16(pairs, _mm_set1_epi32(1 << 16 | 100));
-    __m128i eights = _mm_madd_epi16(_mm_packs_epi32(fours, fours), _mm_set1_epi32(1 << 16 | 10000));
-    __m128d worth = _mm_mul_pd(_mm_cvtepi32_pd(eights), _mm_set_pd(1e-16, 1e-8));
-    return worth[0] + worth[1];
-}
-
-/* Reads a float with no exponent and a comma after it, with no branch on its sign or length. Double arithmetic gives
- * bounds on the number: when both round to one float, so does the number. Returns the length, or 0 to decline. */
-INLINE unsigned read_plain_float(const char *at, float *out) {
-    uint32_t commas = bytes_within(at, ',', ',');
-    if (!commas) return 0;
-    unsigned length = (unsigned)__builtin_ctz(commas), negative = *at == '-';
-    uint32_t others = ~bytes_within(at, '0', '9') & (commas ^ (commas - 1)) & ~negative; /* the point and the comma */
-    unsigned point = (unsigned)__builtin_ctz(others), whole = point - negative;
-    unsigned has_point = point != length, fraction = length - point - has_point;
-    bool plain = (whole - 1 < 8) & ((at[negative] != '0') | (whole == 1)) &
-                 ((has_point == 0) | ((at[point] == '.') & (fraction > 0) & ((others & (others - 1)) == 1U << length)));
-    if (!plain) return 0;
-
-    static const double dropped[2] = {0, 1e-16};
-    double value = (double)whole_value(at + negative, whole) + fraction_value(at + point + 1, fraction);
-    __m128d bounds = _mm_mul_pd(_mm_set_pd(value + dropped[fraction > 16], value), _mm_set_pd(1 + 1e-15, 1 - 1e-15));
-    __m128i rounded = _mm_castps_si128(_mm_cvtpd_ps(bounds));
-    uint32_t low = (uint32_t)_mm_cvtsi128_si32(rounded), high = (uint32_t)_mm_cvtsi128_si32(_mm_srli_si128(rounded, 4));
-    if (low != high) return 0;
-    low |= negative << 31;
-    memcpy(out, &low, sizeof low);
-    return length;
-}
-#else
-INLINE unsigned read_plain_float(const char *at, float *out) {
-    (void)at, (void)out;
-    return 0;
-}
-#endif
-
 INLINE enum number_status read_integer(const char **text, size_t size, bool is_signed, void *out) {
     const char *at = *text;
     bool negative = *at == '-', overflow = false;
@@ -155,12 +91,10 @@ INLINE enum number_status read_run(const char **text, enum dtype dtype, size_t s
     enum number_status status = NUMBER_NO_ROOM;
     size_t done = 0;
     while (done < room) {
-        unsigned length = dtype == DTYPE_F32 ? read_plain_float(at, (float *)out + done) : 0;
-        if (length) {
-            done++;
-            at = skip_space(at + length + 1);
-            continue;
-        }
+        size_t plain = dtype == DTYPE_F32 ? plain_floats_read(&at, (float *)out + done, room - done) : 0;
+        done += plain;
+        if (plain) at = skip_space(at);
+        if (plain && (done == room || at[-1] != ',')) continue; /* After white space, the quick way may open again. */
         const char *end = at;
         status = read_element(&end, dtype, size, out + done * size);
         if (status != NUMBER_OK) break;

@@ -49,25 +49,64 @@ static char *write_double(char *out, double value) {
     return strpbrk(out, ".e") ? end : stpcpy(end, ".0");
 }
 
-/* Writes whole words and lets later ones overlap them, so that the usual range takes no branch on sign or length. */
-static inline char *write_float(char *out, float value) {
+/* For each exponent of a float: the power of ten that makes the gap between neighbours from 1 to 10. */
+static struct scaling {
+    double factor, reach; /* what is nearer than `reach` to a scaled float reads back as it, also by way of a double */
+    int exponent;
+} scalings[255];
+
+__attribute__((constructor)) static void make_scalings(void) {
+    for (int biased = 0; biased < (int)COUNT(scalings); biased++) {
+        double gap = ldexp(1, MAX(biased, 1) - 150), exponent = floor(log10(gap)), factor = pow(10, -exponent);
+        scalings[biased] = (struct scaling){factor, gap * factor / 2 - 1e-6, (int)exponent};
+    }
+}
+
+enum { BLOCK = 64 };
+
+struct decimals { /* Nine digits each, of which the first is not zero. */
+    uint32_t first[BLOCK];
+    uint64_t rest[BLOCK]; /* as from eight_digits */
+    int point[BLOCK];     /* how many digits come before it */
+};
+
+static inline double nearest_integer(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
+
+/* Once a float is scaled, the nearest integer is always within reach, and at most one multiple of ten, which is
+ * shorter. Each loop is short and has no branch, so many floats are under way at once. */
+static inline void find_decimals(const float values[], size_t count, struct decimals *out) {
     static const uint32_t powers[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000};
-    if (value == 0 || !isfinite(value)) return write_special(out, value);
-    /* The one float whose shortest text turns into its neighbour when read as a double first, as most clients do. */
-    if (fabsf(value) == 0x1.5c87fap-84F) return write_double(out, value);
-    *out = '-';
-    out += value < 0;
+    uint32_t digits[BLOCK];
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        bits = MIN((bits & INT32_MAX) - 1, 0x7f7ffffe) + 1; /* Zeros and what is not finite are written another way. */
+        float magnitude;
+        memcpy(&magnitude, &bits, sizeof bits);
+        const struct scaling *scaling =
+            &scalings[(bits - 1) >> 23]; /* A power of two takes the smaller gap below it. */
+        double scaled = magnitude * scaling->factor, tens = 10 * nearest_integer(scaled * 0.1);
+        uint32_t longer = (uint32_t)nearest_integer(scaled),
+                 use_tens = -(uint32_t)(fabs(scaled - tens) < scaling->reach);
+        digits[i] = longer ^ ((longer ^ (uint32_t)tens) & use_tens);
+        out->point[i] = scaling->exponent;
+    }
+    for (size_t i = 0; i < count; i++) {
+        unsigned width = (32 - (unsigned)__builtin_clz(digits[i])) * 1233 >> 12;
+        width += digits[i] >= powers[width];
+        out->point[i] += (int)width;
+        digits[i] *= powers[9 - width];
+    }
+    for (size_t i = 0; i < count; i++) {
+        out->first[i] = digits[i] / 100000000;
+        out->rest[i] = eight_digits(digits[i] % 100000000);
+    }
+}
 
-    struct decimal decimal = decimal_of_float(fabsf(value));
-    int width = (32 - __builtin_clz(decimal.digits)) * 1233 >> 12;
-    width += decimal.digits >= powers[width];
-    uint32_t nine = decimal.digits * powers[9 - width];
-    char first = (char)('0' + nine / powers[8]);
-    uint64_t rest = eight_digits(nine % powers[8]);
-    int count = 1 + (rest != 0) * (8 - __builtin_clzll(rest | 1) / 8);
-    int point = width + decimal.exponent; /* how many digits come before it */
+/* Writes whole words and lets later ones overlap them, so that the usual range takes no branch on sign or length. */
+static inline char *write_decimal(char *out, char first, uint64_t rest, int point) {
+    int count = 1 + (rest ? 8 - __builtin_clzll(rest) / 8 : 0);
     rest += ZEROS;
-
     if (point < -4 || point > 8) {
         out[0] = first;
         out[1] = '.';
@@ -76,13 +115,47 @@ static inline char *write_float(char *out, float value) {
         *out++ = 'e';
         return write_signed(out, point - 1);
     }
-    int below_one = point <= 0, whole = MAX(point, 1), lead = below_one * (2 - point);
+    /* By point, from -4: where the first digit goes, where the point, and where the digits after the whole part. */
+    static const struct {
+        uint8_t first, point, tail, skipped_bits;
+    } layouts[] = {{6, 1, 7, 0},  {5, 1, 6, 0},  {4, 1, 5, 0},  {3, 1, 4, 0},  {2, 1, 3, 0},
+                   {0, 1, 2, 0},  {0, 2, 3, 8},  {0, 3, 4, 16}, {0, 4, 5, 24}, {0, 5, 6, 32},
+                   {0, 6, 7, 40}, {0, 7, 8, 48}, {0, 8, 9, 56}};
+    __auto_type layout = layouts[point + 4];
     store8(out, ZEROS);
-    out[lead] = first;
-    store8(out + lead + 1, rest);
-    store8(out + lead + whole + 1 - below_one, rest >> 8 * (whole - 1));
-    out[whole] = '.';
-    return out + lead + MAX(count, point + 1) + 1 - below_one;
+    out[layout.first] = first;
+    store8(out + layout.first + 1, rest);
+    store8(out + layout.tail, rest >> layout.skipped_bits);
+    out[layout.point] = '.';
+    return out + layout.tail - layout.point + MAX(count, point + 1);
+}
+
+/* Where there are BMI2 and LZCNT, shifts and counts of zeros are several times quicker. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
+__attribute__((target_clones("arch=x86-64-v3", "default")))
+#endif
+static char *
+write_floats(char *out, enum dtype dtype, const char *data, size_t count) {
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t block = MIN(count - done, (size_t)BLOCK);
+        float widened[BLOCK];
+        const float *values = dtype == DTYPE_F32 ? (const float *)data + done : widened;
+        if (dtype != DTYPE_F32)
+            dtype_convert(DTYPE_F32, widened, 1, dtype, (const uint16_t *)data + done, 1, (int64_t)block);
+        struct decimals decimals;
+        find_decimals(values, block, &decimals);
+        for (size_t i = 0; i < block; i++) {
+            uint32_t bits;
+            memcpy(&bits, &values[i], sizeof bits);
+            *out = '-';
+            out = (bits & INT32_MAX) - 1 < 0x7f7fffff
+                      ? write_decimal(out + (bits >> 31), (char)('0' + decimals.first[i]), decimals.rest[i],
+                                      decimals.point[i])
+                      : write_special(out, values[i]);
+            *out++ = ',';
+        }
+    }
+    return out;
 }
 
 char *numbers_write(char *out, enum dtype dtype, const void *data, size_t count) {
@@ -94,10 +167,10 @@ char *numbers_write(char *out, enum dtype dtype, const void *data, size_t count)
     }                                           \
     return out
     switch (dtype) {
-    case DTYPE_F32: EACH(float, write_float(out, element));
     case DTYPE_F64: EACH(double, write_double(out, element));
     case DTYPE_F16:
-    case DTYPE_BF16: EACH(uint16_t, write_float(out, (float)dtype_real_at(dtype, &element, 0)));
+    case DTYPE_BF16:
+    case DTYPE_F32: return write_floats(out, dtype, data, count);
     case DTYPE_I8: EACH(int8_t, write_signed(out, element));
     case DTYPE_I16: EACH(int16_t, write_signed(out, element));
     case DTYPE_I32: EACH(int32_t, write_signed(out, element));

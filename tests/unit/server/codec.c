@@ -90,7 +90,7 @@ static const struct {
     {1, "1.0"},       {-0.0F, "-0.0"},         {0.96F, "0.96"},          {555557.5F, "555557.5"},
     {9e-7F, "9e-7"},  {1e10F, "1e10"},         {1e-5F, "0.00001"},       {16777216, "16777216.0"},
     {1200, "1200.0"}, {-1.5e-20F, "-1.5e-20"}, {1e-45F, "1e-45"},        {3.4028235e38F, "3.4028235e38"},
-    {NAN, "NaN"},     {INFINITY, "Infinity"},  {-INFINITY, "-Infinity"}, {7.038531e-26F, "7.038530691851209e-26"},
+    {NAN, "NaN"},     {INFINITY, "Infinity"},  {-INFINITY, "-Infinity"}, {7.038531e-26F, "7.0385307e-26"},
 };
 
 START_TEST(floats_are_written_short_and_survive_a_double) {
