@@ -243,6 +243,8 @@ def fusions() -> Iterator[Variant]:
     yield fused("MatMulIntegerToFloat", activations[0], matrix, step, weight(6), byte, None, weight(6))
     yield fused("QGemm", *activations, matrix, step, np.int8(0), np.arange(6, dtype=np.int32))
     yield fused("QLinearAdd", *activations, *activations, step, byte)
+    yield fused("QLinearWhere", Fed("b 8", np.bool_, 0, 2), *activations, *activations, half, byte)
+    yield one("Resize", image[0], None, reals(1, 1, 2, 2), mode="linear")
     yield fused("QLinearSigmoid", *activations, np.float32(2**-8), np.uint8(0))
     yield fused("QLinearConcat", step, byte, *activations, activations[0], half, byte, axis=1)
     yield fused("QLinearGlobalAveragePool", Fed("b 4 3 3", np.uint8, 0, 256), step, byte, step, byte)

@@ -35,6 +35,11 @@ static struct node *quantized_concat(struct step *step) {
     return quantize(step->graph, lower_as(step, "Concat", step->in, count), out, DTYPE_U8);
 }
 
+static struct node *quantized_where(struct step *step) {
+    struct node *chosen = build_select(step->graph, step->in[0], real_input(step, 1), real_input(step, 4));
+    return quantize(step->graph, chosen, quantizer_at(step, 7, 1), DTYPE_U8);
+}
+
 static struct node *quantized_gemm(struct step *step) {
     struct graph *graph = step->graph;
     struct node *a = integer_attribute(step, "transA", 0) ? transpose_matrix(graph, step->in[0]) : step->in[0];
@@ -104,6 +109,7 @@ const struct onnx_operator onnx_microsoft_quantized_operators[] = {
     {"QLinearMul", 1, 2, 8, between_quantizers, 2, NULL, SUMS_IN_FP32},
     {"QLinearSigmoid", 1, 2, 5, between_quantizers, 1, NULL, SUMS_IN_FP32},
     {"QLinearSoftmax", 1, 2, 5, between_quantizers, 1, "axis opset", SUMS_IN_FP32},
+    {"QLinearWhere", 1, 9, 9, quantized_where, 0, NULL, SUMS_IN_FP32},
     {"QuantizeLinear", 1, 2, 3, standard, 0, "axis", "Integers of 8 or 16 bits"},
     {0},
 };

@@ -236,6 +236,13 @@ static struct resizing resizing_of(const struct step *step, bool old) {
     return how;
 }
 
+/* ONNX Runtime, whose quantiser writes such nodes, truncates unless it antialiases. The nudge keeps flat areas flat. */
+static struct node *to_integers(const struct resizing *how, struct node *x, enum dtype dtype) {
+    struct graph *graph = how->graph;
+    struct node *nudge = scaled(graph, build_unary(graph, FORMULA_SIGN, x), how->antialias ? 0.5 : 0x1p-12);
+    return build_cast(graph, add(graph, x, nudge), dtype);
+}
+
 static struct node *resize(struct step *step) {
     struct graph *graph = step->graph;
     bool old = step->variant || step->opset < 11;
@@ -246,8 +253,11 @@ static struct node *resize(struct step *step) {
         scales = graph_constant(graph, DTYPE_F32, &SHAPE((int64_t)MIN(listed->n_floats, MAX_RANK + 1)), listed->floats);
     struct list axes = axes_operand(step, -1, "axes", x->shape.rank), sizes = sizes_input(step, 3, "sizes");
     int count = axes.count ? axes.count : x->shape.rank;
-    if (how.mode != INTERPOLATE_NEAREST && !dtype_is_real(x->dtype))
-        return UNSUPPORTED(graph, "Resize of integers is supported only in nearest mode");
+    if (how.mode != INTERPOLATE_NEAREST && !dtype_is_real(x->dtype)) {
+        if (how.mode == INTERPOLATE_CUBIC)
+            return UNSUPPORTED(graph, "Resize of integers is not supported in cubic mode");
+        x = build_cast(graph, x, how.real);
+    }
     if (!REQUIRE(graph, sizes.count ? sizes.count == count : scales && shape_equal(&scales->shape, &SHAPE(count)),
                  "it needs scales or sizes for %d axes", count))
         return NULL;
@@ -267,14 +277,15 @@ static struct node *resize(struct step *step) {
         if (old) how.rounding = node_scalar(stretches[i].scale, &scale) && scale < 1 ? CEILING : FLOOR;
         x = resize_axis(&how, &stretches[i], x);
     }
-    return x;
+    return dtype_of(x) == step->in[0]->dtype ? x : to_integers(&how, x, step->in[0]->dtype);
 }
 
 const struct onnx_operator onnx_resize_operators[] = {
     {"Resize", 10, 1, 4, resize, false,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
      "keep_aspect_ratio_policy mode nearest_mode",
-     "Integers in nearest mode only. With `align_corners`, scales must be fixed and give whole sizes"},
+     "Integers are blended in FP32, and not in cubic mode. With `align_corners`, scales must be fixed and give whole "
+     "sizes"},
     {"Upsample", 7, 1, 2, resize, true, "mode scales"},
     {0},
 };
