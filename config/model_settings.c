@@ -16,8 +16,10 @@ static const struct option table[] = {
     {"keep.disk", OPTION_INTEGER, AT(keep_disk), NULL, NULL, 0, INT32_MAX},
     {"from", OPTION_TEXT, AT(from)},
     {"placement.devices", OPTION_LIST, AT(devices)},
-    {"placement.view", OPTION_REFUSED, 0, NULL, "not supported: a model runs on one device"},
-    {"placement.sbp", OPTION_REFUSED, 0, NULL, "not supported: a model runs on one device"},
+    {"placement.view", OPTION_CHOICE, AT(view), .choices = "mirrored|consistent"},
+    {"placement.sbp", OPTION_PAIRS, AT(sbp)},
+    {"placement.parts", OPTION_PAIRS, AT(parts)},
+    {"placement.timeout_ms", OPTION_INTEGER, AT(placement.timeout_ms), NULL, NULL, 1, INT32_MAX},
     {"jobs", OPTION_REFUSED, 0, NULL, "not supported: a model has one job, named 'default'"},
 };
 
@@ -49,9 +51,6 @@ bool labels_read(struct model_settings *settings, const char *path, struct text_
 static bool read_yaml(struct options *options, const char *path, struct error *err) {
     struct model_settings *settings = options->target;
     if (!options_read_yaml(options, path, &settings->digest, err)) return false;
-    if (settings->devices.count > 1)
-        return error_set(err, ERR_UNSUPPORTED, "%s: placement.devices: more than one device is not supported", path);
-    if (settings->devices.count) settings->device = settings->devices.items[0];
     for (int i = 1; i < settings->version_labels.count; i += 2) {
         const char *const *value = &settings->version_labels.items[i];
         if ((*value)[strspn(*value, "0123456789")])
@@ -60,6 +59,24 @@ static bool read_yaml(struct options *options, const char *path, struct error *e
     }
     settings->has_precision = options_given(options, "precision");
     return true;
+}
+
+static const struct placement_rule *rules_of(struct model_settings *settings, const struct text_list *pairs,
+                                             int *count) {
+    struct placement_rule *rules = POOL_NEW(&settings->pool, struct placement_rule, *count = pairs->count / 2);
+    for (int i = 0; rules && i < pairs->count; i += 2)
+        rules[i / 2] = (struct placement_rule){pairs->items[i], pairs->items[i + 1]};
+    return rules;
+}
+
+static bool make_placement(struct model_settings *settings, struct error *err) {
+    struct placement *placement = &settings->placement;
+    placement->devices = settings->devices.items;
+    placement->device_count = settings->devices.count;
+    placement->consistent = settings->view == VIEW_CONSISTENT;
+    placement->sbp = rules_of(settings, &settings->sbp, &placement->sbp_count);
+    placement->parts = rules_of(settings, &settings->parts, &placement->part_count);
+    return (placement->sbp && placement->parts) || error_no_memory(err);
 }
 
 bool model_settings_read(const char *folder, const char *name, const char *config_json, struct model_settings *out,
@@ -73,7 +90,8 @@ bool model_settings_read(const char *folder, const char *name, const char *confi
         return false;
     if (misnamed && !yaml) return error_set(err, ERR_INVALID, "%s must be named model.yaml", misnamed);
     return (!(pbtxt || config_json) || triton_config_read(out, folder, name, pbtxt, config_json, err)) &&
-           (!yaml || read_yaml(&options, yaml, err)) && (!labels || labels_read(out, labels, &out->labels, err));
+           (!yaml || read_yaml(&options, yaml, err)) && (!labels || labels_read(out, labels, &out->labels, err)) &&
+           make_placement(out, err);
 }
 
 bool model_settings_check(const struct model_settings *settings, struct snapshot *snapshot, struct error *err) {

@@ -18,8 +18,10 @@ struct model_settings {       /* Text that was not given is NULL. */
     int64_t max_rows, max_delay_us;
     int64_t version;   /* the default version; -1 for the highest */
     int64_t keep_disk; /* how many uploads to keep; -1 for all */
-    const char *live, *from, *device;
-    struct text_list devices;        /* as model.yaml gives them */
+    const char *live, *from;
+    struct placement placement;
+    struct text_list devices, sbp, parts; /* what the placement is made from */
+    enum { VIEW_MIRRORED, VIEW_CONSISTENT } view;
     struct text_list version_labels; /* names and version numbers, by turns */
     struct text_list labels;         /* from labels.txt: for outputs that config.pbtxt gives none */
 

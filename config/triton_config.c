@@ -189,9 +189,16 @@ static void read_batching(struct model_settings *settings, struct triton_config 
 /* A group on the first GPU, or on any, leaves the choice to the server, so the model also serves where there is none.
  */
 static bool read_device(struct model_settings *settings, const json_t *group, struct error *err) {
-    json_int_t gpu = json_integer_value(json_array_get(json_object_get(group, "gpus"), 0));
-    if (strcmp(text_of(group, "kind"), "KIND_CPU") == 0) settings->device = "cpu";
-    return !gpu || (settings->device = pool_format(&settings->pool, "cuda:%lld", gpu)) || error_no_memory(err);
+    const json_t *gpus = json_object_get(group, "gpus");
+    bool on_cpu = strcmp(text_of(group, "kind"), "KIND_CPU") == 0,
+         on_first = json_array_size(gpus) == 1 && json_integer_value(json_array_get(gpus, 0)) == 0;
+    for (size_t i = 0; i < (on_cpu ? 1 : on_first ? 0 : json_array_size(gpus)); i++) {
+        const char *name =
+            on_cpu ? "cpu" : pool_format(&settings->pool, "cuda:%lld", json_integer_value(json_array_get(gpus, i)));
+        if (!name || !POOL_APPEND(&settings->pool, settings->devices.items, settings->devices.count, name))
+            return error_no_memory(err);
+    }
+    return true;
 }
 
 static bool note_ignored(struct reading *reading, const char *field, bool applies) {

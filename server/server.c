@@ -16,8 +16,8 @@ static bool authorize_admin(struct server *server, const char *authorization, st
     return repository_authorize(server->repository, authorization, err);
 }
 
-static bool find_device(void *scheduler, const char *name, struct device **out, struct error *err) {
-    return scheduler_device(scheduler, name, out, err);
+static bool find_device(void *scheduler, const struct placement *placement, struct device **out, struct error *err) {
+    return scheduler_device(scheduler, placement, out, err);
 }
 
 static void *attach_queue(void *scheduler, const char *model, int64_t version) {
@@ -35,7 +35,7 @@ static bool start_serving_parts(struct server *server, struct error *err) {
     struct scheduler_options scheduling = {settings->device, (int)settings->threads, on_device_lost};
     struct device *device; /* Opened now, so that a wrong --device stops the start instead of failing each model. */
     if (!scheduler_create(scheduling, &server->scheduler, err) ||
-        !scheduler_device(server->scheduler, NULL, &device, err))
+        !scheduler_device(server->scheduler, &(struct placement){0}, &device, err))
         return false;
     struct repository_options options = {
         .folders = settings->repositories.items,

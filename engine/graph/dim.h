@@ -48,6 +48,8 @@ int64_t dim_select(struct dims *dims, int64_t condition, int64_t then, int64_t o
 /* The product of dimensions first to end - 1. */
 int64_t dim_span(struct dims *dims, const struct shape *shape, int first, int end);
 
+/* Lets later proofs use a <= b, which the caller sees to for every request. */
+void dims_assume_at_most(struct dims *dims, int64_t a, int64_t b);
 /* Whether a <= b whatever the request. */
 bool dim_proves_at_most(struct dims *dims, int64_t a, int64_t b);
 /* Whether a is b times a polynomial, which is then *quotient. */

@@ -43,6 +43,7 @@ bool graph_require(struct graph *graph, int64_t left, enum relation relation, in
             return true;
     if (graph->guard_count == MAX_GUARDS)
         return graph_fail(graph, ERR_TOO_LARGE, "the graph puts over %d conditions on its shapes", MAX_GUARDS);
+    if (relation == RELATION_AT_MOST && graph->region == 0) dims_assume_at_most(graph->dims, left, right);
     guard.subject = graph->scope ? pool_format(&graph->pool, "node '%s': %s", graph->scope, subject)
                                  : pool_format(&graph->pool, "%s", subject);
     return graph_got_memory(graph,

@@ -80,23 +80,49 @@ static struct interval interval_sum(struct interval a, struct interval b) {
                              MAX(a.high, b.high) == DIM_LIMIT ? DIM_LIMIT : saturating_add(a.high, b.high)};
 }
 
+static struct interval range_of_terms(const struct dims *dims, const struct term terms[], int count) {
+    struct interval sum = {0, 0};
+    for (const struct term *term = terms; term < terms + count; term++) {
+        struct interval range = {term->coefficient, term->coefficient};
+        for (int i = 0; i < term->degree; i++)
+            range = interval_product(range, expression_of(dims, dims->atoms[term->factor[i]].self)->traits.range);
+        sum = interval_sum(sum, range);
+    }
+    return sum;
+}
+
+void dims_assume_at_most(struct dims *dims, int64_t a, int64_t b) {
+    if (!dim_is_number(a) || dim_is_number(b)) return;
+    const struct expression *expression = expression_of(dims, b);
+    const struct term *terms = expression->term;
+    if (expression->count > 2 || terms[0].degree != 1 || terms[0].coefficient != 1 ||
+        (expression->count == 2 && terms[1].degree != 0))
+        return;
+    int64_t least = a - (expression->count == 2 ? terms[1].coefficient : 0);
+    int at = (int)(dims->atoms[terms[0].factor[0]].self - DIM_LIMIT - 1);
+    struct interval *range = &dims->expressions[at]->traits.range;
+    if (least <= range->low || least >= range->high) return;
+    range->low = least;
+    for (; at < dims->expression_count; at++)
+        dims->expressions[at]->traits.range =
+            range_of_terms(dims, dims->expressions[at]->term, dims->expressions[at]->count);
+}
+
 int64_t dim_of_terms(struct dims *dims, const struct term terms[], int count) {
     if (count == 0) return 0;
     if (terms[0].degree == 0) return terms[0].coefficient;
     if (count == 1 && terms[0].degree == 1 && terms[0].coefficient == 1) return dims->atoms[terms[0].factor[0]].self;
-    struct traits traits = {0};
+    struct traits traits = {range_of_terms(dims, terms, count)};
     for (const struct term *term = terms; term < terms + count; term++) {
-        struct interval range = {term->coefficient, term->coefficient};
         digest_add_number(&traits.digest, term->coefficient);
         for (int i = 0; i < term->degree; i++) {
             struct traits factor = traits_of(dims, dims->atoms[term->factor[i]].self);
-            range = interval_product(range, factor.range);
+
             digest_add(&traits.digest, &factor.digest, sizeof factor.digest);
             traits.symbols |= factor.symbols;
             traits.depth = MAX(traits.depth, factor.depth);
             traits.symbol_end = MAX(traits.symbol_end, factor.symbol_end);
         }
-        traits.range = interval_sum(traits.range, range);
     }
     return intern(dims, terms, count, &traits);
 }

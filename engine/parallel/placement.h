@@ -23,6 +23,8 @@ struct placement {
     int64_t timeout_ms; /* that one device waits for the others; 0 for a minute */
 };
 
+/* Whether it just names one whole device, which is then *name, or leaves the choice open, with NULL. */
+bool placement_is_plain(const struct placement *placement, const char **name);
 /* Opens the devices as one, on which jobs compile and run as on any other. Copies the placement. `threads` is shared
  * among groups of cores. */
 MUST_USE bool device_open_placement(const struct placement *placement, int threads, struct device **out,

@@ -63,7 +63,7 @@ bool device_open(const char *name, int threads, struct device **out, struct erro
         *err = (struct error){0};
         name = "cpu";
     }
-    if (strcmp(name, "cpu") == 0 || strcmp(name, "cpu:0") == 0) return open_backend(&cpu_backend, 0, threads, out, err);
+    if (strcmp(name, "cpu") == 0) return open_backend(&cpu_backend, 0, threads, out, err);
     size_t digits = strncmp(name, "cuda:", 5) == 0 ? strspn(name + 5, "0123456789") : 0;
     if (strcmp(name, "cuda") != 0 && (digits == 0 || digits > 3 || name[5 + digits]))
         return error_set(err, ERR_INVALID, "unknown device '%s', expected auto, cpu or cuda:N", name);

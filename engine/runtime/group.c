@@ -28,6 +28,11 @@ static int core_group_of(const char *name) {
     return numbered ? name[4] - '0' : -1;
 }
 
+bool placement_is_plain(const struct placement *placement, const char **name) {
+    *name = placement->device_count ? placement->devices[0] : NULL;
+    return placement->device_count <= 1 && placement->part_count == 0 && (!*name || core_group_of(*name) < 0);
+}
+
 static bool is_on_node(int core, int node) {
     char path[64];
     snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/node%d", core, node);
@@ -56,7 +61,7 @@ static cpu_set_t cores_of_group(int group, int groups) {
 }
 
 static bool open_members(struct device *device, const char *const names[], int count, int threads, struct error *err) {
-    int groups = 1;
+    int groups = 2; /* so that one model on cpu:0 and another on cpu:1 keep apart */
     for (int rank = 0; rank < count; rank++) groups = MAX(groups, core_group_of(names[rank]) + 1);
     if (threads <= 0) threads = host_cores();
     struct phrase list = {""};
@@ -127,6 +132,7 @@ static bool read_placement(const struct placement *placement, struct group *grou
 
 bool device_open_placement(const struct placement *placement, int threads, struct device **out, struct error *err) {
     const char *names[MAX_RANKS];
+    if (placement_is_plain(placement, names)) return device_open(names[0], threads, out, err);
     struct device *device = calloc(1, sizeof *device);
     *out = NULL;
     if (!device || !(device->group = calloc(1, sizeof *device->group))) {

@@ -173,15 +173,27 @@ static bool plan_concat(struct planner *planner, const struct node *node, const 
     return true;
 }
 
+/* What is channels-last stays so if the reshape allows, as when upsampling between convolutions. */
+static bool plan_copied_reshape(struct planner *planner, const struct node *node, const struct shape *shape,
+                                struct value *out) {
+    const struct value *x = value_of(planner, node->inputs[0]);
+    int rank = x->tensor.shape.rank, order[MAX_RANK];
+    layout_order(LAYOUT_CHANNELS_LAST, rank, order);
+    struct strided channels_last = strided_packed(node->dtype, &x->tensor.shape, order, NULL);
+    bool keeps = rank > 2 && x->tensor.shape.dim[1] > 1 && x->tensor.stride[1] == 1 &&
+                 strided_reshape(&channels_last, shape, &channels_last);
+    return (keeps ? add_copy(planner, node, *x, node->dtype, order, out)
+                  : obtain(planner, node, node->inputs[0], LAYOUT_PACKED, out)) &&
+           strided_reshape(&out->tensor, shape, &out->tensor);
+}
+
 static bool plan_movement(struct planner *planner, const struct node *node, const struct shape *shape,
                           struct value *out) {
     const struct value *x = value_of(planner, node->inputs[0]);
     *out = *x;
     if (node->op == OP_CONCAT) return plan_concat(planner, node, shape, out);
     if (node->op == OP_RESHAPE)
-        return strided_reshape(&x->tensor, shape, &out->tensor) ||
-               (obtain(planner, node, node->inputs[0], LAYOUT_PACKED, out) &&
-                strided_reshape(&out->tensor, shape, &out->tensor));
+        return strided_reshape(&x->tensor, shape, &out->tensor) || plan_copied_reshape(planner, node, shape, out);
     if (node->op == OP_VIEW) {
         union attributes as = node_attributes(planner->job->graph, node, planner->plan->symbols);
         if (!view_check(&x->tensor.shape, &as.view, shape, planner->err)) return false;

@@ -14,11 +14,25 @@ static bool is_wrong(const struct step_report *step) { return !(step->distance <
 static json_t *step_json(const struct workbench *bench, const struct step_report *step) {
     json_t *described = json_pack("{s:s,s:o,s:s,s:f}", "kernel", step->kernel, "node", json_text(step->node), "detail",
                                   step->detail.text, "operations", step->operations);
+    if (step->sbp) {
+        json_put(&described, "device", json_string(step->device));
+        json_put(&described, "sbp", json_string(step->sbp));
+        json_put(&described, "boxed_bytes", json_integer((json_int_t)step->boxed_bytes));
+    }
     if (!bench->verify) return described;
     json_put(&described, "distance", isfinite(step->distance) ? json_real(step->distance) : json_null());
     json_put(&described, "tolerance", json_real(step->tolerance));
     json_put(&described, "ok", json_boolean(!is_wrong(step)));
     return described;
+}
+
+static json_t *devices_json(const struct report *report) {
+    json_t *devices = json_array();
+    for (int i = 0; report && i < report->device_count; i++)
+        json_push(&devices, json_pack("{s:s,s:I,s:I}", "name", report->devices[i].name, "weight_bytes",
+                                      (json_int_t)report->devices[i].weight_bytes, "arena_bytes",
+                                      (json_int_t)report->devices[i].arena_bytes));
+    return devices;
 }
 
 static json_t *as_json(const struct workbench *bench, const struct report *report) {
@@ -30,7 +44,7 @@ static json_t *as_json(const struct workbench *bench, const struct report *repor
     struct memory_use all, own;
     snapshot_memory(bench->snapshot, &all, &own);
     const char *obstacle = job_batching_obstacle(bench->job);
-    return json_pack("{s:o,s:s,s:s,s:s,s:[s],s:o,s:o,s:b,s:o,s:o,s:{s:I,s:I,s:I},s:o,s:o}", //
+    return json_pack("{s:o,s:s,s:s,s:s,s:[s],s:o,s:o,s:b,s:o,s:o,s:{s:I,s:I,s:I},s:o,s:o,s:o}", //
                      "file", json_text(bench->location.file), "platform", snapshot_platform(bench->snapshot), "device",
                      device_name(bench->device), "precision", precision_name(job_precision(bench->job)), "jobs",
                      DEFAULT_JOB, "inputs", describe_ports(bench->signature, NULL, SIDE_INPUT), "outputs",
@@ -38,7 +52,8 @@ static json_t *as_json(const struct workbench *bench, const struct report *repor
                      obstacle ? json_text(obstacle) : json_null(), "variables", variables, "memory", "host_bytes",
                      (json_int_t)all.host, "device_bytes", (json_int_t)all.device, "arena_bytes",
                      (json_int_t)(report ? report->arena_bytes : 0), "shapes",
-                     report ? workbench_shapes_json(bench) : json_null(), "steps", steps);
+                     report ? workbench_shapes_json(bench) : json_null(), "steps", steps, "devices",
+                     devices_json(report));
 }
 
 static void print_ports(const char *title, const struct port_info ports[], int count) {
@@ -55,7 +70,10 @@ static void print_plan(const struct workbench *bench, const struct report *repor
         printf("  %4td  ", step - report->steps + 1);
         if (bench->verify)
             printf("%-5s %.1e of %.1e  ", is_wrong(step) ? "WRONG" : "ok", step->distance, step->tolerance);
-        printf("%-14s %-52s %s\n", step->kernel, step->detail.text, step->node ? step->node : "");
+        if (step->sbp) printf("%-7s %-5s ", step->device, step->sbp);
+        printf("%-14s %-52s %s", step->kernel, step->detail.text, step->node ? step->node : "");
+        if (step->boxed_bytes) printf(" (%zu bytes from other devices)", step->boxed_bytes);
+        putchar('\n');
     }
 }
 
@@ -75,6 +93,9 @@ static void print_text(const struct workbench *bench, const struct report *repor
            (double)all.device / mebibyte);
     if (report) printf("; arena %.1f MiB", (double)report->arena_bytes / mebibyte);
     putchar('\n');
+    for (int i = 0; report && report->device_count > 1 && i < report->device_count; i++)
+        printf("  %-7s weights %.1f MiB; arena %.1f MiB\n", report->devices[i].name,
+               (double)report->devices[i].weight_bytes / mebibyte, (double)report->devices[i].arena_bytes / mebibyte);
     print_ports("Inputs", bench->signature->inputs, bench->signature->input_count);
     print_ports("Outputs", bench->signature->outputs, bench->signature->output_count);
     print_ports("Variables", variables, variable_count);

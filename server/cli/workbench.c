@@ -13,8 +13,9 @@ static bool load(struct workbench *bench, struct error *err) {
     struct model_options options = {NULL, bench->settings.precision,
                                     location->checkpoint[0] ? location->checkpoint : NULL};
     if (bench->precision_name && !precision_parse(bench->precision_name, &options.precision, err)) return false;
-    const char *device = bench->device_name ? bench->device_name : bench->settings.device;
-    if (!device_open(device, (int)bench->threads, &bench->device, err)) return false;
+    struct placement placement =
+        bench->device_name ? (struct placement){&bench->device_name, 1} : bench->settings.placement;
+    if (!device_open_placement(&placement, (int)bench->threads, &bench->device, err)) return false;
     options.device = bench->device;
     int64_t started = clock_ns();
     if (!snapshot_open(location->file, &options, &bench->snapshot, err)) return false;

@@ -25,8 +25,8 @@ struct repository_options {
 
     /* These run on the repository's threads. */
     void *context;
-    /* Lends a device until the repository stops. `name` is what a model's settings ask for, or NULL. */
-    bool (*find_device)(void *context, const char *name, struct device **out, struct error *err);
+    /* Lends a device until the repository stops. */
+    bool (*find_device)(void *context, const struct placement *placement, struct device **out, struct error *err);
     /* Makes the caller's own record of a model version, such as its queue and statistics, or NULL for want of memory.
      * It lasts through swaps and reloads, which may change the settings and the device. */
     void *(*attach)(void *context, const char *model, int64_t version);

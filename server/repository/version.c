@@ -110,7 +110,7 @@ bool version_open_base(struct version *version, const struct profile *profile, c
     struct snapshot *snapshot = NULL;
     *out = NULL;
     bool ok = settings->from ? open_tenant(version, settings->from, location->file, &snapshot, err)
-                             : server->find_device(server->context, settings->device, &options.device, err) &&
+                             : server->find_device(server->context, &settings->placement, &options.device, err) &&
                                    snapshot_open(location->file, &options, &snapshot, err);
     if (ok && model_settings_check(settings, snapshot, err)) return resident_make(BASE_NAME, snapshot, out, err);
     snapshot_release(snapshot);
@@ -231,7 +231,8 @@ static bool needs_reopening(const struct version *version, const struct model_se
                             const struct sources *now) {
     const struct model_settings *old = &version->lineup->profile->settings;
     const struct sources *then = &version->sources;
-    if (precision_of(version, settings) != precision_of(version, old) || !same_text(settings->device, old->device) ||
+    if (precision_of(version, settings) != precision_of(version, old) ||
+        !digest_equal(placement_digest(&settings->placement), placement_digest(&old->placement)) ||
         !same_text(settings->from, old->from) || !same_text(settings->model_file, old->model_file))
         return true;
     if (version->model->repository->options.control == CONTROL_POLL || !version->lineup->live)

@@ -16,6 +16,7 @@ enum {
 struct runner { /* a device and its threads */
     struct scheduler *scheduler;
     struct device *device;
+    struct digest key; /* of its name, or of its placement */
     pthread_cond_t wake;
     pthread_key_t side_lane; /* each thread's own, for tiny tasks */
     int64_t fair_clock;      /* the lane time of the queue that was last served */
@@ -234,17 +235,23 @@ static bool start_runner(struct scheduler *scheduler, struct runner *runner, str
     return true;
 }
 
-static struct runner *runner_named(struct scheduler *scheduler, const char *name) {
-    for (int i = 0; name && i < scheduler->runner_count; i++)
-        if (strcmp(device_name(scheduler->runners[i].device), name) == 0) return &scheduler->runners[i];
+static struct runner *find_runner(struct scheduler *scheduler, struct digest key) {
+    for (int i = 0; i < scheduler->runner_count; i++)
+        if (digest_equal(scheduler->runners[i].key, key)) return &scheduler->runners[i];
     return NULL;
 }
 
-static struct runner *open_runner(struct scheduler *scheduler, const char *name, struct error *err) {
-    struct runner *runner = runner_named(scheduler, name);
+static struct digest key_of_name(const char *name) { return digest_of(name, strlen(name)); }
+
+static struct runner *open_runner(struct scheduler *scheduler, const struct placement *placement, struct error *err) {
+    const char *name;
+    bool plain = placement_is_plain(placement, &name);
+    struct digest key = plain ? key_of_name(name ? name : "") : placement_digest(placement);
+    struct runner *runner = find_runner(scheduler, key);
     struct device *device;
-    if (runner || !device_open(name, scheduler->options.threads, &device, err)) return runner;
-    runner = runner_named(scheduler, device_name(device)); /* It may have been open under its proper name. */
+    if (runner || !device_open_placement(placement, scheduler->options.threads, &device, err)) return runner;
+    if (plain) key = key_of_name(device_name(device));
+    runner = find_runner(scheduler, key); /* It may have been open under its proper name. */
     if (runner || scheduler->runner_count == MAX_DEVICES) {
         device_close(device);
         if (!runner) error_set(err, ERR_TOO_LARGE, "more than %d devices are in use", MAX_DEVICES);
@@ -252,15 +259,23 @@ static struct runner *open_runner(struct scheduler *scheduler, const char *name,
     }
     runner = &scheduler->runners[scheduler->runner_count];
     if (!start_runner(scheduler, runner, device, err)) return NULL;
+    runner->key = key;
     scheduler->runner_count++;
     return runner;
 }
 
-bool scheduler_device(struct scheduler *scheduler, const char *name, struct device **out, struct error *err) {
+bool scheduler_device(struct scheduler *scheduler, const struct placement *placement, struct device **out,
+                      struct error *err) {
+    struct placement chosen = *placement;
+    bool is_default = chosen.device_count == 0 && chosen.part_count == 0;
+    if (chosen.device_count == 0) {
+        chosen.devices = &scheduler->options.device;
+        chosen.device_count = scheduler->options.device != NULL;
+    }
     pthread_mutex_lock(&scheduler->opening);
-    if (!name && !scheduler->default_runner)
-        scheduler->default_runner = open_runner(scheduler, scheduler->options.device, err);
-    struct runner *runner = name ? open_runner(scheduler, name, err) : scheduler->default_runner;
+    struct runner *runner =
+        is_default && scheduler->default_runner ? scheduler->default_runner : open_runner(scheduler, &chosen, err);
+    if (is_default) scheduler->default_runner = runner;
     pthread_mutex_unlock(&scheduler->opening);
     *out = runner ? runner->device : NULL;
     return runner;

@@ -18,8 +18,9 @@ struct scheduler_options {
 MUST_USE bool scheduler_create(struct scheduler_options options, struct scheduler **out, struct error *err);
 /* Stops the lanes and closes the devices: call it when no task or snapshot is left. Accepts NULL. */
 void scheduler_destroy(struct scheduler *scheduler);
-/* Opens a device and starts its lanes when it is first asked for. NULL is the default one. */
-MUST_USE bool scheduler_device(struct scheduler *scheduler, const char *name, struct device **out, struct error *err);
+/* Opens a device and starts its lanes when it is first asked for. A placement that names none gets the default one. */
+MUST_USE bool scheduler_device(struct scheduler *scheduler, const struct placement *placement, struct device **out,
+                               struct error *err);
 bool scheduler_lost_device(const struct scheduler *scheduler);
 
 /* NULL when memory runs out. Only an empty queue may be destroyed. */

@@ -98,7 +98,7 @@ START_TEST(model_yaml_is_read_as_saved_on_windows) {
     ck_assert(settings.precision == PRECISION_BF16 && settings.has_precision && !settings.from);
     ck_assert(settings.max_rows == 8 && settings.max_delay_us == 5 && settings.version == 3 && settings.keep_disk == 0);
     ck_assert_str_eq(settings.live, "2024");
-    ck_assert_str_eq(settings.device, "cuda:1");
+    ck_assert_str_eq(settings.placement.devices[0], "cuda:1");
     model_settings_free(&settings);
 }
 END_TEST
@@ -144,7 +144,7 @@ static const struct {
     {"model.yaml", "live: a\n---\nlive: b\n", "one YAML document"},
     {"model.yaml", "live:a\n", "a space after each colon"},
     {"model.yaml", "live: [[[[\n", "one plain value"},
-    {"model.yaml", "placement: {devices: [cpu, cuda:0]}\n", "more than one device is not supported"},
+    {"model.yaml", "placement: {view: sharded}\n", "consistent"},
     {"model.yaml", "jobs:\n  a: {file: b}\n", "line 1: jobs: not supported"},
     {"model.yaml", "version_labels: {stable: new}\n", "'stable' must name a version"},
     {"model.yml", "live: a\n", "must be named model.yaml"},
