@@ -2,6 +2,7 @@
 #include "server/http/service.h"
 #include "server/repository/repository.h"
 #include "server/scheduler/scheduler.h"
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -86,6 +87,13 @@ static void drain(struct server *server, struct http_service *service, bool aske
     _exit(asked ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
+/* By default each large body and tensor goes back to the system when freed, and the next one pays to fault it in. */
+static void keep_freed_memory_for_reuse(void) {
+    enum { KEPT_BYTES = 32 << 20 };
+    mallopt(M_MMAP_THRESHOLD, KEPT_BYTES);
+    mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
+}
+
 bool server_run(const struct settings *settings, struct error *err) {
     sigset_t stops, signals;
     sigemptyset(&stops);
@@ -96,6 +104,8 @@ bool server_run(const struct settings *settings, struct error *err) {
     pthread_sigmask(SIG_BLOCK, &signals, NULL); /* Every later thread inherits this. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past the file size limit then fails like any other. */
+
+    keep_freed_memory_for_reuse();
 
     struct server server = {settings};
     struct http_options options = {settings, route_tables, &server, authorize_admin};

@@ -32,6 +32,8 @@
     X(SWAPS, "hearth_swap_duration_seconds", "summary", "From asking for a snapshot until it serves")         \
     X(LAST_SWAP, "hearth_last_swap_duration_seconds", "gauge", "The same, for the latest swap")               \
     X(STASH, "hearth_stash_bytes", "gauge", "Memory of all weights, with shared tensors counted once")        \
+    X(MEMORY_TOTAL, "nv_cpu_memory_total_bytes", "gauge", "Memory of the machine")                            \
+    X(MEMORY_USED, "nv_cpu_memory_used_bytes", "gauge", "The part of it that the process cannot take")        \
     X(RESIDENT, "process_resident_memory_bytes", "gauge", "Resident memory of the process")                   \
     X(CPU, "process_cpu_seconds_total", "counter", "User and system time of the process")
 
@@ -153,6 +155,9 @@ static void add_version(void *context, const struct version_status *status) {
 }
 
 static void add_process(struct page *page) {
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    add(page, FAMILY_MEMORY_TOTAL, memory);
+    add(page, FAMILY_MEMORY_USED, memory - (double)host_memory_available());
     struct timespec time;
     if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time) == 0)
         add(page, FAMILY_CPU, (double)time.tv_sec + (double)time.tv_nsec / 1e9);

@@ -199,6 +199,7 @@ bool v2_read_request(struct invocation *invocation, struct error *err) {
     if (header && !length) return read_raw(&reading, err);
 
     /* The reader needs zeros after the text, where the binary data begins. */
+    if (length < body.size && !http_reserve(request, length, err)) return false;
     char *text = length < body.size ? pool_allocate(http_pool(request), length + TEXT_PADDING, 1) : body.data;
     if (!text) return error_no_memory(err);
     if (text != body.data) memcpy(text, body.data, length);

@@ -3,12 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#define INLINE static inline __attribute__((always_inline))
+#define WORD(out, literal) ((char *)mempcpy(out, literal, sizeof(literal) - 1))
 #define ZEROS UINT64_C(0x3030303030303030)
 
-static inline void store8(char *out, uint64_t bytes) { memcpy(out, &bytes, sizeof bytes); }
+INLINE void store8(char *out, uint64_t bytes) { memcpy(out, &bytes, sizeof bytes); }
 
 /* The digits of a number below 10^8, one a byte, in the order of text. Each step halves every group at once. */
-static inline uint64_t eight_digits(uint32_t number) {
+INLINE uint64_t eight_digits(uint32_t number) {
     uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
     uint64_t hundreds = (fours * 10486) >> 20 & 0x0000007f0000007f;
     uint64_t pairs = hundreds | (fours - 100 * hundreds) << 16;
@@ -16,7 +18,7 @@ static inline uint64_t eight_digits(uint32_t number) {
     return tens | (pairs - 10 * tens) << 8;
 }
 
-static inline char *write_short_unsigned(char *out, uint32_t number) {
+INLINE char *write_short_unsigned(char *out, uint32_t number) {
     uint64_t digits = eight_digits(number);
     int zeros = __builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
     store8(out, (digits + ZEROS) >> 8 * zeros);
@@ -31,14 +33,16 @@ static char *write_unsigned(char *out, uint64_t number) {
     return out + 8;
 }
 
-static inline char *write_signed(char *out, int64_t number) {
+INLINE char *write_signed(char *out, int64_t number) {
     *out = '-';
     return write_unsigned(out + (number < 0), number < 0 ? -(uint64_t)number : (uint64_t)number);
 }
 
-static char *write_special(char *out, double value) {
-    if (value == 0) return stpcpy(out, signbit(value) ? "-0.0" : "0.0");
-    return stpcpy(out, isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+INLINE char *write_special(char *out, double value) {
+    if (isnan(value)) return WORD(out, "NaN");
+    *out = '-';
+    out += signbit(value) != 0;
+    return value == 0 ? WORD(out, "0.0") : WORD(out, "Infinity");
 }
 
 /* Every real has a point or an exponent, so that no reader takes it for an integer. */
@@ -46,7 +50,7 @@ static char *write_double(char *out, double value) {
     if (value == 0 || !isfinite(value)) return write_special(out, value);
     char *end = decimal_write_double(out, value);
     *end = '\0';
-    return strpbrk(out, ".e") ? end : stpcpy(end, ".0");
+    return strpbrk(out, ".e") ? end : WORD(end, ".0");
 }
 
 /* For each exponent of a float: the power of ten that makes the gap between neighbours from 1 to 10. */
@@ -70,11 +74,11 @@ struct decimals { /* Nine digits each, of which the first is not zero. */
     int point[BLOCK];     /* how many digits come before it */
 };
 
-static inline double nearest_integer(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
+INLINE double nearest_integer(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
 /* Once a float is scaled, the nearest integer is always within reach, and at most one multiple of ten, which is
  * shorter. Each loop is short and has no branch, so many floats are under way at once. */
-static inline void find_decimals(const float values[], size_t count, struct decimals *out) {
+INLINE void find_decimals(const float values[], size_t count, struct decimals *out) {
     static const uint32_t powers[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000};
     uint32_t digits[BLOCK];
     for (size_t i = 0; i < count; i++) {
@@ -104,7 +108,7 @@ static inline void find_decimals(const float values[], size_t count, struct deci
 }
 
 /* Writes whole words and lets later ones overlap them, so that the usual range takes no branch on sign or length. */
-static inline char *write_decimal(char *out, char first, uint64_t rest, int point) {
+INLINE char *write_decimal(char *out, char first, uint64_t rest, int point) {
     int count = 1 + (rest ? 8 - __builtin_clzll(rest) / 8 : 0);
     rest += ZEROS;
     if (point < -4 || point > 8) {
@@ -179,7 +183,7 @@ char *numbers_write(char *out, enum dtype dtype, const void *data, size_t count)
     case DTYPE_U16: EACH(uint16_t, write_unsigned(out, element));
     case DTYPE_U32: EACH(uint32_t, write_unsigned(out, element));
     case DTYPE_U64: EACH(uint64_t, write_unsigned(out, element));
-    default: EACH(uint8_t, stpcpy(out, element ? "true" : "false"));
+    default: EACH(uint8_t, element ? WORD(out, "true") : WORD(out, "false"));
     }
 #undef EACH
 }

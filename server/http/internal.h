@@ -36,6 +36,7 @@ struct loop {
     bool running;
     _Atomic(struct work *) mailbox; /* newest first */
     atomic_int connection_count, request_count;
+    atomic_int posting; /* threads in loop_post, which may still ring after their work is done */
     atomic_bool stopping;
     struct connection *arriving;
     LIST_HEAD(, connection) connections;

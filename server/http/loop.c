@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <math.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,12 @@ enum {
 void loop_wake(struct loop *loop) { eventfd_write(loop->doorbell, 1); }
 
 void loop_post(struct loop *loop, struct work *work) {
+    loop->posting++;
     struct work *newest = atomic_load(&loop->mailbox);
     do work->next = newest;
     while (!atomic_compare_exchange_weak(&loop->mailbox, &newest, work));
     if (!newest) loop_wake(loop);
+    loop->posting--;
 }
 
 static void read_mail(struct loop *loop) {
@@ -180,6 +183,7 @@ void loop_stop(struct loop *loop) {
         loop_wake(loop);
         pthread_join(loop->thread, NULL);
     }
+    while (loop->posting) sched_yield();
     if (loop->daemon) MHD_stop_daemon(loop->daemon);
     if (loop->epoll >= 0) close(loop->epoll);
     if (loop->doorbell >= 0) close(loop->doorbell);

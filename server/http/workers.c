@@ -56,8 +56,8 @@ void workers_submit(struct workers *workers, struct work *work) {
     workers->last = &work->next;
     if (++workers->unfinished > workers->thread_count && workers->thread_count < workers->most_threads)
         add_thread(workers);
-    pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&workers->wake);
+    pthread_mutex_unlock(&workers->lock);
 }
 
 void workers_destroy(struct workers *workers) {
