@@ -1,7 +1,7 @@
 # System packages. Each target installs only what it needs, so `make run` brings in no Python.
 INSTALL_PACKAGES := scripts/install-packages
 BUILD_PACKAGES := gcc g++ pkg-config/pkgconf check curl protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
-    libjansson-dev libyaml-dev libdnnl-dev libxxhash-dev zlib1g-dev libgnutls28-dev libfast-float-dev libdragonbox-dev \
+    libjansson-dev libyaml-dev libdnnl-dev libxxhash-dev zlib1g-dev libgnutls28-dev libfast-float-dev \
     libcurl4-gnutls-dev/libcurl4-openssl-dev
 
 .PHONY: setup

@@ -18,6 +18,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
+from onnxruntime.transformers.onnx_model import OnnxModel
 from onnxruntime.transformers.optimizer import optimize_model
 from torchvision import models as vision
 
@@ -65,7 +66,9 @@ def load_examples(model: Path) -> Iterator[Example]:
 
 def run_onnx_runtime(model: Path, all_inputs: Sequence[Tensors]) -> list[Tensors]:
     """Its threads end before this returns."""
-    session = onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or its 8-bit products saturate on AVX2.
+    session = onnxruntime.InferenceSession(model, options)
     names = [tensor.name for tensor in session.get_outputs()]
     return [dict(zip(names, session.run(names, inputs), strict=True)) for inputs in all_inputs]
 
@@ -151,11 +154,14 @@ def _from_config(exporter: str, class_name: str, inputs: Inputs, *outputs: str, 
     return _exported(exporter, create, inputs, *outputs)
 
 
-def _minilm_download(file: str) -> Family:
-    def write(path: Path, *_: object) -> None:
-        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
+def _download_quantised_minilm(path: Path, *_: object) -> None:
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
 
-    return Family(write, _text(BERT_INPUTS), "minilm-xenova")
+
+def _halve_minilm(path: Path, _: object, fetch: Fetch) -> None:
+    model = OnnxModel(onnx.load(fetch("minilm-xenova")))
+    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+    model.save_model_to_file(str(path))
 
 
 def _light(name: str, input_name: str) -> Family:
@@ -179,7 +185,7 @@ def _quantised_statically(original: str, form: Any) -> Family:
 
 
 def _quantise_dynamically(path: Path, _: object, fetch: Fetch) -> None:
-    quantization.quantize_dynamic(onnx.load(fetch("bert-legacy")), path)
+    quantization.quantize_dynamic(onnx.load(fetch("bert-legacy")), path, per_channel=True)
 
 
 def _optimise_for_onnx_runtime(path: Path, _: object, fetch: Fetch) -> None:
@@ -225,8 +231,8 @@ FAMILIES = {
     "whisper-encoder": _from_hub(
         "dynamo", "WhisperModel", "openai/whisper-tiny", _normal("input_features", (80, 3000)), _HIDDEN),
 
-    "minilm-int8": _minilm_download("model_quantized.onnx"),
-    "minilm-fp16": _minilm_download("model_fp16.onnx"),
+    "minilm-int8": Family(_download_quantised_minilm, _text(BERT_INPUTS), "minilm-xenova"),
+    "minilm-fp16": Family(_halve_minilm, _text(BERT_INPUTS), "minilm-xenova"),
     "minilm-optimised": Family(_optimise_for_onnx_runtime, _text(BERT_INPUTS)),
     "bert-int8": Family(_quantise_dynamically, _text(BERT_INPUTS), "bert-legacy"),
     "resnet50-qdq": _quantised_statically("resnet50-legacy", quantization.QuantFormat.QDQ),
