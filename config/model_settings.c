@@ -41,7 +41,9 @@ bool labels_read(struct model_settings *settings, const char *path, struct text_
         const char *label = rest;
         rest += strcspn(rest, "\r\n");
         size_t ending = rest[0] == '\r' && rest[1] == '\n' ? 2 : rest[0] != '\0';
-        *rest = '\0';
+        char *end = rest;
+        while (end > label && (end[-1] == ' ' || end[-1] == '\t')) end--;
+        *end = '\0';
         rest += ending;
         if (!POOL_APPEND(&settings->pool, out->items, out->count, label)) return error_no_memory(err);
     }

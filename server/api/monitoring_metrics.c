@@ -1,6 +1,7 @@
 /* Prometheus's text format, with Triton's names where Triton has the measure. */
 #include "server/api/invocation.h"
 #include "server/api/monitoring.h"
+#include "server/api/monitoring_gpu.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+/* The stages, and the measures of a GPU, are in the order of their own enums. */
 #define FAMILIES(X)                                                                                           \
     X(SUCCESS, "nv_inference_request_success", "counter", "Requests that succeeded")                          \
     X(FAILURE, "nv_inference_request_failure", "counter", "Requests that failed")                             \
@@ -32,6 +34,12 @@
     X(SWAPS, "hearth_swap_duration_seconds", "summary", "From asking for a snapshot until it serves")         \
     X(LAST_SWAP, "hearth_last_swap_duration_seconds", "gauge", "The same, for the latest swap")               \
     X(STASH, "hearth_stash_bytes", "gauge", "Memory of all weights, with shared tensors counted once")        \
+    X(GPU_UTILIZATION, "nv_gpu_utilization", "gauge", "The share of time that the GPU is busy")               \
+    X(GPU_TOTAL, "nv_gpu_memory_total_bytes", "gauge", "Memory of the GPU")                                   \
+    X(GPU_USED, "nv_gpu_memory_used_bytes", "gauge", "The part of it in use, by any process")                 \
+    X(GPU_POWER, "nv_gpu_power_usage", "gauge", "Watts that the GPU draws")                                   \
+    X(GPU_LIMIT, "nv_gpu_power_limit", "gauge", "Watts that the GPU may draw")                                \
+    X(GPU_ENERGY, "nv_energy_consumption", "counter", "Joules that the GPU has used")                         \
     X(MEMORY_TOTAL, "nv_cpu_memory_total_bytes", "gauge", "Memory of the machine")                            \
     X(MEMORY_USED, "nv_cpu_memory_used_bytes", "gauge", "The part of it that the process cannot take")        \
     X(RESIDENT, "process_resident_memory_bytes", "gauge", "Resident memory of the process")                   \
@@ -169,15 +177,29 @@ static void add_process(struct page *page) {
     fclose(file);
 }
 
+static void add_gpus(struct page *page) {
+    struct gpu_reading gpus[32];
+    for (int gpu = 0, count = gpus_read(gpus, COUNT(gpus)); gpu < count; gpu++) {
+        page->labels.size = 0;
+        add_label(&page->labels, "gpu_uuid", gpus[gpu].uuid);
+        for (int i = 0; i < GPU_MEASURES; i++)
+            if (!isnan(gpus[gpu].measures[i]))
+                add(page, (enum family)(FAMILY_GPU_UTILIZATION + i), gpus[gpu].measures[i]);
+    }
+}
+
 bool handle_metrics(struct http_request *request, struct error *err) {
     struct page page = {0};
     add_memory(&page, FAMILY_STASH, stash_memory());
     add_process(&page);
+    add_gpus(&page);
     repository_visit(http_server(request)->repository, NULL, add_version, &page);
     struct buffer out = {.failed = page.labels.failed};
     for (enum family family = 0; family < FAMILY_COUNT; family++) {
         const char *name = families[family].name;
-        buffer_format(&out, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name, families[family].type);
+        if (page.samples[family].size)
+            buffer_format(&out, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
+                          families[family].type);
         buffer_add(&out, page.samples[family].data, page.samples[family].size);
         out.failed |= page.samples[family].failed;
         free(page.samples[family].data);

@@ -58,14 +58,16 @@ static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS]
     const struct job *job = snapshot_job(first->snapshot);
     int count = 1, passed_over = 0;
     int64_t room = first->rows ? first->max_rows - first->rows : 0;
+    double share = first->share;
     *is_full = false;
     for (; task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER;
          task = TAILQ_NEXT(task, link)) {
         bool merges = task->snapshot == first->snapshot && task->rows &&
                       job_can_merge(job, first->call.inputs, task->call.inputs);
-        if (merges && task->rows <= room) {
+        if (merges && task->rows <= room && share + task->share <= 1) {
             batch[count++] = task;
             room -= task->rows;
+            share += task->share;
         } else {
             passed_over++;
             *is_full |= merges;

@@ -1,5 +1,6 @@
 #include "server/scheduler/queue.h"
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,7 @@ struct scheduler {
     pthread_mutex_t opening;
     struct runner runners[MAX_DEVICES], *default_runner;
     atomic_int runner_count;
+    double host_batch_operations;
 };
 
 static void run_batch(struct runner *runner, struct lane *lane, struct task *const batch[], int count) {
@@ -160,8 +162,10 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     while (runner->device != job_device(job)) runner++;
     task->runner = runner;
     task->rows = job_rows(job, task->call.inputs);
-    task->is_tiny =
-        device_is_host(runner->device) && !task->max_delay_ns && job_cost(job, task->call.inputs) <= TINY_OPERATIONS;
+    bool by_cost = device_is_host(runner->device) && !task->max_delay_ns;
+    double cost = by_cost ? job_cost(job, task->call.inputs) : INFINITY;
+    task->is_tiny = cost <= TINY_OPERATIONS;
+    task->share = isfinite(cost) ? cost / scheduler->host_batch_operations : 0;
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);
@@ -293,6 +297,9 @@ bool scheduler_create(struct scheduler_options options, struct scheduler **out, 
     if (!scheduler) return error_no_memory(err);
     *scheduler = (struct scheduler){options, PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                     TAILQ_HEAD_INITIALIZER(scheduler->waiting), PTHREAD_MUTEX_INITIALIZER};
+    /* A CPU is at full speed long before this. A larger batch would only hold up its first requests, and other models.
+     */
+    scheduler->host_batch_operations = 20e9 * (options.threads ? options.threads : host_cores());
     return true;
 }
 

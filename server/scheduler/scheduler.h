@@ -43,6 +43,7 @@ struct task {
 
     /* The scheduler sets the rest. */
     int64_t rows; /* 0 for a call that must run alone */
+    double share; /* of the work that one run should hold at most */
     int64_t started_at, finished_at;
     enum failure_reason reason; /* if the call has an error */
     bool is_tiny;

@@ -10,7 +10,7 @@ def _common_server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("common")
     for name in MODELS:
         add_model(repository, name)
-    (repository / "linear" / "labels.txt").write_bytes(b"\xef\xbb\xbfcat\r\ndog\r\nsea lion")
+    (repository / "linear" / "labels.txt").write_bytes(b"\xef\xbb\xbfcat\r\ndog \r\nsea lion")
     with Server(repository) as server:
         yield server
 
