@@ -21,7 +21,7 @@
 enum { OLDEST_ARCHITECTURE = 75, SERVING_LANES = 2 };
 
 static bool read_switches(struct gpu *gpu, struct error *err) {
-    static const char *const names[SHORTCUT_COUNT] = {"graphs", "tuning", "overlap", "tiles"};
+    static const char *const names[SHORTCUT_COUNT] = {"graphs", "tuning", "overlap", "tiles", "copiers"};
     const char *list = getenv("HEARTH_CUDA_DISABLE");
     for (size_t length; list && *(list += strspn(list, ", ")); list += length) {
         length = strcspn(list, ", ");
@@ -29,8 +29,8 @@ static bool read_switches(struct gpu *gpu, struct error *err) {
         while (i < SHORTCUT_COUNT && (strlen(names[i]) != length || memcmp(names[i], list, length) != 0)) i++;
         if (i == SHORTCUT_COUNT)
             return error_set(err, ERR_INVALID,
-                             "HEARTH_CUDA_DISABLE names '%.*s': expected graphs, tuning, overlap or tiles", (int)length,
-                             list);
+                             "HEARTH_CUDA_DISABLE names '%.*s': expected graphs, tuning, overlap, tiles or copiers",
+                             (int)length, list);
         gpu->disabled[i] = true;
     }
     return true;
@@ -135,6 +135,7 @@ const struct backend hearth_backend = {
     .open_lane = lanes_open,
     .close_lane = lanes_close,
     .reserve = lanes_reserve,
+    .copy_staged = lanes_copy_staged,
     .copy_in = lanes_copy_in,
     .copy_out = lanes_copy_out,
     .launch = lanes_launch,

@@ -5,7 +5,7 @@
 #include <cuda_runtime_api.h>
 
 /* The fast paths that HEARTH_CUDA_DISABLE can switch off. */
-enum shortcut { SHORTCUT_GRAPHS, SHORTCUT_TUNING, SHORTCUT_OVERLAP, SHORTCUT_TILES, SHORTCUT_COUNT };
+enum shortcut { SHORTCUT_GRAPHS, SHORTCUT_TUNING, SHORTCUT_OVERLAP, SHORTCUT_TILES, SHORTCUT_COPIERS, SHORTCUT_COUNT };
 
 enum { GPU_ZERO_BYTES = 1 << 20 };
 
@@ -37,6 +37,7 @@ struct gpu_lane {
     cudaStream_t stream;
     struct cudnnContext *cudnn;
     struct fault *fault;
+    struct copier *copier; /* of a serving lane */
     struct gpu_lane *next_spare;
     bool running;
     bool recording;   /* its work goes into a CUDA graph */

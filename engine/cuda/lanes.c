@@ -1,5 +1,6 @@
 #include "engine/cuda/lanes.h"
 #include "engine/base/host.h"
+#include "engine/cuda/copier.h"
 #include "engine/cuda/memory.h"
 #include "engine/cuda/replay.h"
 #include "engine/cuda/stream.h"
@@ -9,6 +10,7 @@
 
 /* What a serving lane starts with, so that a load can record small plans for it. */
 enum { FIRST_ARENA_BYTES = 128 << 20, FIRST_STAGING_BYTES = 8 << 20 };
+enum { CORES_A_COPIER = 4, MOST_COPIERS = 6 };
 
 /* Freeing pinned memory or a cuDNN handle waits for the whole device, and every load opens and closes a side lane. So
  * a closed lane leaves its state for the next, and only serving lanes pin their staging. */
@@ -30,6 +32,8 @@ bool lanes_open(struct lane *lane, struct error *err) {
     if (!take_state(lane, err)) return false;
     lane->fault = gpu_lane_of(lane)->fault;
     *lane->fault = (struct fault){0};
+    if (lane->role == LANE_SERVING && !gpu_of(lane->device)->disabled[SHORTCUT_COPIERS])
+        gpu_lane_of(lane)->copier = copier_open(MIN(host_cores() / CORES_A_COPIER, MOST_COPIERS));
     if (lane->role != LANE_SERVING || lanes_reserve(lane, FIRST_ARENA_BYTES, FIRST_STAGING_BYTES, err)) return true;
     lanes_close(lane);
     return false;
@@ -49,6 +53,8 @@ void lanes_close(struct lane *lane) {
     (void)!lanes_finish(lane, &err);
     memory_free(lane->device, lane->arena, lane->arena_bytes);
     free_staging(lane);
+    copier_close(gpu_lane_of(lane)->copier);
+    gpu_lane_of(lane)->copier = NULL;
     pthread_mutex_lock(&spares_mutex);
     gpu_lane_of(lane)->next_spare = gpu->spare_lanes;
     gpu->spare_lanes = lane->state;
@@ -89,6 +95,10 @@ static bool grow_staging(struct lane *lane, size_t needed, struct error *err) {
 bool lanes_reserve(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err) {
     return gpu_enter(lane->device, err) && (arena_bytes <= lane->arena_bytes || grow_arena(lane, arena_bytes, err)) &&
            (staging_bytes <= lane->staging_bytes || grow_staging(lane, staging_bytes, err));
+}
+
+void lanes_copy_staged(struct lane *lane, void *to, const void *from, size_t bytes) {
+    copier_copy(gpu_lane_of(lane)->copier, to, from, bytes);
 }
 
 /* Precedes all that is queued, and tells the tuner that the device is no longer quiet. */

@@ -8,6 +8,7 @@ void lanes_close(struct lane *lane);
 void lanes_free_spares(struct device *device);
 
 MUST_USE bool lanes_reserve(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err);
+void lanes_copy_staged(struct lane *lane, void *to, const void *from, size_t bytes);
 MUST_USE bool lanes_copy_in(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
 MUST_USE bool lanes_copy_out(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
 MUST_USE bool lanes_launch(const struct run *run, int first, int end, struct error *err);

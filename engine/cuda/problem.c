@@ -15,20 +15,20 @@ struct problem {
     struct statement statement;
     struct helpers helpers;
     struct digest key;
-    /* The guess outlives tuning, since lanes and their graphs may still be using it. */
-    struct method guess, best;
+    /* Each outlives the next, since lanes and their graphs may still be using it. */
+    struct method guess, likely, best;
     const struct method *_Atomic method;
     struct methods *candidates; /* the tuner's, kept while it waits for a quiet moment */
     /* Guarded by the table's mutex: */
     int references;
-    bool queued, tuned;
+    bool queued, postponed, tuned;
     TAILQ_ENTRY(problem) link;
 };
 
 struct problems {
     pthread_mutex_t mutex;
     struct digest_table table;
-    TAILQ_HEAD(, problem) untuned;
+    TAILQ_HEAD(, problem) untuned; /* new ones first */
 };
 
 bool problems_open(struct device *device, struct error *err) {
@@ -102,6 +102,7 @@ static void drop_candidates(struct problem *problem, const struct method *kept) 
 static void problem_free(struct problem *problem) {
     drop_candidates(problem, NULL);
     method_release(&problem->guess);
+    method_release(&problem->likely);
     method_release(&problem->best);
     free(problem);
 }
@@ -184,7 +185,7 @@ const struct method *problem_method(struct problem *problem, struct lane *lane) 
         struct problems *problems = gpu_of(problem->device)->problems;
         pthread_mutex_lock(&problems->mutex);
         if (!problem->tuned && !problem->queued) {
-            TAILQ_INSERT_TAIL(&problems->untuned, problem, link);
+            TAILQ_INSERT_HEAD(&problems->untuned, problem, link);
             problem->queued = true;
         }
         state->provisional |= !problem->tuned;
@@ -212,14 +213,29 @@ bool problems_await_tuning(struct device *device) {
     return waiting;
 }
 
-struct problem *problems_next(struct device *device, struct methods **methods) {
+struct problem *problems_next(struct device *device, bool only_new, struct methods **methods) {
     struct problems *problems = gpu_of(device)->problems;
     pthread_mutex_lock(&problems->mutex);
     struct problem *problem = TAILQ_FIRST(&problems->untuned);
+    if (problem && only_new && problem->postponed) problem = NULL;
     if (problem) problem->references++;
     pthread_mutex_unlock(&problems->mutex);
     *methods = problem && (problem->candidates || gather_methods(problem, true)) ? problem->candidates : NULL;
     return problem;
+}
+
+void problem_postpone(struct problem *problem, struct method *likely) {
+    if (likely && !problem->likely.run) {
+        problem->likely = *likely;
+        problem->method = &problem->likely;
+        likely->release = NULL; /* it stays a candidate, on borrowed state */
+    }
+    struct problems *problems = gpu_of(problem->device)->problems;
+    pthread_mutex_lock(&problems->mutex);
+    TAILQ_REMOVE(&problems->untuned, problem, link);
+    TAILQ_INSERT_TAIL(&problems->untuned, problem, link);
+    problem->postponed = true;
+    pthread_mutex_unlock(&problems->mutex);
 }
 
 void problem_settle(struct problem *problem, const struct method *best) {

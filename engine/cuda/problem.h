@@ -50,7 +50,8 @@ struct method {
     size_t scratch_bytes;
     bool activates; /* otherwise the activation is a launch of its own */
     char name[64];
-    double seconds; /* the tuner's: 0 until it is timed */
+    double estimate; /* if not 0, it is likely to beat the first method, and the more so the lower this is */
+    double seconds;  /* the tuner's: 0 until it is timed */
 };
 
 enum { MOST_METHODS = 96, TUNING_SCRATCH_BYTES = 32 << 20 };
@@ -92,7 +93,10 @@ MUST_USE bool problem_run(const struct problem *problem, const struct method *me
 /* For the tuner. Steps 1 and 2 go together, on one thread at a time. */
 const struct statement *problem_statement(const struct problem *problem);
 bool problems_await_tuning(struct device *device);
-/* 1. The problem that has waited longest, which the caller releases; or NULL. Fills `methods`, which are its own. */
-struct problem *problems_next(struct device *device, struct methods **methods);
-/* 2. Settles it on one of those methods, or for NULL on the one it has, and frees the rest. */
+/* 1. A problem that awaits tuning, which the caller releases; or NULL. Fills `methods`, which are the problem's own. */
+struct problem *problems_next(struct device *device, bool only_new, struct methods **methods);
+/* 2. Puts it off, so that it is no longer new. Meanwhile it uses `likely`, one of those methods, unless that is NULL.
+ */
+void problem_postpone(struct problem *problem, struct method *likely);
+/* Or settles it on one of those methods, or for NULL on the one it has, and frees the rest. */
 void problem_settle(struct problem *problem, const struct method *best);

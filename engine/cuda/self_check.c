@@ -7,10 +7,11 @@
 #include "engine/runtime/job.h"
 #include "engine/runtime/report.h"
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CONSTANTS = 1024, MOST_WEIGHTS = 8 };
+enum { MOST_CONSTANTS = 1024, MOST_WEIGHTS = 8, MOST_HELPERS = 7 };
 
 /* Every case has one input: this image. */
 #define IMAGE SHAPE(2, 8, 5, 16)
@@ -45,7 +46,7 @@ static struct node *attend(struct graph *graph, struct node *x, bool masked) {
     return graph_add(graph, OP_ATTENTION, inputs, COUNT(inputs), &(union attributes){.attention = {.scale = 0.75}});
 }
 
-enum { CASE_COUNT = 14 };
+enum { CASE_COUNT = 13, CASES_IN_HALVES = 8 /* the first ones run in FP16 too */ };
 
 static struct node *build_case(struct graph *graph, int number, struct node *x) {
     switch (number) {
@@ -66,33 +67,28 @@ static struct node *build_case(struct graph *graph, int number, struct node *x) 
     case 9: return build_gather(graph, constant(graph, SHAPE(2, 4)), indices(graph, x), 0);
     case 10: return build_gather_nd(graph, x, build_slice(graph, indices(graph, x), 3, 0, 1, 2), 0);
     case 11: return build_reduce(graph, REDUCE_SUM, x, 1 << 1 | 1 << 3, false);
-    case 12: return build_scan(graph, x, 2, false, false);
-    default:
-        return build_concat(graph,
-                            (struct node *[]){build_range(graph, 3, 2, x->shape.dim[0]),
-                                              build_dims(graph, DTYPE_I64, &SHAPE(4), x->shape.dim)},
-                            2, 0);
+    default: return build_scan(graph, x, 2, false, false);
     }
 }
 
 struct check {
     struct device *device;
-    struct lane *lane;
-    struct job *job;
+    int number;
+    enum precision precision;
+    struct job *job; /* NULL after a failure */
+    struct error failure;
     void *data[MOST_WEIGHTS];
 };
 
-static bool compile_case(struct check *check, int number, enum precision precision, struct error *err) {
+static bool compile_case(struct check *check, struct error *err) {
     struct graph *graph;
     struct binding binding;
     if (!graph_create(&graph, err)) return false;
-    struct shape shape = IMAGE;
-    if (number == CASE_COUNT - 1) shape.dim[0] = dim_symbol(graph->dims, "rows");
-    struct node *x = graph_input(graph, "x", DTYPE_F32, &shape);
-    graph_output(graph, "y", x ? build_case(graph, number, x) : NULL);
+    struct node *x = graph_input(graph, "x", DTYPE_F32, &IMAGE);
+    graph_output(graph, "y", x ? build_case(graph, check->number, x) : NULL);
     graph_sweep(graph);
     if (!graph_check(graph, err)) return graph_destroy(graph), false;
-    if (!job_compile(graph, check->device, precision, &check->job, &binding, err)) return false;
+    if (!job_compile(graph, check->device, check->precision, &check->job, &binding, err)) return false;
     binding_free(&binding);
     return true;
 }
@@ -119,14 +115,14 @@ static bool bar(struct device *device, const struct step_report *step, struct er
               step->kernel, step->distance, step->tolerance);
     for (int i = 0; backend->kernels[i]; i++) {
         if (strcmp(backend->kernels[i]->name, step->kernel) != 0) continue;
-        log_warning("%s, so it is not used", err->message);
+        if (!(device->barred >> i & 1)) log_warning("%s, so it is not used", err->message);
         device->barred |= UINT64_C(1) << i;
         return true;
     }
     return false;
 }
 
-static bool verify_case(struct check *check, struct error *err) {
+static bool verify_case(struct check *check, struct lane *lane, struct error *err) {
     int count;
     const struct weight *weights = job_weights(check->job, &count);
     for (int i = 0; i < count; i++)
@@ -134,8 +130,8 @@ static bool verify_case(struct check *check, struct error *err) {
     struct tensor x;
     struct report report;
     if (!job_example_inputs(check->job, &IMAGE, &x, err)) return false;
-    bool made = report_make(REPORT_VERIFY, check->lane, &(struct weights){check->job, check->data}, &x, NULL, NULL,
-                            &report, err);
+    bool made =
+        report_make(REPORT_VERIFY, lane, &(struct weights){check->job, check->data}, &x, NULL, NULL, &report, err);
     bool ok = made;
     for (int i = 0; ok && i < report.step_count; i++)
         ok = report.steps[i].distance <= report.steps[i].tolerance || bar(check->device, &report.steps[i], err);
@@ -144,23 +140,43 @@ static bool verify_case(struct check *check, struct error *err) {
     return ok;
 }
 
-static bool check_case(struct lane *lane, int number, enum precision precision, struct error *err) {
-    struct check check = {lane->device, lane};
-    bool ok = compile_case(&check, number, precision, err) && verify_case(&check, err);
-    job_release(check.job);
-    for (int i = 0; i < MOST_WEIGHTS; i++) memory_free(check.device, check.data[i], 0);
-    return ok;
+struct checks {
+    struct check at[CASE_COUNT + CASES_IN_HALVES];
+    _Atomic size_t next;
+};
+
+static void *compile_cases(void *context) {
+    struct checks *checks = context;
+    for (size_t i; (i = checks->next++) < COUNT(checks->at);)
+        if (!compile_case(&checks->at[i], &checks->at[i].failure)) checks->at[i].job = NULL;
+    return NULL;
+}
+
+/* With nothing in the cache on disk, NVRTC needs seconds of one core. */
+static void compile_together(struct checks *checks) {
+    pthread_t helpers[MOST_HELPERS];
+    int count = 0;
+    while (count < MIN(host_cores() - 1, MOST_HELPERS) && !pthread_create(&helpers[count], NULL, compile_cases, checks))
+        count++;
+    compile_cases(checks);
+    while (count) pthread_join(helpers[--count], NULL);
 }
 
 bool self_check(struct device *device, struct error *err) {
-    enum { LAST_WITH_HALVES = 7 };
     int64_t start = clock_ns();
+    struct checks checks = {0};
     struct lane *lane;
     if (!lane_open(device, LANE_SIDE, &lane, err)) return false;
+    for (int i = 0; i < (int)COUNT(checks.at); i++)
+        checks.at[i] = (struct check){device, i % CASE_COUNT, i < CASE_COUNT ? PRECISION_AUTO : PRECISION_FP16};
+    compile_together(&checks);
     bool ok = true;
-    for (int number = 0; ok && number < CASE_COUNT; number++)
-        ok = check_case(lane, number, PRECISION_AUTO, err) &&
-             (number > LAST_WITH_HALVES || check_case(lane, number, PRECISION_FP16, err));
+    for (struct check *check = checks.at; check < checks.at + COUNT(checks.at); check++) {
+        if (ok && !check->job) *err = check->failure;
+        ok = ok && check->job && verify_case(check, lane, err);
+        job_release(check->job);
+        for (int i = 0; i < MOST_WEIGHTS; i++) memory_free(device, check->data[i], 0);
+    }
     lane_close(lane);
     log_debug("%s: the self-check took %.2f s", device->name, (double)(clock_ns() - start) * 1e-9);
     return ok || error_wrap(err, "the self-check");

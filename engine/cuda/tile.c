@@ -55,6 +55,7 @@ bool tile_compile(struct device *device, const struct statement *statement, stru
     source_type(&source, "T", statement->dtype);
     source_number(&source, "ROWS", size.rows);
     source_number(&source, "COLUMNS", size.columns);
+    if (getenv("X_EARLY")) source_number(&source, "X_EARLY", 1);
     write_multiply(&source, statement->dtype, size.columns);
     /* In 16 bits GELU takes its tanh form, as in cuBLASLt, which is one instruction here. */
     if (dtype_is_half(statement->dtype) && activation.kind == ACTIVATION_FORMULA &&
@@ -176,12 +177,22 @@ static bool lay_out(struct tiling *tiling, int budget) {
     return arguments->stages >= MIN(slices, 3) && arguments->barrier_offset <= room;
 }
 
-static void add_method(const struct tiling *tiling, struct methods *methods) {
+/* Small tiles that all run at once beat the libraries. Their cost, as fitted to timings on an H100, is what a block
+ * loads, what it finishes, and a toll for the cluster. */
+static double estimate_of(const struct gpu *gpu, const struct tiling *tiling) {
+    struct tile_size size = tiling->size;
+    int parts = tiling->arguments.parts, slices = CEIL_DIV(tiling->arguments.slices, parts);
+    if (size.rows > 64 || (int)tiling->grid.blocks[0] * parts > gpu->multiprocessors) return 0;
+    return slices * (size.rows + size.columns) + 0.2 * size.rows * size.columns / parts + (parts > 1) * 500 +
+           parts * 50;
+}
+
+static void add_method(const struct gpu *gpu, const struct tiling *tiling, struct methods *methods) {
     struct tiling *state = methods_full(methods) ? NULL : aligned_alloc(_Alignof(struct tiling), sizeof *state);
     if (!state) return;
     *state = *tiling;
     struct method *method = &methods->at[methods->count++];
-    *method = (struct method){run, free, state, .activates = true};
+    *method = (struct method){run, free, state, .activates = true, .estimate = estimate_of(gpu, tiling)};
     snprintf(method->name, sizeof method->name, "tile %dx%d in %d parts of %d stages", tiling->size.rows,
              tiling->size.columns, tiling->arguments.parts, tiling->arguments.stages);
 }
@@ -210,10 +221,10 @@ static bool offer_size(struct device *device, const struct statement *statement,
         bool crowded = tiles * parts > gpu->multiprocessors;
         for (int sharers = crowded ? 3 : 2, stages = 0; sharers >= 1; sharers--) {
             if (!lay_out(tiling, ((int)gpu->shared_bytes + RESERVED_BYTES) / sharers - RESERVED_BYTES) ||
-                arguments->stages == stages || (sharers == 1 && crowded && stages))
+                arguments->stages == stages || (sharers == 1 && (crowded || getenv("X_HALF")) && stages))
                 continue;
             stages = arguments->stages;
-            add_method(tiling, methods);
+            add_method(gpu, tiling, methods);
         }
     }
     return true;

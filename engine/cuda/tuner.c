@@ -1,4 +1,5 @@
 #include "engine/cuda/tuner.h"
+#include "engine/base/host.h"
 #include "engine/base/log.h"
 #include "engine/cuda/memory.h"
 #include "engine/cuda/probe.h"
@@ -8,7 +9,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { REST_US = 50 * 1000 /* between looks at a busy device */ };
+enum {
+    SPELL_NS = 1000 * 1000 * 1000,
+    LULL_US = 1000,     /* without a run, after which timing is worth a try */
+    REST_US = 50 * 1000 /* between looks at a busy device */
+};
 
 struct tuner {
     pthread_mutex_t working; /* guards the lane, and the problem in hand */
@@ -21,22 +26,61 @@ struct tuner {
     pthread_t thread;
 };
 
-/* False if the device is busy. A method that fails takes for ever. */
-static bool judge(struct device *device, struct probe *probe, const struct problem *problem, struct method *method,
-                  double to_beat) {
+struct contest {
+    struct device *device;
+    struct problem *problem;
+    struct methods *methods;
+    struct probe *probe;
+};
+
+/* It then counts as taking for ever. */
+static void refuse(const struct contest *contest, struct method *method, const struct error *err) {
+    bool disagrees = err->code == ERR_INTERNAL;
+    gpu_of(contest->device)->disagreements += disagrees;
+    log_write(disagrees ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG, "%s is not used for a %s: %s", method->name,
+              statement_text(problem_statement(contest->problem)).text, err->message);
+    method->seconds = INFINITY;
+}
+
+/* False if requests leave no quiet moment. What has been timed by then is kept. */
+static bool find_fastest(const struct contest *contest, const struct method **best) {
     struct error err;
-    double seconds;
-    bool ok = probe_check(probe, method, &err) && probe_time(probe, method, to_beat, &seconds, &err);
-    if (!ok && err.code == ERR_BUSY) return false;
-    bool disagrees = !ok && err.code == ERR_INTERNAL;
-    gpu_of(device)->disagreements += disagrees;
-    if (!ok)
-        log_write(disagrees ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG, "%s is not used for a %s: %s", method->name,
-                  statement_text(problem_statement(problem)).text, err.message);
-    method->seconds = ok ? seconds : INFINITY;
-    if (ok && getenv("HEARTH_CUDA_TRACE"))
-        log_info("  %s: %s %.2f", statement_text(problem_statement(problem)).text, method->name, seconds * 1e6);
+    for (int i = 0; i < contest->methods->count && !contest->device->lost; i++) {
+        struct method *method = &contest->methods->at[i];
+        double to_beat = *best ? (*best)->seconds : INFINITY, seconds = method->seconds;
+        if (seconds > 0 ||
+            (probe_check(contest->probe, method, &err) && probe_time(contest->probe, method, to_beat, &seconds, &err)))
+            method->seconds = seconds;
+        else if (err.code == ERR_BUSY)
+            return false;
+        else
+            refuse(contest, method, &err);
+        if (getenv("HEARTH_CUDA_TRACE"))
+            log_info("  %s: %s %.2f", statement_text(problem_statement(contest->problem)).text, method->name,
+                     seconds * 1e6);
+        if (method->seconds < to_beat) *best = method;
+    }
     return true;
+}
+
+/* By the estimates, which takes no quiet. NULL if that is the first method. */
+static struct method *find_likeliest(const struct contest *contest) {
+    struct method *likely = NULL;
+    for (struct method *method = contest->methods->at; method < contest->methods->at + contest->methods->count;
+         method++)
+        if (method->estimate > 0 && isfinite(method->seconds) && (!likely || method->estimate < likely->estimate))
+            likely = method;
+    struct error err;
+    if (!likely || probe_check(contest->probe, likely, &err)) return likely;
+    refuse(contest, likely, &err);
+    return NULL;
+}
+
+static bool is_in_a_lull(const struct gpu *gpu) {
+    uint64_t runs = gpu->runs;
+    if (gpu->running) return false;
+    usleep(LULL_US);
+    return gpu->runs == runs;
 }
 
 static void log_choice(const struct problem *problem, const struct methods *methods, const struct method *best) {
@@ -46,39 +90,40 @@ static void log_choice(const struct problem *problem, const struct methods *meth
               methods->at[0].seconds * 1e6);
 }
 
-/* False if no problem waits, or if the first must wait on. */
-static bool tune_next(struct lane *lane) {
-    struct device *device = lane->device;
+/* False if no problem waits, or if all must wait on for quiet. */
+static bool tune_next(struct lane *lane, bool *changed) {
+    struct contest contest = {lane->device};
     struct error err;
-    struct methods *methods;
-    if (gpu_of(device)->running || !gpu_enter(device, &err)) return false;
-    struct problem *problem = problems_next(device, &methods);
+    if (!problems_await_tuning(lane->device) || !gpu_enter(lane->device, &err)) return false;
+    bool quiet = is_in_a_lull(gpu_of(lane->device));
+    struct problem *problem = contest.problem = problems_next(lane->device, !quiet, &contest.methods);
     if (!problem) return false;
-
-    struct probe *probe = NULL;
-    const struct method *best = NULL;
-    bool quiet = true;
-    if (methods && methods->count > 1 && !probe_open(lane, problem, &probe, &err))
+    if (contest.methods && contest.methods->count > 1 && !probe_open(lane, problem, &contest.probe, &err))
         log_debug("a %s stays untuned: %s", statement_text(problem_statement(problem)).text, err.message);
-    for (int i = 0; probe && quiet && i < methods->count && !device->lost; i++) {
-        struct method *method = &methods->at[i];
-        double to_beat = best ? best->seconds : INFINITY;
-        quiet = method->seconds > 0 || judge(device, probe, problem, method, to_beat);
-        if (quiet && method->seconds < to_beat) best = method;
-    }
-    probe_close(probe);
-    if (quiet && best) log_choice(problem, methods, best);
-    if (quiet) problem_settle(problem, best);
+    const struct method *best = NULL, *before = problem_method(problem, lane);
+    bool settles = !contest.probe || (quiet && find_fastest(&contest, &best));
+    if (settles && best) log_choice(problem, contest.methods, best);
+    if (settles)
+        problem_settle(problem, best);
+    else
+        problem_postpone(problem, find_likeliest(&contest));
+    *changed |= settles || problem_method(problem, lane) != before;
+    probe_close(contest.probe);
     problem_release(problem);
-    return quiet;
+    return true;
 }
 
 void tuner_work(struct device *device) {
     struct tuner *tuner = gpu_of(device)->tuner;
-    bool progressed = false;
+    bool changed = false;
     pthread_mutex_lock(&tuner->working);
-    while (!tuner->stopping && tune_next(&tuner->lane)) progressed = true;
-    if (progressed) tuner->progress++;
+    /* Graphs are recorded anew after each spell, and now and then during a long one. */
+    for (int64_t since = clock_ns(); !tuner->stopping && tune_next(&tuner->lane, &changed);) {
+        if (!changed || clock_ns() - since < SPELL_NS) continue;
+        tuner->progress++;
+        changed = false, since = clock_ns();
+    }
+    tuner->progress += changed;
     pthread_mutex_unlock(&tuner->working);
 }
 

@@ -1,5 +1,5 @@
 /* engine/cuda/tuner.h: a thread that times the methods of busy plans' problems, on made-up data, in moments when no
- * lane is running. Any thread may call these, but for opening and closing. */
+ * lane is running. Until there is one, it goes by estimates. Any thread may call these, but for opening and closing. */
 #pragma once
 #include "engine/cuda/gpu.h"
 

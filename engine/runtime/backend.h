@@ -149,6 +149,8 @@ struct backend {
     void (*close_lane)(struct lane *lane);
     /* Grows the lane's arena and staging to at least these sizes, losing their contents. The lane is idle. */
     bool (*reserve)(struct lane *lane, size_t arena_bytes, size_t staging_bytes, struct error *err);
+    /* Optional: a memcpy to or from the staging area, which may use more cores. */
+    void (*copy_staged)(struct lane *lane, void *to, const void *from, size_t bytes);
     /* Queue copies from and to host memory, which are fastest from and to the staging area. */
     bool (*copy_in)(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
     bool (*copy_out)(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);

@@ -19,6 +19,14 @@ static char *host_address(const struct run *run, struct place place, size_t stag
     return run->lane->device->backend->host_memory ? run_address(run, place) : (char *)run->lane->staging + staging;
 }
 
+static void copy_on_host(const struct run *run, void *to, const void *from, size_t bytes) {
+    const struct backend *backend = run->lane->device->backend;
+    if (backend->copy_staged)
+        backend->copy_staged(run->lane, to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
+
 static bool send(const struct run *run, void *to, const void *from, size_t bytes, struct error *err) {
     return to == from || bytes == 0 || run->lane->device->backend->copy_in(run->lane, to, from, bytes, err);
 }
@@ -95,7 +103,7 @@ static bool place_input(const struct run *run, int input, struct call *const cal
         const struct tensor *tensor = &calls[at]->inputs[input];
         for (size_t done = 0, bytes = MIN(tensor_bytes(tensor), total - filled); done < bytes;) {
             size_t piece = MIN(bytes - done, PIECE);
-            memcpy(host + filled, (const char *)tensor->data + done, piece);
+            copy_on_host(run, host + filled, (const char *)tensor->data + done, piece);
             done += piece;
             filled += piece;
             if (filled - sent < PIECE && filled < total) continue;
@@ -171,7 +179,7 @@ static bool collect_outputs(const struct run *run, const struct batch *batch, st
             struct tensor share = share_of(port, batch, batch->padded ? call->inputs[0].shape.dim[0] : 0),
                           *out = &call->outputs[port - ports];
             if (!tensor_allocate(out, share.dtype, &share.shape, err)) return false;
-            memcpy(out->data, next, tensor_bytes(out));
+            copy_on_host(run, out->data, next, tensor_bytes(out));
             next += tensor_bytes(out);
         }
     }
