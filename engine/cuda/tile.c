@@ -55,7 +55,6 @@ bool tile_compile(struct device *device, const struct statement *statement, stru
     source_type(&source, "T", statement->dtype);
     source_number(&source, "ROWS", size.rows);
     source_number(&source, "COLUMNS", size.columns);
-    if (getenv("X_EARLY")) source_number(&source, "X_EARLY", 1);
     write_multiply(&source, statement->dtype, size.columns);
     /* In 16 bits GELU takes its tanh form, as in cuBLASLt, which is one instruction here. */
     if (dtype_is_half(statement->dtype) && activation.kind == ACTIVATION_FORMULA &&
@@ -221,7 +220,7 @@ static bool offer_size(struct device *device, const struct statement *statement,
         bool crowded = tiles * parts > gpu->multiprocessors;
         for (int sharers = crowded ? 3 : 2, stages = 0; sharers >= 1; sharers--) {
             if (!lay_out(tiling, ((int)gpu->shared_bytes + RESERVED_BYTES) / sharers - RESERVED_BYTES) ||
-                arguments->stages == stages || (sharers == 1 && (crowded || getenv("X_HALF")) && stages))
+                arguments->stages == stages || (sharers == 1 && crowded && stages))
                 continue;
             stages = arguments->stages;
             add_method(gpu, tiling, methods);

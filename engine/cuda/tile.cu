@@ -225,9 +225,6 @@ extern "C" __global__ void __launch_bounds__(WORKERS + 32, COLUMNS > 128 ? 1 : 2
     __syncthreads();
     if (a.parts > 1) asm volatile("barrier.cluster.arrive.relaxed;");
 
-#ifdef X_EARLY
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
     if (!works) {
         if (threadIdx.x == WORKERS) feed(a, ring, row, column, first, count);
         __syncwarp();

@@ -55,9 +55,6 @@ static bool find_fastest(const struct contest *contest, const struct method **be
             return false;
         else
             refuse(contest, method, &err);
-        if (getenv("HEARTH_CUDA_TRACE"))
-            log_info("  %s: %s %.2f", statement_text(problem_statement(contest->problem)).text, method->name,
-                     seconds * 1e6);
         if (method->seconds < to_beat) *best = method;
     }
     return true;

@@ -78,6 +78,8 @@ def main(logs: Path) -> bool:
 
     with (logs / "check.log").open("wb", buffering=0) as log, ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda chain: all(map(run, chain)), _chains()))
-        passed.append(run(_pytest("out of memory", "test_serving.py", "-k", "memory")))  # alone, as it fills the device
+        # These fill the device, so they run alone.
+        passed.append(run(_program("a failed allocation", "gpu-layers", "memory")))
+        passed.append(run(_pytest("a load that does not fit", "test_serving.py", "-k", "memory")))
     print(f"{sum(passed)} of {len(passed)} passed; the details are in {logs / 'check.log'}")
     return all(passed)

@@ -30,9 +30,13 @@ def examples_of(name: str) -> list[Example]:
     return [Example(sides["in"], sides["out"]) for sides in found.values()]
 
 
+def pytorchs_error(name: str, precision: str) -> float:
+    return float(json.loads((MODELS / name / "errors.json").read_text())[precision])
+
+
 def check_answer(name: str, precision: str, answer: Tensors, example: Example) -> float:
     """Returns the largest relative error."""
-    pytorchs = json.loads((MODELS / name / "errors.json").read_text())[precision]
+    pytorchs = pytorchs_error(name, precision)
     errors = [relative_error(answer[key], expected) for key, expected in example.outputs.items()]
     if not all(error <= max(TIMES_PYTORCHS_ERROR * pytorchs, FP32_TOLERANCE) for error in errors):
         raise AssertionError(f"{name} in {precision} is off by {errors}, and PyTorch by {pytorchs:.1e}")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.gpu.examples import check_answer, examples_of
+from tests.gpu.examples import check_answer, examples_of, pytorchs_error
 from tests.gpu.machine import ENVIRONMENT, MODELS, NAMES, PRECISIONS, serve, settle
 from tests.harness import run_hearth, wait_until
 
@@ -20,7 +20,7 @@ def test_answers_are_right_before_and_after_tuning(name, precision):
             settle(server, name, example.inputs)
             errors.append(check_answer(name, precision, server.infer(name, example.inputs, binary=True), example))
         assert "is not used" not in "".join(line for line in server.log.splitlines() if "debug" not in line.lower())
-    print(f"{name} in {precision}: relative errors of", *(f"{error:.1e}" for error in errors))
+    print(f"{name} in {precision}: off by {max(errors):.1e}, and PyTorch by {pytorchs_error(name, precision):.1e}")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -110,8 +110,8 @@ def test_running_out_of_memory_fails_that_load_alone_and_frees_what_it_took(repo
         with all_but(runtime, 128 << 20):
             before = free_bytes(runtime)
             reply = server.load("m", "large")
-            assert reply.status >= 400
-            assert "MB" in reply.error
+            assert reply.status == 507
+            assert "cuda:0" in reply.error
             assert free_bytes(runtime) >= before
             assert relative_error(server.infer("m", {"ids": ids})["y"], expected(make_weights(0), ids)) < 3e-3
         server.load("m", "large").ok()
