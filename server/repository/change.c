@@ -92,9 +92,10 @@ bool change_commit(struct change *change, json_t *event, json_t **reply, struct 
     json_t *surplus = tidies ? uploads_choose_surplus(change) : NULL;
     bool ok = ledger_collect(&change->ledger, err) && reassemble_lineup(&change->assembly, &lineup, &whole, err);
     if (ok) *reply = describe_standing(version->model->name, version->number, lineup, &change->ledger);
-    ok = ok && (!json_array_size(surplus) || !json_object_set(event, "pruned", surplus) || error_no_memory(err)) &&
-         (json_object_update(*reply, event) == 0 || error_no_memory(err)) &&
-         ledger_commit(&change->ledger, version->state_folder.text, json_incref(event), &version->ledger_digest, err);
+    ok =
+        ok && (!json_array_size(surplus) || !json_object_set(event, "pruned", surplus) || error_no_memory(err)) &&
+        (json_object_update(*reply, event) == 0 || error_no_memory(err)) &&
+        ledger_commit(&change->ledger, version->state_folder.text, json_deep_copy(event), &version->ledger_digest, err);
     if (ok) {
         publish(change, lineup, whole);
         json_object_set_new(*reply, "seconds", json_real((double)((clock_ns() - change->began) / 1000) / 1e6));
