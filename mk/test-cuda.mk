@@ -8,12 +8,13 @@ test-cuda:
 else
 DOUBLE := $(BUILD)/double
 DOUBLE_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/double))
-KERNEL_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/kernels))
-FAILURE_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/failures))
+KERNEL_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/kernels) tests/cuda/models.c)
+FAILURE_TEST_OBJECTS := $(call objects_of,$(call sources_in,tests/cuda/failures) tests/cuda/models.c)
 CHECK_LIBRARIES = $(LIBRARIES) $(shell pkg-config --libs check)
 # The kernels take the sanitizer of the program that they run in. Unless SANITIZE says so, nothing else is instrumented.
 WITH_ADDRESS := $(if $(SANITIZE),,-fsanitize=address)
-ON_DOUBLE = XDG_CACHE_HOME=$(abspath $(DOUBLE)) DOUBLE_SOURCES=$(abspath $(DOUBLE))/sources
+ON_DOUBLE = LD_LIBRARY_PATH=$(abspath $(DOUBLE))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+    XDG_CACHE_HOME=$(abspath $(DOUBLE)) DOUBLE_SOURCES=$(abspath $(DOUBLE))/sources
 
 $(DOUBLE_OBJECTS) $(BUILD)/tests/cuda/cubins.o: C_FLAGS += $(CUDA_INCLUDES)
 $(BUILD)/tests/cuda/double/emulator.o: C_FLAGS += -fno-sanitize=all -fcf-protection=none
@@ -23,9 +24,13 @@ $(BUILD)/tests/cuda/double/modules.o: tests/cuda/double/hardware.cuh
 $(BUILD)/gpu-kernels: $(KERNEL_TEST_OBJECTS) $(UNIT_SUPPORT) $(ENGINE_OBJECTS)
 	$(LINK) -o $@ $^ $(CHECK_LIBRARIES)
 
-$(DOUBLE)/hearth-cuda.so: $(CUDA_OBJECTS)
-	@mkdir -p $(@D)
+$(DOUBLE)/hearth-cuda.so: $(CUDA_OBJECTS) | $(DOUBLE)/libnccl.so.2
 	$(CC) $(COMMON_FLAGS) -shared -Wl,-Bsymbolic $(LDFLAGS) -o $@ $^ -lm
+
+$(BUILD)/tests/cuda/nccl.o: C_FLAGS += -fPIC $(CUDA_INCLUDES)
+$(DOUBLE)/libnccl.so.2: $(BUILD)/tests/cuda/nccl.o
+	@mkdir -p $(@D)
+	$(CC) $(COMMON_FLAGS) -shared $(LDFLAGS) -o $@ $^
 
 # A kernel's text stays only as long as the files that it was made from. The cache goes too, or none would be kept anew.
 $(DOUBLE)/sources/.fresh: $(shell find engine/cuda -name '*.cu' -o -name '*.cuh') engine/cuda/kernels/parameters.h

@@ -1,6 +1,7 @@
 /* The plug-in's one export: its table, and opening and closing a device. */
 #include "engine/base/log.h"
 #include "engine/cuda/blas.h"
+#include "engine/cuda/collectives.h"
 #include "engine/cuda/dnn.h"
 #include "engine/cuda/kernels/kernels.h"
 #include "engine/cuda/lanes.h"
@@ -123,6 +124,7 @@ const struct backend hearth_backend = {
     .name = "cuda",
     .kernels = kernels,
     .copy = &cuda_copy,
+    .collectives = &nccl_collectives,
     .merges_projections = true,
     .pads_rows = true,
     .open = open_device,

@@ -39,6 +39,7 @@ struct gpu_lane {
     struct fault *fault;
     struct copier *copier; /* of a serving lane */
     struct gpu_lane *next_spare;
+    struct communicator *exchanging; /* if it has collectives in flight */
     bool running;
     bool recording;   /* its work goes into a CUDA graph */
     bool provisional; /* some of that work has yet to be tuned */

@@ -1,5 +1,6 @@
 #include "engine/cuda/lanes.h"
 #include "engine/base/host.h"
+#include "engine/cuda/collectives.h"
 #include "engine/cuda/copier.h"
 #include "engine/cuda/memory.h"
 #include "engine/cuda/replay.h"
@@ -142,7 +143,9 @@ bool lanes_launch(const struct run *run, int first, int end, struct error *err) 
 
 bool lanes_finish(struct lane *lane, struct error *err) {
     struct gpu_lane *state = gpu_lane_of(lane);
-    bool ok = stream_wait(lane, err);
+    struct error later;
+    bool ok = collectives_await(lane, err);
+    ok &= stream_wait(lane, ok ? err : &later);
     if (state->running) gpu_of(lane->device)->running--;
     state->running = false;
     return ok;

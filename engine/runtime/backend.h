@@ -114,7 +114,7 @@ struct run {
 /* How distinct devices of one kind exchange data without the host. */
 struct collectives {
     /* Joins a serving lane of each. One that then waits longer than `timeout_ns` in `finish` must mark its device lost.
-     */
+     * Success with no communicator leaves the exchanges to the host. */
     bool (*open)(struct lane *const lanes[], int count, int64_t timeout_ns, void **communicator, struct error *err);
     /* Queues lane->rank's part. Each rank's own thread calls it, for the same collective at about the same time. */
     bool (*exchange)(void *communicator, struct lane *lane, const struct collective_attributes *collective,

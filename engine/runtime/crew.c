@@ -137,9 +137,9 @@ static bool open_collectives(struct crew *crew, struct error *err) {
     for (int rank = 0; rank < crew->ranks; rank++)
         suits &= group->members[rank]->backend == group->backend && device_first_rank(group, rank) == rank;
     if (!suits) return true;
-    if (collectives->open(crew->lanes, crew->ranks, group->group->timeout_ns, &crew->communicator, err))
-        crew->collectives = collectives;
-    return crew->collectives != NULL;
+    if (!collectives->open(crew->lanes, crew->ranks, group->group->timeout_ns, &crew->communicator, err)) return false;
+    if (crew->communicator) crew->collectives = collectives;
+    return true;
 }
 
 bool crew_open(struct device *group, struct lane *leader, struct error *err) {

@@ -17,6 +17,10 @@ LIMIT_SECONDS = 450
 KERNEL_CASES = (
     "maps copies bad_indices",
     "attentions",
+    "masked_attentions",
+    "odd_attentions",
+    "placements",
+    "nccl",
     "norms softmaxes",
     "depthwises pools",
     "gathers coordinate_gathers",

@@ -187,7 +187,7 @@ DEVICE void finish(const progress &now, const attention_parameters &p, char *buf
 
 KERNEL(flash_attention, attention_parameters, THREADS, (is_half<T> && PITCH <= 144 ? 4 : 2)) {
     tiles &shared = *(tiles *)shared_memory();
-    U32 batch = blockIdx.x;
+    U32 batch = block_from_end();
     const int first = split(batch, p.query_blocks) * FLASH_QUERIES, head = split(batch, p.heads);
     const int lane = threadIdx.x % 32, own = first + threadIdx.x / 32 * 16;
     auto start = [&](const head_strides &strides) { return (int)batch * strides.batch + head * strides.head; };

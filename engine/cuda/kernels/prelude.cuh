@@ -111,6 +111,10 @@ template <typename T, int N, typename From> DEVICE void store(void *base, I64 of
     *(vector<T, N> *)((T *)base + offset) = converted;
 }
 
+/* Blocks start in rising order, so the kernel ahead has left the end of its output in the L2 cache. Starting there also
+ * leaves the beginning of ours for the next. */
+DEVICE U32 block_from_end() { return gridDim.x - 1 - blockIdx.x; }
+
 /* Divides `n` in place, and returns the remainder. */
 DEVICE int split(U32 &n, const divisor &by) {
     U32 whole = n;

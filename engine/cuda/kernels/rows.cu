@@ -34,7 +34,7 @@ template <int N, int COUNT, bool MORE, typename Fetch> struct share {
 
 /* Teams past the last row repeat it, since a warp's shuffles need all of its lanes. */
 DEVICE bool locate_row(const row_parameters &p, int (&offsets)[3]) {
-    const U32 row = blockIdx.x * blockDim.y + threadIdx.y;
+    const U32 row = block_from_end() * blockDim.y + threadIdx.y;
     locate(p.rows, least(row, p.rows.count - 1), offsets);
     return row < p.rows.count;
 }

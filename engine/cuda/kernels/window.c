@@ -16,8 +16,8 @@ static const struct window *window_of(const struct node *node, const union attri
 
 static int channel_lanes(const struct node *node) {
     int lanes = dim_is_number(node->shape.dim[1]) ? node_lanes(node) : 1;
-    /* A wide window needs the registers for its pixels. */
-    if (node->op == OP_CONV && node->as.conv.window.size[node->shape.rank - 3] > 5) lanes = MIN(lanes, 4);
+    /* A depthwise thread does better to spend its registers on pixels. */
+    if (node->op == OP_CONV) lanes = MIN(lanes, 4);
     while (node->shape.dim[1] % lanes) lanes /= 2;
     return lanes;
 }

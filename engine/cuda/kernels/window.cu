@@ -10,7 +10,7 @@ template <int N> struct site {
     int channel, image, z, y, x; /* of the first output */
 
     DEVICE site(const window_parameters &p, int pixels) {
-        U32 rest = blockIdx.x * blockDim.x + threadIdx.x;
+        U32 rest = block_from_end() * blockDim.x + threadIdx.x;
         exists = rest < p.count;
         channel = split(rest, p.channel_vectors) * N;
         x = split(rest, p.tiles[2]) * pixels;
@@ -112,7 +112,7 @@ template <int N> DEVICE void slide(const window_parameters &p) {
 #endif
 
 /* Naming a count of blocks frees the compiler to spend registers on loads in flight. */
-KERNEL(NAME, window_parameters, WINDOW_THREADS, 3) {
+KERNEL(NAME, window_parameters, WINDOW_THREADS, (SIZE_X <= 3 ? 4 : 2)) {
     if (LANES > 1 && p.vectored)
         slide<LANES>(p);
     else

@@ -1,4 +1,5 @@
 /* tests/cuda/double/double.h: stands in for the CUDA runtime, NVRTC, cuBLASLt and cuDNN, over host memory.
+ * NCCL, which is loaded by name, is tests/cuda/nccl.c.
  *
  * It is as awkward as the real ones may be: queued work waits until something waits for it, graphs keep the addresses
  * that they were captured with, and new memory is full of NaNs. Misuse that a GPU would let pass in silence aborts.
@@ -12,14 +13,15 @@
 
 struct double_state {
     /* For tests to set, while nothing runs: */
-    int architecture;
+    int architecture, devices;
     size_t memory_bytes;
     const char *broken; /* kernels whose names begin with this do nothing. The libraries' are "cublas" and "cudnn" */
     bool failed;        /* a sticky error */
+    bool link_failed;   /* NCCL reports an error. With "nccl send" broken, its peers wait for ever */
     /* For tests to read: */
     size_t bytes_in_use; /* on the device */
     int objects;         /* allocations, streams, events, graphs, modules, handles and descriptors that are alive */
-    int launches, captures, replays, compilations;
+    int launches, captures, replays, compilations, collectives;
 };
 
 /* Returns the state, which is the caller's alone until it unlocks. */

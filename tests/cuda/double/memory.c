@@ -11,6 +11,7 @@ struct allocation {
     char *data;
     size_t bytes;
     bool pinned;
+    int ordinal;
     LIST_ENTRY(allocation) link;
 };
 static LIST_HEAD(, allocation) allocations;
@@ -24,7 +25,10 @@ static struct allocation *holder_of(const void *data, size_t bytes, bool pinned)
     return at;
 }
 
-bool is_on_device(const void *data, size_t bytes) { return bytes == 0 || holder_of(data, bytes, false); }
+bool is_on_device(const void *data, size_t bytes) {
+    const struct allocation *holder = holder_of(data, bytes, false);
+    return bytes == 0 || (holder && holder->ordinal == current_device());
+}
 
 static cudaError_t allocate(void **out, size_t bytes, bool pinned) {
     bool fits =
@@ -35,7 +39,7 @@ static cudaError_t allocate(void **out, size_t bytes, bool pinned) {
     REQUIRE(bytes > 0 && posix_memalign(out, 256, bytes) == 0);
     memset(*out, 0xff, MIN(bytes, MOST_POISON));
     struct allocation *allocation = object_create(sizeof *allocation);
-    *allocation = (struct allocation){*out, bytes, pinned};
+    *allocation = (struct allocation){*out, bytes, pinned, current_device()};
     LIST_INSERT_HEAD(&allocations, allocation, link);
     state.bytes_in_use += pinned ? 0 : bytes;
     return cudaSuccess;

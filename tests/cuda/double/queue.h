@@ -20,9 +20,15 @@ bool fault_is_set(const char *name);
 cudaError_t answer(cudaError_t status);
 /* Queues or captures `run`, with a copy of `job`. It is skipped if `name` is broken. */
 cudaError_t enqueue(cudaStream_t stream, const char *name, void (*run)(const void *job), const void *job, size_t bytes);
+/* The same on a stream of that device, whichever is current. The stream stops there until `ready` holds. */
+cudaError_t enqueue_when(cudaStream_t stream, int ordinal, const char *name, bool (*ready)(const void *job),
+                         void (*run)(const void *job), const void *job, size_t bytes);
+/* The one whose work is being done, or else the calling thread's. */
+int current_device(void);
+/* These do what is ready. */
 void drain_stream(cudaStream_t stream);
 void drain_device(void);
 /* Whether this thread may make a call that waits for the device, which spoils its capture otherwise. */
 bool may_block(void);
-/* Whether the bytes lie within one live allocation on the device. */
+/* Whether the bytes lie within one live allocation on the current device. */
 bool is_on_device(const void *data, size_t bytes);

@@ -9,6 +9,7 @@
 
 struct work {
     const char *name;
+    bool (*ready)(const void *job);
     void (*run)(const void *job);
     STAILQ_ENTRY(work) link;
     _Alignas(64) char job[];
@@ -25,6 +26,7 @@ struct CUgraph_st {
 struct CUstream_st {
     struct works works;
     cudaGraph_t capture;
+    int ordinal;
     LIST_ENTRY(CUstream_st) link;
 };
 
@@ -33,10 +35,11 @@ struct CUevent_st {
     int64_t time; /* 0 until it is reached */
 };
 
-struct double_state state = {.architecture = 90, .memory_bytes = (size_t)4 << 30};
+struct double_state state = {.architecture = 90, .devices = 4, .memory_bytes = (size_t)4 << 30};
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static LIST_HEAD(, CUstream_st) streams;
 static int64_t works_done; /* the clock: each takes a microsecond */
+static _Thread_local int selected;
 static _Thread_local cudaError_t last_error;
 static _Thread_local cudaStream_t capturing;
 
@@ -83,12 +86,20 @@ cudaError_t answer(cudaError_t status) {
     return status;
 }
 
+int current_device(void) { return selected; }
+
 cudaError_t enqueue(cudaStream_t stream, const char *name, void (*run)(const void *), const void *job, size_t bytes) {
+    return enqueue_when(stream, selected, name, NULL, run, job, bytes);
+}
+
+cudaError_t enqueue_when(cudaStream_t stream, int ordinal, const char *name, bool (*ready)(const void *),
+                         void (*run)(const void *), const void *job, size_t bytes) {
     REQUIRE(stream); /* the default stream would break other threads' captures */
+    REQUIRE(stream->ordinal == ordinal && !(ready && stream->capture));
     if (answer(cudaSuccess)) return last_error;
     struct work *work = aligned_alloc(64, ROUND_UP(sizeof *work + bytes, 64));
     REQUIRE(work);
-    *work = (struct work){name, run};
+    *work = (struct work){name, ready, run};
     memcpy(work->job, job, bytes);
     STAILQ_INSERT_TAIL(stream->capture ? &stream->capture->works : &stream->works, work, link);
     return cudaSuccess;
@@ -103,10 +114,14 @@ static void perform(const struct work *work) {
 
 void drain_stream(cudaStream_t stream) {
     state.failed |= fault_is_set("sticky");
+    int callers = selected;
+    selected = stream->ordinal;
     for (struct work *work; (work = STAILQ_FIRST(&stream->works)); free(work)) {
+        if (work->ready && !state.failed && !work->ready(work->job)) break;
         STAILQ_REMOVE_HEAD(&stream->works, link);
         perform(work);
     }
+    selected = callers;
 }
 
 void drain_device(void) {
@@ -132,10 +147,14 @@ const char *cudaGetErrorString(cudaError_t status) {
                                                : "the double refuses";
 }
 
-cudaError_t cudaGetDeviceCount(int *count) { return *count = 1, cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int *count) { return *count = DOUBLE(devices), cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
 cudaError_t cudaRuntimeGetVersion(int *version) { return *version = CUDART_VERSION, cudaSuccess; }
-cudaError_t cudaSetDevice(int ordinal) { return ordinal == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+
+cudaError_t cudaSetDevice(int ordinal) {
+    REQUIRE(ordinal >= 0 && ordinal < DOUBLE(devices));
+    return selected = ordinal, cudaSuccess;
+}
 
 /* So few multiprocessors that small tensors take the paths of large ones. */
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordinal) {
@@ -146,7 +165,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
                                           .multiProcessorCount = 2,
                                           .sharedMemPerBlockOptin = state.architecture >= 90 ? 232448 : 65536,
                                           .totalGlobalMem = state.memory_bytes};
-    return cudaSetDevice(ordinal);
+    return ordinal < state.devices ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
 /* There is no driver behind the double, and so no copy engine for the kernels that need one. */
@@ -162,6 +181,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags) {
     REQUIRE(flags == cudaStreamNonBlocking);
     if (answer(cudaSuccess)) return last_error;
     *out = object_create(sizeof **out);
+    (*out)->ordinal = selected;
     STAILQ_INIT(&(*out)->works);
     LIST_INSERT_HEAD(&streams, *out, link);
     return cudaSuccess;
@@ -180,8 +200,17 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     LOCKED;
     REQUIRE(stream && !stream->capture);
     if (!may_block()) return answer(cudaErrorStreamCaptureUnsupported);
+    cudaError_t status = cudaStreamQuery(stream);
+    REQUIRE(status != cudaErrorNotReady); /* it would wait for its peers with no limit */
+    return status;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    LOCKED;
     drain_stream(stream);
-    return answer(cudaSuccess);
+    if (STAILQ_EMPTY(&stream->works)) return answer(cudaSuccess);
+    drain_device();
+    return cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {

@@ -1,6 +1,6 @@
 /* A device that runs out of memory, fails for good, or computes wrongly. */
 #include "engine/runtime/backend.h"
-#include "tests/cuda/failures/models.h"
+#include "tests/cuda/failures/fixture.h"
 #include <string.h>
 
 START_TEST(opening_without_memory_fails_and_frees_what_it_took) {

@@ -1,6 +1,6 @@
 /* Whole models, and CUDA graphs that outlive what they were captured with. */
 #include "engine/runtime/plan.h"
-#include "tests/cuda/failures/models.h"
+#include "tests/cuda/failures/fixture.h"
 #include <string.h>
 
 static const struct {

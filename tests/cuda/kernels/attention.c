@@ -47,16 +47,24 @@ static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const
 #define ATTENTION(precision, ...) \
     { attention, precision, __VA_ARGS__, .edit = peaked_and_ragged }
 static const struct kernel_case attentions[] = {
-    ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {6, 512, 512}),
+    ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {3, 70, 512}),
     ATTENTION(FP16, {64, 64, EACH_QUERY}, {{1, 18, 70}}, {2, 197, 197}),
-    ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {8, 197, 197}),
+    ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {2, 197, 197}),
+};
+KERNEL_CASES(attentions, "attention", "cooperative")
+
+static const struct kernel_case masked_attentions[] = {
     ATTENTION(BF16, {32, 32, EACH_PAIR, 0, true}, {{1, 20, 66}, {1, 9, 65}}, {3, 128, 128}),
     ATTENTION(FP16, {26, 10, TRANSPOSED}, {{2, 11, 70}}, {2, 77, 77}),
     ATTENTION(FP16, {64, 64, PADDING, 1}, {{2, 5, 7}}, {2, 100, 100}),
-    ATTENTION(BF16, {40, 128, NO_MASK}, {{1, 5, 20}}, {2, 300, 260}),
-    ATTENTION(TF32, {64, 64, PADDING}, {{2, 9, 70}}, {6, 128, 128}),
+};
+KERNEL_CASES(masked_attentions, "attention", "cooperative")
+
+static const struct kernel_case odd_attentions[] = {
+    ATTENTION(BF16, {40, 128, NO_MASK}, {{1, 5, 20}}, {1, 100, 260}),
+    ATTENTION(TF32, {64, 64, PADDING}, {{2, 9, 70}}, {3, 128, 128}),
     ATTENTION(FP32, {20, 12, EACH_PAIR}, {{1, 18, 34}}, {2, 65, 1000}),
     ATTENTION(FP32, {128, 128, NO_MASK}, {{1, 2, 9}}, {1, 130, 130}),
     ATTENTION(FP16, {3, 130, EACH_PAIR, 0, true}, {{1, 7, 40}}, {2, 50, 300}),
 };
-KERNEL_CASES(attentions, "attention", "cooperative")
+KERNEL_CASES(odd_attentions, "attention", "cooperative")

@@ -1,17 +1,19 @@
-#include "tests/cuda/failures/models.h"
+#include "tests/cuda/models.h"
 #include <float.h>
 #include <math.h>
 
-enum { HEADS = 2, HEAD = 32, WIDTH = HEADS * HEAD };
+enum { HEADS = 4, HEAD = 16, WIDTH = HEADS * HEAD };
 
 static struct node *add(struct trial *trial, struct node *a, struct node *b) {
     return build_binary(trial->graph, FORMULA_ADD, a, b);
 }
 
-static struct node *dense(struct trial *trial, struct node *x, int64_t outputs) {
+static struct node *dense(struct trial *trial, const char *name, struct node *x, int64_t outputs) {
     int64_t inputs = x->shape.dim[x->shape.rank - 1];
-    struct node *weight = trial_weight(trial, SHAPE(inputs, outputs), 0, 2 / sqrt((double)inputs));
-    return add(trial, build_matmul(trial->graph, x, weight), trial_weight(trial, SHAPE(outputs), 0, 0.2));
+    graph_set_scope(trial->graph, name);
+    x = build_matmul(trial->graph, x, trial_weight(trial, SHAPE(inputs, outputs), 0, 2 / sqrt((double)inputs)));
+    graph_set_scope(trial->graph, NULL);
+    return add(trial, x, trial_weight(trial, SHAPE(outputs), 0, 0.2));
 }
 
 static struct node *normalized(struct trial *trial, struct node *x) {
@@ -21,7 +23,7 @@ static struct node *normalized(struct trial *trial, struct node *x) {
 
 static struct node *heads(struct trial *trial, struct node *x, const int order[]) {
     struct shape split = SHAPE(x->shape.dim[0], x->shape.dim[1], HEADS, HEAD);
-    return build_transpose(trial->graph, build_reshape(trial->graph, dense(trial, x, WIDTH), &split), order);
+    return build_transpose(trial->graph, build_reshape(trial->graph, dense(trial, "heads", x, WIDTH), &split), order);
 }
 
 void encoder(struct trial *trial, const void *context) {
@@ -40,9 +42,10 @@ void encoder(struct trial *trial, const void *context) {
         build_binary(graph, FORMULA_MULTIPLY, build_matmul(graph, q, k), build_scalar(graph, DTYPE_F32, 0.25));
     struct node *mixed = build_matmul(graph, build_softmax(graph, add(trial, scores, mask), -1, false), v);
     mixed = build_reshape(graph, build_transpose(graph, mixed, swap), &x->shape);
-    x = normalized(trial, add(trial, x, dense(trial, mixed, WIDTH)));
-    x = normalized(trial,
-                   add(trial, x, dense(trial, build_unary(graph, FORMULA_GELU, dense(trial, x, 2 * WIDTH)), WIDTH)));
+    x = normalized(trial, add(trial, x, dense(trial, "output", mixed, WIDTH)));
+    x = normalized(trial, add(trial, x,
+                              dense(trial, "narrow",
+                                    build_unary(graph, FORMULA_GELU, dense(trial, "widen", x, 2 * WIDTH)), WIDTH)));
     trial_output(trial, build_reduce(graph, REDUCE_MEAN, x, 1 << 1, false));
 }
 
@@ -68,24 +71,6 @@ void classifier(struct trial *trial, const void *context) {
     struct node *y = build_unary(graph, FORMULA_RELU, convolved(trial, convolved(trial, x, 1, 1, 1), 3, 2, 16));
     y = build_unary(graph, FORMULA_RELU, add(trial, convolved(trial, y, 3, 1, 1), convolved(trial, x, 1, 2, 1)));
     trial_output(trial,
-                 build_softmax(graph, dense(trial, build_reduce(graph, REDUCE_MEAN, y, 3 << 2, false), 10), -1, false));
-}
-
-struct device *open_gpu(void) {
-    struct error err = {0};
-    struct device *device;
-    ck_assert_ok(device_open("cuda:0", 0, &device, &err));
-    return device;
-}
-
-void close_gpu(struct device *device) {
-    device_close(device);
-    ck_assert_uint_eq(DOUBLE(bytes_in_use), 0);
-    ck_assert_int_eq(DOUBLE(objects), 0);
-}
-
-struct error run_once(struct trial *trial, struct weights *weights, const struct tensor inputs[], struct tensor *out) {
-    struct call call = {inputs, out};
-    lane_run(trial_lane(trial), weights, (struct call *[]){&call}, 1);
-    return call.error;
+                 build_softmax(graph, dense(trial, "classes", build_reduce(graph, REDUCE_MEAN, y, 3 << 2, false), 10),
+                               -1, false));
 }
