@@ -112,7 +112,7 @@ template <int N> DEVICE void slide(const window_parameters &p) {
 #endif
 
 /* Naming a count of blocks frees the compiler to spend registers on loads in flight. */
-KERNEL(NAME, window_parameters, WINDOW_THREADS, (SIZE_X <= 3 ? 4 : 2)) {
+KERNEL(NAME, window_parameters, WINDOW_THREADS, 2) {
     if (LANES > 1 && p.vectored)
         slide<LANES>(p);
     else
