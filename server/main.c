@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct command *const commands[] = {&serve_command, &inspect_command, &bench_command, &snapshot_command};
+static const struct command *const commands[] = {&serve_command, &inspect_command, &bench_command, &snapshot_command,
+                                                 &health_command};
 
 static void print_help(FILE *out) {
     fputs("Usage: hearth COMMAND [ARGUMENTS]\n\nServes models over HTTP, and swaps their weights live.\n\n", out);

@@ -12,8 +12,8 @@ struct program {
 /* Returns the number of the result, which may be that of an equal, earlier instruction. */
 static uint8_t emit(struct program *program, struct instruction instruction) {
     uint8_t at = 0;
-    while (at < program->map.count && memcmp(&program->map.code[at], &instruction, sizeof instruction) != 0)
-        at++; // NOLINT(bugprone-suspicious-memory-comparison): it has no padding
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): it has no padding, and literals are compared by their bits
+    while (at < program->map.count && memcmp(&program->map.code[at], &instruction, sizeof instruction) != 0) at++;
     program->overflowed |= at == MAP_MAX_INSTRUCTIONS;
     if (program->overflowed) return 0;
     if (at == program->map.count) program->map.code[program->map.count++] = instruction;

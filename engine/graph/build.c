@@ -56,10 +56,10 @@ static struct node *build_formula(struct graph *graph, enum formula formula, enu
     union attributes as = {0};
     as.map.count = count + 1;
     as.map.code[count] = (struct instruction){formula, dtype};
-    for (uint8_t i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++) {
         if (!usable(graph, inputs[i])) return NULL;
-        as.map.code[i] = (struct instruction){FORMULA_LOAD, inputs[i]->dtype, {i}};
-        as.map.code[count].operand[i] = i;
+        as.map.code[i] = (struct instruction){FORMULA_LOAD, inputs[i]->dtype, {(uint8_t)i}};
+        as.map.code[count].operand[i] = (uint8_t)i;
     }
     return graph_add(graph, OP_MAP, inputs, count, &as);
 }

@@ -20,8 +20,8 @@
     X(TRUNCATED_MOD, 2, REMAINDER(a, b))                                                                    \
     X(FLOORED_MOD, 2, REMAINDER(a, b) + (REMAINDER(a, b) != 0 && (REMAINDER(a, b) < 0) != (b < 0) ? b : 0)) \
     X(RAISE, 2, POWER(a, b))                                                                                \
-    X(MINIMUM, 2, (a < b) | (a != a) ? a : b)                                                               \
-    X(MAXIMUM, 2, (a > b) | (a != a) ? a : b)                                                               \
+    X(MINIMUM, 2, ((a < b) | (a != a)) ? a : b)                                                             \
+    X(MAXIMUM, 2, ((a > b) | (a != a)) ? a : b)                                                             \
     X(NEGATE, 1, -a)                                                                                        \
     X(ABSOLUTE, 1, a <= 0 ? 0 - a : a)                                                                      \
     X(SIGN, 1, a > 0 ? 1 : a < 0 ? -1 : a)                                                                  \

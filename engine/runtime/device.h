@@ -25,7 +25,7 @@ size_t device_memory_available(struct device *device);
 /* A lane is an arena and a queue of work on a device. One thread at a time uses it. */
 struct lane;
 enum lane_role {
-    LANE_SERVING, /* has all of the device; on a CPU its thread leads the only OpenMP team, so keep it to one thread */
+    LANE_SERVING, /* has all of the device; on a CPU its thread leads the team of threads, so keep it to one thread */
     LANE_SIDE,    /* stays on the caller's thread: for warm-up runs, and jobs too small to be worth a hand-over */
 };
 MUST_USE bool lane_open(struct device *device, enum lane_role role, struct lane **out, struct error *err);

@@ -11,4 +11,4 @@ struct command {
     void (*print_help)(void);
 };
 
-extern const struct command serve_command, inspect_command, bench_command, snapshot_command;
+extern const struct command serve_command, inspect_command, bench_command, snapshot_command, health_command;

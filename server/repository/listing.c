@@ -1,5 +1,6 @@
 /* What is on disk, resident and live, as JSON. It reads the ledger from disk, so as not to wait for a change. */
 #include "server/repository/change.h"
+#include "server/repository/fleet.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -161,6 +162,7 @@ bool control_list_models(struct repository *repository, json_t **reply, struct e
     struct memory_use memory = stash_memory();
     *reply = json_pack("{so s{sI sI}}", "models", gathering.entries, "memory", "host", (json_int_t)memory.host,
                        "device", (json_int_t)memory.device);
+    json_put(reply, "replicas", fleet_describe(repository->state.text));
     return *reply || error_no_memory(err);
 }
 

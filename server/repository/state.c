@@ -136,9 +136,9 @@ static int open_staging_lock(const char *folder, int flags) {
 }
 
 /* The area's lock keeps a sweep from seeing the new folder before that has its own. */
-bool staging_open(const char *state, struct staging *out, struct error *err) {
+bool locked_folder_open(const char *state, const char *area_name, struct staging *out, struct error *err) {
     *out = (struct staging){.lock = -1};
-    struct path area = path_join(state, "staging");
+    struct path area = path_join(state, area_name);
     struct phrase name;
     int area_lock;
     if (!random_text(&name, err) || !state_lock(state, area.text, &area_lock, err)) return false;
@@ -150,6 +150,10 @@ bool staging_open(const char *state, struct staging *out, struct error *err) {
     close(area_lock);
     if (!ok) staging_close(out);
     return ok;
+}
+
+bool staging_open(const char *state, struct staging *out, struct error *err) {
+    return locked_folder_open(state, "staging", out, err);
 }
 
 bool staging_publish(struct staging *staging, const char *destination, struct error *err) {
@@ -170,8 +174,10 @@ void staging_close(struct staging *staging) {
     *staging = (struct staging){.lock = -1};
 }
 
-void staging_sweep(const char *state) {
-    struct path area = path_join(state, "staging");
+void staging_sweep(const char *state) { locked_folder_sweep(state, "staging"); }
+
+void locked_folder_sweep(const char *state, const char *area_name) {
+    struct path area = path_join(state, area_name);
     struct error unwritable;
     int area_lock;
     if (!is_folder(area.text) || !state_lock(state, area.text, &area_lock, &unwritable)) return;

@@ -40,5 +40,8 @@ MUST_USE bool staging_publish(struct staging *staging, const char *destination, 
 void staging_close(struct staging *staging);
 /* Removes what processes that are gone have left. */
 void staging_sweep(const char *state);
+/* The same two, in another part of the state folder. */
+MUST_USE bool locked_folder_open(const char *state, const char *area_name, struct staging *out, struct error *err);
+void locked_folder_sweep(const char *state, const char *area_name);
 /* Takes a folder out of sight in one step, and then removes it. Works on a full disk. */
 MUST_USE bool state_discard(const char *state, const char *folder, struct error *err);

@@ -2,6 +2,7 @@
  *
  * It looks at intervals instead of asking for events, which network and container file systems do not deliver. The
  * interval grows with the cost of a look, so that an idle server uses next to no CPU however many models it has. */
+#include "server/repository/fleet.h"
 #include "server/repository/records.h"
 #include <errno.h>
 #include <time.h>
@@ -71,10 +72,12 @@ static int64_t choose_rest(const struct repository *repository, int64_t cost) {
 void *watcher_run(void *argument) {
     struct repository *repository = argument;
     struct yielder yielder;
+    struct presence presence = {0};
     yield_begin(&yielder, &repository->activity);
     staging_sweep(repository->state.text);
     look_at_models(repository);
     repository->settled = true;
+    fleet_announce(repository, &presence);
 
     /* The least of the last few costs, since a look that loads a model says nothing about the next. */
     int64_t costs[3] = {0};
@@ -86,8 +89,10 @@ void *watcher_run(void *argument) {
         struct objector objector = catalog_objector(repository);
         if (!catalog_scan(repository, &err)) objector.object(objector.context, "the repository", err.message);
         look_at_models(repository);
+        fleet_announce(repository, &presence);
         costs[round % COUNT(costs)] = thread_cpu_ns() - began;
     }
+    fleet_leave(&presence);
     yield_end();
     return NULL;
 }
