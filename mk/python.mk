@@ -45,7 +45,7 @@ test-clients: setup ## Drive the server with other projects' clients and tools
 	$(MAKE) -j$(shell nproc) all $(CLIENTS_VENV_STAMP)
 	$(WITH_HEARTH) PATH=$(abspath $(CLIENTS_VENV))/bin:"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
-test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes about 14 GB of disk)
+test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes about 20 GB of disk)
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m pytest --timeout 1800 tests/models $(PYTEST_ARGS)
 

@@ -33,8 +33,6 @@ Write = Callable[[Path, list[Tensors], Fetch], object]
 EXAMPLES = 3
 BATCHES = (2, 1, 3)
 TIMED_EXAMPLE = 1
-# Two right engines round a quantised model differently, so each is held to its distance from the FP32 original.
-ROUNDING_ALLOWANCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -84,10 +82,10 @@ class Family:
         self.write(path, all_inputs, fetch)
         answers = run_onnx_runtime(path, all_inputs)
         exact = run_onnx_runtime(fetch(self.original), all_inputs) if self.original else answers
-        for number, (inputs, answer, outputs) in enumerate(zip(all_inputs, answers, exact, strict=True)):
-            rounding = max(relative_error(answer[name], outputs[name]) for name in outputs)
-            example = Example(inputs, outputs, TOLERANCE + ROUNDING_ALLOWANCE * rounding)
-            example.save(path.with_name(f"example-{number}.npz"))
+        for number, (inputs, answer, unrounded) in enumerate(zip(all_inputs, answers, exact, strict=True)):
+            # A last bit can tip a quantised value, so two right engines drift apart, but by less than quantising cost.
+            rounding = max(relative_error(answer[name], unrounded[name]) for name in answer)
+            Example(inputs, answer, TOLERANCE + rounding).save(path.with_name(f"example-{number}.npz"))
 
 
 def _normal(name: str, *shapes: tuple[int, ...], batched: bool = True) -> Inputs:
