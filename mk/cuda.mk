@@ -39,5 +39,7 @@ test-cuda-planning: $(BUILD)/cuda-planning ## Have cuDNN plan and NVRTC compile 
 	$<
 
 gpu-bundle: $(addprefix $(BUILD)/,hearth hearth-cuda.so gpu-layers gpu-kernels) ## Pack the checks and timings for a machine with a GPU
-	tests/gpu/bundle.sh $(BUILD)/hearth-gpu.tar.gz $^ $(shell command -v wrk) $(BUNDLE_EXTRAS)
+	$(MAKE) --no-print-directory venv
+	@$(INSTALL_PACKAGES) wrk
+	PYTHON=$(PYTHON) tests/gpu/bundle.sh $(BUILD)/hearth-gpu.tar.gz $^ $$(command -v wrk)
 endif

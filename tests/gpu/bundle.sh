@@ -14,7 +14,9 @@ ldd "$@" | awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
     grep -vE '/lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|cudart|cublasLt|cudnn|nvrtc)\.so' |
     xargs cp -L -t "$bundle/lib"
 cp pyproject.toml "$bundle/"
-cp --parents tests/gpu/*.py tests/harness/*.py tests/models/networks.py "$bundle/"
+cp --parents tests/gpu/*.py tests/harness/*.py tests/onnx/*.py tests/models/networks.py "$bundle/"
+mkdir "$bundle/onnx-cases"
+cp -r "$("${PYTHON:-python3}" -c 'from tests.onnx.cases import DATA; print(DATA)')/node" "$bundle/onnx-cases/"
 cp tests/gpu/run "$bundle/"
 
 tar -C "$scratch" -czf "$archive" hearth-gpu

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.gpu.machine import ENVIRONMENT, NAMES, PRECISIONS, PROGRAMS
+from tests.gpu.machine import ENVIRONMENT, NAMES, PRECISIONS, PROGRAMS, SHARDS
 from tests.harness import ROOT
 
 LIMIT_SECONDS = 450
@@ -63,6 +63,9 @@ def _chains() -> list[list[Check]]:
     chains.append([_program("memcheck of layers", "gpu-layers", "layers_fp16", *SANITIZER, ROUNDS="4")])
     chains.append([_program("memcheck of attention", "gpu-kernels", "attentions", *SANITIZER)])
     chains.append([_program("racecheck of norms", "gpu-kernels", "norms", *SANITIZER, "--tool=racecheck")])
+    chains += [
+        [_pytest(f"operators {i + 1} of {SHARDS}", "test_operators.py", "-k", f"shard{i}")] for i in range(SHARDS)
+    ]
     return chains
 
 
@@ -81,7 +84,7 @@ def main(logs: Path) -> bool:
         return not result.returncode
 
     with (logs / "check.log").open("wb", buffering=0) as log, ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(lambda chain: all(map(run, chain)), _chains()))
+        passed = [ok for results in pool.map(lambda chain: list(map(run, chain)), _chains()) for ok in results]
         # These fill the device, so they run alone.
         passed.append(run(_program("a failed allocation", "gpu-layers", "memory")))
         passed.append(run(_pytest("a load that does not fit", "test_serving.py", "-k", "memory")))

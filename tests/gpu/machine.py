@@ -10,6 +10,7 @@ from tests.harness import HEARTH, ROOT, Server, Tensors
 
 NAMES = ("resnet50", "bert", "vit", "minilm", "mobilenetv2")
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+SHARDS = 6  # of the operators' cases, each with a process of its own
 PROGRAMS = HEARTH.parent
 MODELS = Path(os.environ.get("HEARTH_GPU_MODELS") or Path(tempfile.gettempdir(), f"hearth-gpu-models-{os.getuid()}"))
 

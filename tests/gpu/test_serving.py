@@ -116,3 +116,28 @@ def test_running_out_of_memory_fails_that_load_alone_and_frees_what_it_took(repo
             assert relative_error(server.infer("m", {"ids": ids})["y"], expected(make_weights(0), ids)) < 3e-3
         server.load("m", "large").ok()
         assert relative_error(server.infer("m", {"ids": ids})["y"], expected(large, ids)) < 3e-3
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        "{devices: [cuda:0, cuda:0]}",
+        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {first: S(1)}}",
+        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {table: S(0)}}",
+        "{devices: [cuda:0], parts: {table: cpu}}",
+    ],
+)
+def test_placements_on_logical_devices(repository, placement):
+    (repository / "m" / "model.yaml").write_text(f"placement: {placement}\n")
+    random, weights = np.random.default_rng(0), make_weights(0)
+    with serve(repository, "tf32") as server:
+        for _ in range(50):
+            ids = random.integers(0, 8192, (random.integers(1, 4), 4))
+            assert relative_error(server.infer("m", {"ids": ids})["y"], expected(weights, ids)) < 3e-3
+
+
+def test_metrics_report_the_gpu(repository):
+    with serve(repository, "tf32") as server:
+        lines = [line for line in server.get("/metrics").ok().body.decode().splitlines() if line.startswith("nv_gpu")]
+    print(*lines, sep="\n")
+    assert any(line.startswith("nv_gpu_memory_used_bytes") and float(line.split()[-1]) > 0 for line in lines)
