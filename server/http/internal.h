@@ -19,6 +19,7 @@ struct http_service {
     struct listener *listener;
     struct loop *loops;
     int loop_count;
+    int64_t max_connections;   /* the setting, or less if there are not that many descriptors */
     struct workers *computing; /* as many as there are cores: for large bodies and replies */
     struct workers *blocking;  /* for handlers that wait */
     char *certificate, *key;
@@ -38,8 +39,7 @@ struct loop {
     atomic_int connection_count, request_count;
     atomic_int posting; /* threads in loop_post, which may still ring after their work is done */
     atomic_bool stopping;
-    struct connection *arriving;
-    LIST_HEAD(, connection) connections;
+    LIST_HEAD(, connection) arriving, connections;
 };
 
 struct connection {

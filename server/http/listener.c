@@ -117,7 +117,7 @@ static bool accept_one(struct listener *listener, enum port_role role) {
         return false;
     }
     struct loop *emptiest = service->loops;
-    int64_t open = 0, limit = service->options.settings->max_connections + (role == PORT_MAIN ? 0 : SPARE_CONNECTIONS);
+    int64_t open = 0, limit = service->max_connections + (role == PORT_MAIN ? 0 : SPARE_CONNECTIONS);
     for (struct loop *loop = service->loops; loop < service->loops + service->loop_count; loop++) {
         open += loop->connection_count;
         if (loop->connection_count < emptiest->connection_count) emptiest = loop;

@@ -48,40 +48,55 @@ static void shorten_patience(struct connection *connection) {
 }
 
 static void forget(struct connection *connection) {
+    LIST_REMOVE(connection, link);
     connection->loop->connection_count--;
     free(connection);
 }
 
-static void on_connection(void *context, struct MHD_Connection *handle, void **slot,
-                          enum MHD_ConnectionNotificationCode event) {
-    struct loop *loop = context;
-    struct connection *connection = event == MHD_CONNECTION_NOTIFY_STARTED ? loop->arriving : *slot;
-    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        *slot = connection;
-        loop->arriving = NULL;
-        connection->handle = handle;
-        LIST_INSERT_HEAD(&loop->connections, connection, link);
-        /* The library does not watch a socket whose request is waiting, so hang-ups are watched for here. */
-        struct epoll_event hang_up = {EPOLLRDHUP | EPOLLONESHOT, {.ptr = connection}};
-        epoll_ctl(loop->epoll, EPOLL_CTL_ADD, connection->socket, &hang_up);
-        if (loop->service->draining) shorten_patience(connection);
-        return;
-    }
+static struct connection *on_started(struct loop *loop, struct MHD_Connection *handle) {
+    int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct connection *connection = LIST_FIRST(&loop->arriving);
+    while (connection->socket != socket) connection = LIST_NEXT(connection, link);
+    LIST_REMOVE(connection, link);
+    LIST_INSERT_HEAD(&loop->connections, connection, link);
+    connection->handle = handle;
+    /* The library does not watch a socket whose request is waiting, so hang-ups are watched for here. */
+    epoll_ctl(loop->epoll, EPOLL_CTL_ADD, socket,
+              &(struct epoll_event){EPOLLRDHUP | EPOLLONESHOT, {.ptr = connection}});
+    if (loop->service->draining) shorten_patience(connection);
+    return connection;
+}
+
+static void on_closed(struct loop *loop, struct connection *connection) {
     epoll_ctl(loop->epoll, EPOLL_CTL_DEL, connection->socket, NULL);
     int copy = connection->unread_body ? fcntl(connection->socket, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy >= 0) listener_linger(loop->service->listener, copy);
-    LIST_REMOVE(connection, link);
     forget(connection);
 }
 
+static void on_connection(void *loop, struct MHD_Connection *handle, void **slot,
+                          enum MHD_ConnectionNotificationCode event) {
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *slot = on_started(loop, handle);
+    else
+        on_closed(loop, *slot);
+}
+
+/* By the end of its next run, the library has either started the connection or closed the socket. */
 static void on_arrival(struct work *work) {
     struct connection *connection = CONTAINER_OF(work, struct connection, arrival);
-    struct loop *loop = connection->loop;
-    loop->arriving = connection;
-    /* If this fails, it closes the socket. */
-    MHD_add_connection(loop->daemon, connection->socket, (struct sockaddr *)&connection->address,
+    LIST_INSERT_HEAD(&connection->loop->arriving, connection, link);
+    MHD_add_connection(connection->loop->daemon, connection->socket, (struct sockaddr *)&connection->address,
                        connection->address_size);
-    if (loop->arriving) forget(connection);
+}
+
+static void take_turn(struct loop *loop) {
+    read_mail(loop);
+    MHD_run(loop->daemon);
+    for (struct connection *failed = LIST_FIRST(&loop->arriving), *next; failed; failed = next) {
+        next = LIST_NEXT(failed, link);
+        forget(failed);
+    }
 }
 
 void loop_adopt(struct loop *loop, struct connection *connection) {
@@ -107,7 +122,7 @@ static void *serve_until_stopped(void *context) {
     struct loop *loop = context;
     pthread_setname_np(pthread_self(), "hearth-http");
     bool draining = false;
-    for (unsigned turn = 0; !loop->stopping || loop->request_count; turn++) {
+    for (unsigned turn = 0; !loop->stopping || loop->request_count || loop->mailbox; turn++) {
         MHD_UNSIGNED_LONG_LONG due;
         int milliseconds = MHD_get_timeout(loop->daemon, &due) == MHD_YES ? (int)MIN(due, INT_MAX) : -1;
         if (milliseconds || turn % BUSY_TURNS_BETWEEN_LOOKS == 0) wait_for_events(loop, milliseconds);
@@ -116,10 +131,8 @@ static void *serve_until_stopped(void *context) {
             struct connection *connection;
             LIST_FOREACH (connection, &loop->connections, link) shorten_patience(connection);
         }
-        read_mail(loop);
-        MHD_run(loop->daemon);
+        take_turn(loop);
     }
-    read_mail(loop);
     return NULL;
 }
 

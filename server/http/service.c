@@ -8,11 +8,15 @@
 
 enum { MOST_BLOCKING_THREADS = 32 };
 
-static void raise_descriptor_limit(void) {
+/* Leaves descriptors for models and uploads, however many clients come. */
+static int64_t connections_possible(int64_t wanted) {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return wanted;
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        limit.rlim_cur = limit.rlim_max;
+    int64_t descriptors = (int64_t)MIN(limit.rlim_cur, INT32_MAX), possible = MAX(descriptors - 512, descriptors / 2);
+    if (possible < wanted) log_warning("the limit on open files allows only %d connections", (int)possible);
+    return MIN(wanted, possible);
 }
 
 static bool read_tls_files(struct http_service *service, struct error *err) {
@@ -41,7 +45,7 @@ bool http_service_create(const struct http_options *options, struct http_service
     /* Request ids count up from a random start, so that those of replicas and restarts differ. */
     uint64_t first_id;
     if (getrandom(&first_id, sizeof first_id, 0) == sizeof first_id) service->next_request_id = first_id;
-    raise_descriptor_limit();
+    service->max_connections = connections_possible(options->settings->max_connections);
     if (read_tls_files(service, err) && start_threads(service, err) && listener_create(service, err)) return true;
     http_service_destroy(service);
     *out = NULL;
