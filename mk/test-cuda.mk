@@ -16,7 +16,7 @@ WITH_ADDRESS := $(if $(SANITIZE),,-fsanitize=address)
 ON_DOUBLE = LD_LIBRARY_PATH=$(abspath $(DOUBLE))$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
     XDG_CACHE_HOME=$(abspath $(DOUBLE)) DOUBLE_SOURCES=$(abspath $(DOUBLE))/sources
 
-$(DOUBLE_OBJECTS) $(BUILD)/tests/cuda/cubins.o: C_FLAGS += $(CUDA_INCLUDES)
+$(DOUBLE_OBJECTS) $(KERNEL_TEST_OBJECTS) $(BUILD)/tests/cuda/cubins.o: C_FLAGS += $(CUDA_INCLUDES)
 $(BUILD)/tests/cuda/double/emulator.o: C_FLAGS += -fno-sanitize=all -fcf-protection=none
 $(BUILD)/tests/cuda/double/modules.o: tests/cuda/double/hardware.cuh
 

@@ -46,25 +46,26 @@ static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const
 
 #define ATTENTION(precision, ...) \
     { attention, precision, __VA_ARGS__, .edit = peaked_and_ragged }
+/* A block has one form for at most 32 queries over the batch, another for over 64 in two rows, and one for the rest. */
 static const struct kernel_case attentions[] = {
-    ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 70, 64}}, {3, 70, 512}),
-    ATTENTION(FP16, {64, 64, EACH_QUERY}, {{1, 18, 70}}, {2, 197, 197}),
-    ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 18, 197}, {1, 2, 0}}, {2, 197, 197}),
+    ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 20, 270}, {2, 70, 100}}, {3, 70, 512}),
+    ATTENTION(FP16, {64, 64, EACH_QUERY}, {{1, 18, 70}, {2, 97, 70}}, {2, 197, 197}),
+    ATTENTION(FP16, {32, 32, NO_MASK}, {{1, 1, 1}, {1, 33, 197}, {1, 2, 0}, {1, 130, 5}}, {2, 197, 197}),
 };
 KERNEL_CASES(attentions, "attention", "cooperative")
 
 static const struct kernel_case masked_attentions[] = {
-    ATTENTION(BF16, {32, 32, EACH_PAIR, 0, true}, {{1, 20, 66}, {1, 9, 65}}, {3, 128, 128}),
-    ATTENTION(FP16, {26, 10, TRANSPOSED}, {{2, 11, 70}}, {2, 77, 77}),
-    ATTENTION(FP16, {64, 64, PADDING, 1}, {{2, 5, 7}}, {2, 100, 100}),
+    ATTENTION(BF16, {32, 32, EACH_PAIR, 0, true}, {{1, 40, 66}, {1, 9, 165}, {2, 66, 64}}, {3, 128, 128}),
+    ATTENTION(FP16, {26, 10, TRANSPOSED}, {{2, 11, 70}, {1, 35, 70}}, {2, 77, 77}),
+    ATTENTION(FP16, {64, 64, PADDING, 1}, {{2, 5, 7}, {3, 5, 7}}, {2, 100, 100}),
 };
 KERNEL_CASES(masked_attentions, "attention", "cooperative")
 
 static const struct kernel_case odd_attentions[] = {
-    ATTENTION(BF16, {40, 128, NO_MASK}, {{1, 5, 20}}, {1, 100, 260}),
-    ATTENTION(TF32, {64, 64, PADDING}, {{2, 9, 70}}, {3, 128, 128}),
-    ATTENTION(FP32, {20, 12, EACH_PAIR}, {{1, 18, 34}}, {2, 65, 1000}),
-    ATTENTION(FP32, {128, 128, NO_MASK}, {{1, 2, 9}}, {1, 130, 130}),
+    ATTENTION(BF16, {40, 128, NO_MASK}, {{1, 5, 20}, {3, 5, 20}}, {1, 100, 260}),
+    ATTENTION(TF32, {64, 64, PADDING}, {{2, 9, 70}, {3, 9, 70}}, {3, 128, 128}),
+    ATTENTION(FP32, {20, 12, EACH_PAIR}, {{1, 18, 34}, {2, 18, 34}}, {2, 65, 1000}),
+    ATTENTION(FP32, {128, 128, NO_MASK}, {{1, 2, 9}, {3, 2, 9}}, {1, 130, 130}),
     ATTENTION(FP16, {3, 130, EACH_PAIR, 0, true}, {{1, 7, 40}}, {2, 50, 300}),
 };
 KERNEL_CASES(odd_attentions, "attention", "cooperative")

@@ -1,4 +1,5 @@
 #include "tests/cuda/kernels/cases.h"
+#include "engine/cuda/gpu.h"
 #include "engine/runtime/plan.h"
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -132,8 +133,12 @@ void case_run(const struct kernel_case cases[], int turn, const char *kernel) {
     struct setting setting = {row->choice, precision == FP16 ? DTYPE_F16 : precision == BF16 ? DTYPE_BF16 : DTYPE_F32};
     struct trial trial;
     trial_compile(&trial, row->build, &setting, (uint64_t)turn, the_gpu(), precision ? precision : FP32);
+    /* Small sizes are planned for a small device, so that they take the paths that large ones do on a real one. */
+    int multiprocessors = gpu_of(device)->multiprocessors;
+    gpu_of(device)->multiprocessors = 2;
     for (size_t i = 0; i == 0 || (i < COUNT(row->sizes) && row->sizes[i][0]); i++)
         run_sizes(&trial, row, row->sizes[i], precision, kernel);
+    gpu_of(device)->multiprocessors = multiprocessors;
     if (row->large[0] && !is_emulated()) run_sizes(&trial, row, row->large, precision, kernel);
     trial_finish(&trial);
 }
