@@ -9,10 +9,7 @@ bundle=$scratch/hearth-gpu
 mkdir -p "$bundle/build" "$bundle/lib" "$bundle/tests"
 
 cp "$@" "$bundle/build/"
-# The C and C++ runtimes and NVIDIA's libraries must be the other machine's own.
-ldd "$@" | awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
-    grep -vE '/lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|cudart|cublasLt|cudnn|nvrtc)\.so' |
-    xargs cp -L -t "$bundle/lib"
+scripts/copy-libraries "$bundle/lib" "$bundle/licenses" "$@"
 cp pyproject.toml "$bundle/"
 cp --parents tests/gpu/*.py tests/harness/*.py tests/onnx/*.py tests/models/networks.py "$bundle/"
 mkdir "$bundle/onnx-cases"

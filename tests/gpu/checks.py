@@ -77,11 +77,12 @@ def main(logs: Path) -> bool:
         command = ["timeout", "-k2", f"{max(deadline - started, 1):.0f}", *map(str, check.command)]
         environment = {**os.environ, **check.environment}
         result = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        line = f"{'FAILED' if result.returncode else 'passed'}  {check.name} ({time.monotonic() - started:.0f} s)"
+        ok = not result.returncode and b"Checks: 0," not in result.stdout  # as when a case has been renamed
+        line = f"{'passed' if ok else 'FAILED'}  {check.name} ({time.monotonic() - started:.0f} s)"
         with printing:
             print(line)
             log.write(f"==== {line}\n".encode() + result.stdout)
-        return not result.returncode
+        return ok
 
     with (logs / "check.log").open("wb", buffering=0) as log, ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = [ok for results in pool.map(lambda chain: list(map(run, chain)), _chains()) for ok in results]
