@@ -39,8 +39,10 @@ static bool warm_up(struct workbench *bench, struct call *call, struct timing *t
     report_free(&tuned);
     int fewest_runs = device_is_host(bench->device) ? 2 : 20;
     double spent = 0, milliseconds;
-    for (int run = 0; run < fewest_runs || spent < 50; run++, spent += milliseconds)
+    for (int run = 0; run < fewest_runs || spent < 50; run++) {
         if (!run_once(bench, call, &milliseconds, err)) return false;
+        spent += milliseconds;
+    }
     return true;
 }
 
@@ -55,8 +57,10 @@ static bool measure(struct workbench *bench, struct timing *timing, struct error
     call.max_rows = bench->settings.max_rows;
     if (!warm_up(bench, &call, timing, err)) return false;
     int runs = 0;
-    for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && spent < bench->seconds * 1e3); spent += times[runs++])
+    while (runs < FEWEST_RUNS || (runs < MOST_RUNS && spent < bench->seconds * 1e3)) {
         if (!run_once(bench, &call, &times[runs], err)) return false;
+        spent += times[runs++];
+    }
     qsort(times, (size_t)runs, sizeof *times, compare_reals);
     timing->runs = runs;
     timing->min_ms = times[0];

@@ -51,7 +51,7 @@ static enum number_status read_real(const char **at, enum dtype dtype, void *out
     } else {
         value = decimal_to_double(*at, end);
         dtype_convert(dtype, out, 1, DTYPE_F64, &value, 1, 1);
-        value = dtype_real_at(dtype, out, 0);
+        if (fabs(value) > 65504) value = dtype_real_at(dtype, out, 0); /* up to there, both types are finite */
     }
     if (isinf(value)) return NUMBER_OUT_OF_RANGE;
     *at = end;

@@ -121,7 +121,9 @@ size_t tensor_json_size(const struct tensor *tensor, bool nested) {
     double each = size == 8 ? 25 : size == 4 || dtype_is_real(tensor->dtype) ? 17 : 7;
     double bytes = each * (double)shape_elements(&tensor->shape), arrays = 1;
     /* A shape such as [1000000000, 0] has no elements, and many brackets. */
-    for (int axis = 0; nested && axis < tensor->shape.rank; arrays *= (double)tensor->shape.dim[axis++])
+    for (int axis = 0; nested && axis < tensor->shape.rank; axis++) {
         bytes += 3 * arrays;
+        arrays *= (double)tensor->shape.dim[axis];
+    }
     return (size_t)MIN(bytes, 0x1p50);
 }

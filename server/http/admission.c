@@ -55,8 +55,9 @@ static bool read_framing(struct http_request *request, struct error *err) {
 
 static bool read_codings(struct http_request *request, struct error *err) {
     const struct route *route = request->match.route;
-    if (route->flags & ROUTE_COMPRESS)
-        request->reply_coding = coding_choose(http_header(request, MHD_HTTP_HEADER_ACCEPT_ENCODING));
+    const char *offer = route->flags & ROUTE_COMPRESS ? http_header(request, MHD_HTTP_HEADER_ACCEPT_ENCODING) : NULL;
+    request->reply_coding = coding_choose(offer);
+    request->coding_is_habit = offer && strchr(offer, ',') && !strchr(offer, ';');
     const char *coding = http_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING);
     if (!coding || (coding_parse(coding, &request->body_coding) && !(route->sink && request->body_coding))) return true;
     const char *accepted = route->sink ? "identity" : "gzip, deflate";

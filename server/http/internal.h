@@ -79,6 +79,7 @@ struct http_request {
     struct buffer body; /* the text starts `body_offset` bytes in; of an upload, only what the sink has yet to take */
     size_t body_offset, received, claimed, held;
     enum coding body_coding, reply_coding;
+    bool coding_is_habit; /* Accept-Encoding is a plain list, as HTTP libraries send without being asked */
     struct upload *upload;
 
     http_handler *next;

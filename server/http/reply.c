@@ -60,8 +60,15 @@ static bool set_compressed(struct http_request *request, const char *type, const
            http_add_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING, coding_name(request->reply_coding), err);
 }
 
+/* zlib is slower than a local network, so a client that has not really chosen it is spared a long wait. */
+static bool should_compress(const struct http_request *request, size_t size) {
+    enum { LARGEST_COMPRESSED_BY_HABIT = 16 << 10 };
+    return request->reply_coding != CODING_IDENTITY &&
+           (!request->coding_is_habit || size <= LARGEST_COMPRESSED_BY_HABIT);
+}
+
 bool http_reply_bytes(struct http_request *request, const char *type, void *data, size_t size, struct error *err) {
-    if (!data || request->reply_coding == CODING_IDENTITY) return set_bytes(request, type, data, size, err);
+    if (!data || !should_compress(request, size)) return set_bytes(request, type, data, size, err);
     bool ok = set_compressed(request, type, &(struct iovec){data, size}, 1, err);
     free(data);
     return ok;
@@ -70,9 +77,9 @@ bool http_reply_bytes(struct http_request *request, const char *type, void *data
 bool http_reply_pieces(struct http_request *request, const char *type, const struct iovec pieces[], int count,
                        struct error *err) {
     enum { LARGEST_JOINED = 64 << 10 }; /* The library sends one buffer with its headers, but pieces after them. */
-    if (request->reply_coding != CODING_IDENTITY) return set_compressed(request, type, pieces, count, err);
     size_t size = 0;
     for (int i = 0; i < count; i++) size += pieces[i].iov_len;
+    if (should_compress(request, size)) return set_compressed(request, type, pieces, count, err);
     if (size <= LARGEST_JOINED) {
         struct buffer joined = {0};
         buffer_reserve(&joined, size);

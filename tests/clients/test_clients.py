@@ -55,14 +55,19 @@ def test_perf_analyzer(server, flags):
     assert re.search(r"Successful request count: [1-9]", result.stdout), result.stdout
 
 
-def test_schemathesis_finds_no_server_error(server, tmp_path):
-    # With a real model in the path, generated bodies reach the readers. Unloading it would make 503 the right answer.
-    (tmp_path / "schemathesis.toml").write_text('[parameters]\nmodel = "linear"\nversion = "1"\njob = "default"\n')
+# With a real model in the path, generated bodies reach the readers. Unloading that one would make 503 the right answer.
+@pytest.mark.parametrize(
+    ("parameters", "choice"),
+    [('model = "linear"\nversion = "1"\njob = "default"', "--exclude-path-regex"), ("", "--include-path-regex")],
+    ids=["real model", "load and unload"],
+)
+def test_schemathesis_finds_no_server_error(server, tmp_path, parameters, choice):
+    (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{parameters}\n")
     command = [
         *("schemathesis", "run", f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {server.token}"),
         *("--checks", "not_a_server_error", "--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"),
-        *("--exclude-path-regex", "^/v2/repository/models/.*load$"),
+        *(choice, "^/v2/repository/models/.*load$"),
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
     assert result.returncode == 0, result.stdout[-6000:]
-    assert re.search(r"[1-9]\d{2,} generated", result.stdout), result.stdout[-6000:]
+    assert re.search(r"[1-9]\d+ generated", result.stdout), result.stdout[-6000:]

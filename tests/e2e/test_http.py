@@ -3,6 +3,8 @@
 import gzip
 import http.client
 import json
+import os
+import select
 import signal
 import socket
 import ssl
@@ -57,6 +59,38 @@ def test_compression_both_ways(common, library, binary):
 )
 def test_compressed_bodies_are_checked(common, coding, body, status):
     assert common.post(LINEAR, body, {"Content-Encoding": coding}).status == status
+
+
+@pytest.mark.parametrize(("count", "coding"), [(10, "gzip"), (10_000, None)])
+def test_a_librarys_default_offer_compresses_only_small_replies(common, count, coding):
+    reply = common.try_infer(
+        "echo_FP32", {"x": np.ones(count, np.float32)}, headers={"Accept-Encoding": "gzip, deflate"}
+    )
+    assert reply.ok().headers["Content-Encoding"] == coding
+
+
+def test_health_is_answered_while_a_large_body_is_read(models):
+    body = gzip.compress(
+        b'{"inputs":[{"name":"x","datatype":"FP64","shape":[30000001],"data":[' + b"1," * 30_000_000, 1
+    )
+    with Server(models, "--http-threads", 1) as server:
+        connection = begin(server, ECHO, body, Content_Encoding="gzip")
+        checks = 0
+        while not select.select([connection], [], [], 0)[0]:
+            checks += server.answers("/v2/health/live")
+        assert (finish(connection).status, checks > 5) == (400, True)
+
+
+def test_threads_follow_the_cores_that_are_allowed(models):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        with Server(models, "--device", "cpu") as server:
+            server.infer("echo_FP32", {"x": np.zeros(4_000_000, np.float32)}, binary=True)
+            names = [file.read_text().strip() for file in Path(f"/proc/{server.process.pid}/task").glob("*/comm")]
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert [names.count(f"hearth-{kind}") for kind in ("http", "codec", "lane")] == [1, 1, 1]
 
 
 def test_errors_are_never_compressed(common):
