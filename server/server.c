@@ -48,6 +48,7 @@ static bool start_serving_parts(struct server *server, struct error *err) {
         .load_models = settings->load_models.items,
         .load_model_count = settings->load_models.count,
         .strict_readiness = settings->strict_readiness,
+        .threads = (int)settings->threads,
         .precision = settings->precision,
         .context = server->scheduler,
         .find_device = find_device,

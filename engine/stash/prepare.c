@@ -8,6 +8,8 @@
 #include "engine/stash/table.h"
 #include <stdlib.h>
 
+enum { SMALLEST_SPREAD_LOAD = 8 << 20 };
+
 /* Scratch space, reused because fresh memory costs more to fault in than to fill. */
 struct block {
     void *data;
@@ -263,17 +265,88 @@ static bool settle_variable(struct preparation *work, int position, struct error
     return true;
 }
 
-static bool replay(struct preparation *work, struct error *err) {
-    for (int index = 0; index < work->schema->weight_count; index++) {
+static void free_scratch(struct preparation *work) {
+    for (struct block *block = work->blocks; block; block = block->next) host_free(block->data, block->bytes);
+    pool_free(&work->pool);
+}
+
+/* Weights that read a variable in common form a group. Groups share nothing, so each can go to another thread. */
+struct crew {
+    int *firsts, *nexts; /* the first weight of each group; the next weight in a weight's group, or 0 */
+    int group_count;
+    struct {
+        struct preparation work;
+        int failed_group; /* if there is an error */
+        struct error error;
+    } members[MAX_PACE_WORKERS];
+};
+
+static int find_leader(int leaders[], int index) {
+    while (leaders[index] != index) index = leaders[index] = leaders[leaders[index]];
+    return index;
+}
+
+static bool form_groups(struct preparation *work, struct crew *crew, struct error *err) {
+    int count = work->schema->weight_count;
+    int *leaders = POOL_NEW(&work->pool, int, count + 1), *lasts = POOL_NEW(&work->pool, int, count + 1);
+    crew->firsts = POOL_NEW(&work->pool, int, count + 1);
+    crew->nexts = POOL_NEW(&work->pool, int, count + 1);
+    if (!leaders || !lasts || !crew->firsts || !crew->nexts) return error_no_memory(err);
+    for (int index = 0; index < count; index++) leaders[index] = index;
+    for (int index = 0; index < count; index++) {
         const struct weight *weight = &work->schema->weights[index];
-        if (!make_weight(work, index, &work->snapshot->buffers[index], err)) return false;
+        for (int i = 0; i < weight->variable_count; i++) {
+            int a = find_leader(leaders, index);
+            int b = find_leader(leaders, work->arrivals[weight->variables[i]].last_weight);
+            leaders[MAX(a, b)] = MIN(a, b);
+        }
+    }
+    for (int index = 0; index < count; index++) {
+        int leader = find_leader(leaders, index);
+        *(leader == index ? &crew->firsts[crew->group_count++] : &crew->nexts[lasts[leader]]) = index;
+        lasts[leader] = index;
+    }
+    return true;
+}
+
+static bool replay_group(void *context, int worker, int group) {
+    struct crew *crew = context;
+    struct preparation *work = &crew->members[worker].work;
+    struct error err;
+    int index = crew->firsts[group];
+    do {
+        const struct weight *weight = &work->schema->weights[index];
+        if (!make_weight(work, index, &work->snapshot->buffers[index], &err)) {
+            crew->members[worker].failed_group = group;
+            crew->members[worker].error = err;
+            return false;
+        }
         for (int i = 0; i < weight->variable_count; i++) {
             struct arrival *arrival = &work->arrivals[weight->variables[i]];
             if (arrival->last_weight != index || !arrival->block) continue;
             arrival->block->busy = false;
             arrival->block = arrival->elements = NULL;
         }
+    } while ((index = crew->nexts[index]));
+    return true;
+}
+
+/* The error is that of the first group to have one, however many threads there are. */
+static bool replay(struct preparation *work, int workers, struct error *err) {
+    struct crew crew = {0};
+    if (!form_groups(work, &crew, err)) return false;
+    for (int i = 0; i < workers; i++)
+        crew.members[i].work =
+            (struct preparation){work->snapshot, work->schema, work->base, work->device, .arrivals = work->arrivals};
+    pace_spread(workers, crew.group_count, replay_group, &crew);
+    int failed = crew.group_count;
+    for (int i = 0; i < workers; i++) {
+        free_scratch(&crew.members[i].work);
+        if (!crew.members[i].error.code || crew.members[i].failed_group > failed) continue;
+        failed = crew.members[i].failed_group;
+        *err = crew.members[i].error;
     }
+    if (failed < crew.group_count) return false;
     for (int position = 0; position < work->schema->variable_count; position++)
         if (!settle_variable(work, position, err)) return false;
     return true;
@@ -323,13 +396,16 @@ static bool survey(struct preparation *work, struct error *err) {
 }
 
 /* Only a load that would not fit if all of it were new is read an extra time, to find out how much of it is. */
-static bool claim_memory(struct preparation *work, struct memory_use *need, struct error *err) {
+static bool claim_memory(struct preparation *work, struct memory_use *need, int *workers, struct error *err) {
     size_t passing;
     if (!estimate(work, false, need, &passing, err)) return false;
     struct memory_use held = stash_memory();
     struct memory_use least = {need->host - MIN(need->host, held.host), need->device - MIN(need->device, held.device)};
-    need->host += passing;
+    /* Further threads need scratch space of their own, and are for loads that are long enough to repay them. */
+    *workers = work->device || need->host < SMALLEST_SPREAD_LOAD ? 1 : pace_workers();
+    need->host += passing * (size_t)*workers;
     if (budget_claim(work->device, *need, err)) return true;
+    *workers = 1;
     struct error refusal = *err;
     if (!budget_claim(work->device, least, err)) {
         *err = refusal;
@@ -357,13 +433,13 @@ bool snapshot_prepare(struct snapshot *snapshot, const struct source sources[], 
         for (int i = 0; i < schema->weights[index].variable_count; i++)
             work.arrivals[schema->weights[index].variables[i]].last_weight = index;
     struct memory_use need;
-    bool ok = claim_memory(&work, &need, err);
+    int workers = 1;
+    bool ok = claim_memory(&work, &need, &workers, err);
     if (ok) {
-        ok = replay(&work, err);
+        ok = replay(&work, workers, err);
         budget_return(need);
     }
     for (int i = 0; i < schema->variable_count; i++) buffer_release(work.arrivals[i].plain);
-    for (struct block *block = work.blocks; block; block = block->next) host_free(block->data, block->bytes);
-    pool_free(&work.pool);
+    free_scratch(&work);
     return ok;
 }

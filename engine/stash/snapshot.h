@@ -1,6 +1,6 @@
 /* engine/stash/snapshot.h: a job and its variables, resident on a device.
  * Snapshots never change and are counted, so any thread may use one, and a swap is a pointer flip. Making one blocks,
- * stays on the caller's core, and changes nothing if it fails. */
+ * goes at the caller's pace (pace.h), and changes nothing if it fails. */
 #pragma once
 #include "engine/base/digest.h"
 #include "engine/runtime/report.h"

@@ -29,7 +29,7 @@ bool change_begin(struct target target, struct change *change, struct error *err
     *change = (struct change){.lock = -1, .began = clock_ns()};
     if (!version_claim(target, &change->version, err)) return false;
     struct version *version = change->version;
-    yield_begin(&change->yielder, &target.repository->activity);
+    pace_begin(&target.repository->activity);
     if (!state_lock(target.repository->state.text, version->state_folder.text, &change->lock, err) ||
         !version_follow(version, err) || !ledger_copy(&version->ledger, &change->ledger, err))
         return false;
@@ -121,7 +121,7 @@ bool change_end(struct change *change, bool ok, struct error *err) {
     resident_release(change->assembly.base);
     ledger_free(&change->ledger);
     if (change->lock >= 0) close(change->lock);
-    yield_end();
+    pace_end();
     version_unclaim(change->version);
     return ok;
 }

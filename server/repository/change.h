@@ -15,7 +15,6 @@ struct change {
     struct assembly assembly; /* the change owns its `base` and `fresh` */
     int lock;
     int64_t began;
-    struct yielder yielder;
 };
 
 /* Call change_end whether or not this succeeds. */

@@ -173,13 +173,12 @@ bool control_load_model(struct repository *repository, const char *name, const s
     if (overrides->file_count && !overrides->config)
         return error_set(err, ERR_INVALID, "a load that sends files must send 'config' too");
     if (!find_model(repository, name, overrides->file_count > 0, &model, err)) return false;
-    struct yielder yielder;
     pthread_mutex_lock(&model->changing);
-    yield_begin(&yielder, &repository->activity);
+    pace_begin(&repository->activity);
     model_follow_control(model);
     bool ok = load(model, overrides, err);
     sweep_overrides(model);
-    yield_end();
+    pace_end();
     pthread_mutex_unlock(&model->changing);
     /* The model exists, so whatever is missing is a fault in it. */
     if (!ok && err->code == ERR_NOT_FOUND) err->code = ERR_INVALID;

@@ -121,15 +121,14 @@ bool control_download(struct target target, const char *name, int *descriptor, b
     struct version *version;
     struct resident *resident = NULL;
     struct path path = {""};
-    struct yielder yielder;
     if (!version_claim(target, &version, err)) return false;
-    yield_begin(&yielder, &target.repository->activity);
+    pace_begin(&target.repository->activity);
     bool ok = find_source(version, name, &path, &resident, err);
     version_unclaim(version);
     *is_archive = ok && !resident && is_folder(path.text);
     ok = ok && (resident || *is_archive ? open_copy(target.repository->state.text, path.text, resident, descriptor, err)
                                         : open_for_reading(path.text, descriptor, err));
     resident_release(resident);
-    yield_end();
+    pace_end();
     return ok || error_wrap(err, "model '%s'", target.model);
 }

@@ -6,9 +6,9 @@
  * Locks are taken in this order: a model's `changing`, a version's `changing`, a lock in the state folder, and the
  * repository's `lock`, which is only ever held for a few instructions. */
 #pragma once
-#include "server/repository/background.h"
 #include "server/repository/layout.h"
 #include "server/repository/ledger.h"
+#include "server/repository/reaper.h"
 #include "server/repository/state.h"
 
 #define BASE_NAME "base"

@@ -51,6 +51,7 @@ bool repository_start(const struct repository_options *options, struct repositor
     *repository = (struct repository){.options = *options,
                                       .state = options->state ? path_format("%s", options->state)
                                                               : state_default_folder(options->folders[0]),
+                                      .activity.cores = options->threads > 0 ? options->threads : host_cores(),
                                       .lock = PTHREAD_MUTEX_INITIALIZER,
                                       .scanning = PTHREAD_MUTEX_INITIALIZER,
                                       .stop = PTHREAD_COND_INITIALIZER};

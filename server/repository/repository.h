@@ -21,6 +21,7 @@ struct repository_options {
     int load_model_count;
     double poll_seconds; /* between looks at the disk; 0 leaves it to the repository */
     bool strict_readiness;
+    int threads;              /* that a load may use while nothing is being served; 0 is one a core */
     enum precision precision; /* for models that choose none */
 
     /* These run on the repository's threads. */

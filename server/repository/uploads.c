@@ -143,14 +143,13 @@ bool control_save(struct target target, const char *name, enum snapshot_format f
     char graph[NAME_SIZE] = "";
     if (!intake_open(target, name, 0, &intake, err)) return false;
     const char *content = intake->staging.content.text;
-    struct yielder yielder;
-    yield_begin(&yielder, &target.repository->activity);
+    pace_begin(&target.repository->activity);
     bool ok =
         take_live(intake->target, &live, graph, err) &&
         snapshot_save(live->snapshot, format,
                       path_join(content, format == SNAPSHOT_ONEFLOW ? "variables" : "model.safetensors").text, err) &&
         (!*graph || file_replace(path_join(content, GRAPH_NOTE).text, graph, err));
-    yield_end();
+    pace_end();
     ok = ok && publish(intake,
                        json_pack("{ss ss ss ss sI}", "action", "save", "snapshot", name, "from", live->name, "digest",
                                  digest_text(live->digest).text, "bytes", (json_int_t)tree_bytes(content)),

@@ -71,9 +71,8 @@ static int64_t choose_rest(const struct repository *repository, int64_t cost) {
 
 void *watcher_run(void *argument) {
     struct repository *repository = argument;
-    struct yielder yielder;
     struct presence presence = {0};
-    yield_begin(&yielder, &repository->activity);
+    pace_begin(&repository->activity);
     staging_sweep(repository->state.text);
     look_at_models(repository);
     repository->settled = true;
@@ -84,7 +83,7 @@ void *watcher_run(void *argument) {
     for (size_t round = 0; rest(repository, choose_rest(repository, MIN(costs[0], MIN(costs[1], costs[2])))); round++) {
         int64_t began = thread_cpu_ns();
         struct error err;
-        yield_begin(&yielder, &repository->activity);
+        pace_begin(&repository->activity);
         repository->unsettled = false;
         struct objector objector = catalog_objector(repository);
         if (!catalog_scan(repository, &err)) objector.object(objector.context, "the repository", err.message);
@@ -93,6 +92,6 @@ void *watcher_run(void *argument) {
         costs[round % COUNT(costs)] = thread_cpu_ns() - began;
     }
     fleet_leave(&presence);
-    yield_end();
+    pace_end();
     return NULL;
 }

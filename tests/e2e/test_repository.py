@@ -13,12 +13,13 @@ from tests.e2e.scaled import (
     model,
     refused,
     served,
+    tensors,
     wait_for_reason,
     wait_to_serve,
     weights,
     write,
 )
-from tests.harness import Server, run_hearth, save_model, wait_until
+from tests.harness import Server, run_hearth, safetensors_bytes, save_model, wait_until
 
 QUICK = ("--poll-seconds", 0.05)
 
@@ -192,3 +193,23 @@ def test_versions_with_the_same_weights_share_them(server):
     shutil.copytree(server.repository / "m/1", server.repository / "m/2")
     wait_to_serve(server, ("base", 1), "m/versions/2")
     assert memory() == before
+
+
+def test_a_checkpoint_that_arrives_late_and_slowly_is_learnt(server):
+    def checkpoint(scale):
+        return safetensors_bytes({"fc.weight": tensors(scale)["weight"].T, "fc.bias": tensors(scale)["bias"]})
+
+    server.upload("m", "tuned", checkpoint(6)).ok()
+    write(server.repository / "m/1/model.safetensors", checkpoint(1)[:-8])
+    let_it_look(server)
+    refused(server.load("m", "tuned"), 400)
+    write(server.repository / "m/1/model.safetensors", checkpoint(1))
+    wait_until(lambda: server.load("m", "tuned").status == 200)
+    assert served(server) == ("tuned", 6)
+
+
+def test_another_file_does_not_stand_in_for_a_deleted_one(server):
+    save_model(model(8), server.repository / "m/1/model_quantized.onnx")
+    (server.repository / "m/1/model.onnx").unlink()
+    let_it_look(server)
+    assert served(server) == ("base", 1)

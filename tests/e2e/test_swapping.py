@@ -5,9 +5,18 @@ import time
 
 import numpy as np
 import pytest
+from onnx import helper
 
-from tests.e2e.scaled import X, clients, make_repository, model, scale_of, served, table_model, wait_to_serve
-from tests.harness import Server, encode_request, safetensors_bytes, save_model
+from tests.e2e.scaled import X, clients, make_repository, model, refused, scale_of, served, table_model, wait_to_serve
+from tests.harness import (
+    Server,
+    encode_request,
+    make_model,
+    relative_error,
+    safetensors_bytes,
+    save_model,
+    save_safetensors,
+)
 from tests.harness.client import Result
 from tests.harness.server import HEARTH
 
@@ -97,3 +106,29 @@ def test_an_idle_server_uses_next_to_no_cpu(server):
     before = seconds_used()
     time.sleep(2)
     assert seconds_used() - before <= 0.04
+
+
+def test_a_large_load_is_the_same_on_several_cores_and_under_traffic(tmp_path):
+    def make_weights(seed):
+        random = np.random.default_rng(seed)
+        return {f"w{number}": random.standard_normal((640, 640), np.float32) / 25 for number in range(6)}
+
+    def check(values):
+        expected = np.linalg.multi_dot([x, *(values[name] for name in order)])
+        assert relative_error(server.infer("m", {"h0": x})["h7"], expected) < 1e-5
+
+    order, x = ["w0", "w1", "w2", "w3", "w4", "w5", "w1"], np.ones((1, 640), np.float32)
+    nodes = [helper.make_node("MatMul", [f"h{at}", name], [f"h{at + 1}"]) for at, name in enumerate(order)]
+    port = (np.float32, ["batch", 640])
+    save_model(make_model(nodes, {"h0": port}, {"h7": port}, make_weights(0)), tmp_path / "m/model.onnx")
+    faulty = make_weights(3)
+    faulty["w2"][-1, -1] = faulty["w3"][0, 0] = np.nan
+    for name, values in {"quiet": make_weights(1), "busy": make_weights(2), "faulty": faulty}.items():
+        save_safetensors(values, tmp_path / f"m/snapshots/{name}.safetensors")
+    with Server(tmp_path / "m") as server:
+        refused(server.load("m", "faulty"), 400, "'w2'")
+        server.load("m", "quiet").ok()
+        check(make_weights(1))
+        with clients(4, lambda _: server.infer("m", {"h0": x}, binary=True)):
+            server.load("m", "busy").ok()
+        check(make_weights(2))

@@ -1,40 +1,13 @@
-#include "server/repository/background.h"
-#include "engine/base/pace.h"
-#include <time.h>
-
-enum {
-    STINT_NS = 200000,      /* the least work between two pauses */
-    PAUSE_PER_WORK = 3,     /* so the work keeps a quarter of a core */
-    MAX_PAUSE_NS = 10000000 /* a long stint was mostly a wait, for a disk or a core */
-};
-
-static void pause_for_requests(void *context) {
-    struct yielder *yielder = context;
-    int64_t worked = clock_ns() - yielder->resumed;
-    if (worked < STINT_NS) return;
-    /* True if any request has been in flight since the last look. */
-    bool serving = yielder->activity->begun != yielder->ended;
-    yielder->ended = yielder->activity->ended;
-    if (serving) nanosleep(&(struct timespec){.tv_nsec = MIN(worked * PAUSE_PER_WORK, MAX_PAUSE_NS)}, NULL);
-    yielder->resumed = clock_ns();
-}
-
-void yield_begin(struct yielder *yielder, const struct activity *activity) {
-    *yielder = (struct yielder){activity, activity->ended, clock_ns()};
-    pace_set(pause_for_requests, yielder);
-}
-
-void yield_end(void) { pace_set(NULL, NULL); }
+#include "server/repository/reaper.h"
 
 static uint64_t destroy_all(struct remains *remains, const struct activity *activity) {
-    struct yielder yielder;
-    yield_begin(&yielder, activity);
+    pace_begin(activity);
     uint64_t count = 0;
     for (struct remains *next; remains; remains = next, count++) {
         next = remains->next;
         remains->destroy(remains);
     }
-    yield_end();
+    pace_end();
     return count;
 }
 
