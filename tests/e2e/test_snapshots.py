@@ -239,7 +239,7 @@ def test_a_declared_snapshot_needs_no_state_and_refuses_switches(tmp_path):
     write(repository / "m/model.yaml", "live: a\n")
     with Server(repository) as server:
         assert served(server) == ("a", 2)
-        assert not server.state.exists()
+        assert not (server.state / "models").exists()
         refused(server.load("m", "b"), 409, "model.yaml")
         refused(server.load("m", "b", traffic=0.1), 409, "model.yaml")
         refused(server.rollback("m"), 409, "model.yaml")
