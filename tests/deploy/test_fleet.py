@@ -29,6 +29,7 @@ defaults
     retry-on conn-failure empty-response 503
     option redispatch 1
     option http-server-close
+    option http-buffer-request
 listen hearth
     bind 127.0.0.1:{port}
     option httpchk GET /v2/health/ready
