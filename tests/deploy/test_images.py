@@ -41,6 +41,7 @@ def running(image, state, *mounts):
     """Starts it as an engine would, and ends by checking that it drains on SIGTERM."""
     config, port = configuration(image), free_port()
     with container(image) as name:
+        buildah("config", "--volume", "/state-", name)  # buildah would mount its own over ours
         root = buildah("mount", name)
         command = [
             *RUN,
