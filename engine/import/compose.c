@@ -1,4 +1,5 @@
 #include "engine/import/compose.h"
+#include "engine/ops/op.h"
 
 int64_t extent_of(const struct node *x, int axis) {
     if (axis < 0) axis += rank_of(x);
@@ -155,6 +156,36 @@ struct node *index_from_end(struct graph *graph, struct node *indices, int64_t e
     return build_select(graph, negative, add(graph, indices, dim_scalar(graph, DTYPE_I64, extent)), indices);
 }
 
+/* Element indices as coordinates. The axes along which they vary come first, as shared ones, then the indexed axis, and
+ * last those along which they only repeat, so that whole rows move. */
+struct coordinates {
+    struct node *node;
+    int shared, order[MAX_RANK], back[MAX_RANK];
+};
+
+static struct coordinates coordinates_of(struct graph *graph, struct node *indices, int axis) {
+    struct coordinates at = {0};
+    struct shape shape = {0};
+    int rank = rank_of(indices), placed = 0;
+    if (!indices) return at;
+    for (int part = 0; part < 3; part++)
+        for (int i = 0; i < rank; i++) {
+            bool repeats = indices->op == OP_VIEW && indices->as.view.axis[i] < 0;
+            if (part != (i == axis ? 1 : repeats ? 2 : 0)) continue;
+            if (part == 1) at.shared = placed;
+            if (part < 2) shape_append(graph, &shape, indices->shape.dim[i]);
+            at.back[i] = placed;
+            at.order[placed++] = i;
+        }
+    struct shape once = indices->shape;
+    for (int i = at.shared + 1; i < rank; i++) once.dim[at.order[i]] = 1;
+    if (at.shared + 1 < rank)
+        indices = graph_add_shaped(graph, OP_VIEW, indices->inputs[0], &indices->as, indices->dtype, &once);
+    shape_append(graph, &shape, 1);
+    at.node = build_reshape(graph, build_transpose(graph, indices, at.order), &shape);
+    return at;
+}
+
 struct node *gather_elements(struct graph *graph, struct node *data, struct node *indices, int axis) {
     int rank = rank_of(data);
     if (!REQUIRE(graph, rank_of(indices) == rank, "the data and the indices differ in rank")) return NULL;
@@ -163,10 +194,9 @@ struct node *gather_elements(struct graph *graph, struct node *data, struct node
         graph_require(graph, extent_of(indices, i), RELATION_AT_MOST, extent_of(data, i), "the indices' dimension");
         data = build_slice(graph, data, i, 0, 1, extent_of(indices, i));
     }
-    /* With the axis last, all the others are shared leading axes. */
-    indices = insert_axis(graph, move_axis(graph, indices, axis, rank - 1), rank);
-    data = move_axis(graph, data, axis, rank - 1);
-    return move_axis(graph, build_gather_nd(graph, data, indices, rank - 1), rank - 1, axis);
+    struct coordinates at = coordinates_of(graph, indices, axis);
+    return build_transpose(graph, build_gather_nd(graph, build_transpose(graph, data, at.order), at.node, at.shared),
+                           at.back);
 }
 
 struct node *sorted_order(struct graph *graph, struct node *x, int64_t count, bool descending) {
@@ -196,8 +226,8 @@ struct node *scatter_elements(struct graph *graph, struct node *data, struct nod
             scatter_elements(graph, build_slice(graph, data, i, 0, 1, reached), indices, updates, axis, formula);
         return join(graph, part, build_slice(graph, data, i, reached, 1, beyond), i);
     }
-    indices = insert_axis(graph, move_axis(graph, indices, axis, rank - 1), rank);
-    data = scatter_nd(graph, move_axis(graph, data, axis, rank - 1), indices, move_axis(graph, updates, axis, rank - 1),
-                      rank - 1, formula);
-    return move_axis(graph, data, rank - 1, axis);
+    struct coordinates at = coordinates_of(graph, indices, axis);
+    data = scatter_nd(graph, build_transpose(graph, data, at.order), at.node, build_transpose(graph, updates, at.order),
+                      at.shared, formula);
+    return build_transpose(graph, data, at.back);
 }

@@ -1,3 +1,4 @@
+#include "engine/ops/coordinates.h"
 #include "engine/ops/range.h"
 #include <string.h>
 
@@ -50,15 +51,16 @@ static bool reference(const struct operands *operands, struct error *err) {
         width = (int)indices->shape.dim[picked];
     int64_t per_batch = shape_span(&indices->shape, shared, picked);
     size_t bytes = (size_t)shape_span(&data->shape, shared + width, data->shape.rank) * dtype_size(data->dtype);
-    for (int64_t i = 0; i < shape_span(&indices->shape, 0, picked); i++) {
-        int64_t row = i / per_batch;
-        for (int c = 0; c < width; c++) {
-            int64_t index = dtype_integer_at(indices->dtype, indices->data, i * width + c);
-            if (!index_resolve(&index, data->shape.dim[shared + c], err)) return false;
-            row = row * data->shape.dim[shared + c] + index;
+    char *out = operands->out->data;
+    for (int64_t batch = 0, batches = shape_span(&indices->shape, 0, shared); batch < batches; batch++)
+        for (int64_t i = 0; i < per_batch; i++, out += bytes) {
+            int64_t row = batch;
+            if (!coordinates_resolve(indices, batch * per_batch + i, data->shape.dim + shared, &row, err)) return false;
+            if (bytes == sizeof(float))
+                memcpy(out, (const float *)data->data + row, sizeof(float)); /* no call, for single elements */
+            else
+                memcpy(out, (const char *)data->data + (size_t)row * bytes, bytes);
         }
-        memcpy((char *)operands->out->data + (size_t)i * bytes, (const char *)data->data + (size_t)row * bytes, bytes);
-    }
     return true;
 }
 

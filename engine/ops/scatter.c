@@ -1,4 +1,4 @@
-#include "engine/ops/op.h"
+#include "engine/ops/coordinates.h"
 #include <string.h>
 
 enum { DATA, INDICES, UPDATES };
@@ -60,13 +60,7 @@ static bool reference(const struct operands *operands, struct error *err) {
     for (int64_t i = 0, batch = 0; i < count; i++) {
         batch += i == (batch + 1) * per_batch;
         int64_t row = batch;
-        for (int c = 0; c < width; c++) {
-            int64_t at = i * width + c;
-            int64_t index = indices->dtype == DTYPE_I64 ? ((const int64_t *)indices->data)[at]
-                                                        : ((const int32_t *)indices->data)[at];
-            if (!index_resolve(&index, out->shape.dim[shared + c], err)) return false;
-            row = row * out->shape.dim[shared + c] + index;
-        }
+        if (!coordinates_resolve(indices, i, out->shape.dim + shared, &row, err)) return false;
         char *to = (char *)out->data + (size_t)row * bytes;
         const char *from = (const char *)operands->in[UPDATES].data + (size_t)i * bytes;
         if (scatter->formula == FORMULA_LOAD)

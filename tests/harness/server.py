@@ -23,7 +23,9 @@ T = TypeVar("T")
 
 
 def _environment(changes: Environment | None) -> dict[str, str]:
-    return {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
+    # Tolerances are for FP32, which is not the default on a GPU.
+    wanted = {"HEARTH_DEVICE": "cpu", **os.environ, **(changes or {})}
+    return {name: value for name, value in wanted.items() if value is not None}
 
 
 def run_hearth(

@@ -106,15 +106,18 @@ static struct node *local_response_norm(struct step *step) {
     struct node *x = step->in[0];
     int64_t size = count_attribute(step, "size", 0);
     if (!require_rank(step, 0, 2, MAX_RANK)) return NULL;
-    /* The channels become an axis in space, for a pool to run along. */
-    struct node *squares = insert_axis(graph, merge_axes(graph, multiply(graph, x, x), 2, x->shape.rank), 1);
-    struct window window = {{(size - 1) / 2}, {size / 2}, {size, 1}, {1, 1}, {1, 1}};
-    struct node *mean =
-        build_reshape(graph, build_pool(graph, squares, POOL_MEAN_WITH_PADDING, &window, false), &x->shape);
+    /* The channels become an axis in space, for a pool to run along, and the pixels its channels. */
+    struct node *squares = transpose_matrix(graph, merge_axes(graph, multiply(graph, x, x), 2, x->shape.rank));
+    struct window window = {{(size - 1) / 2}, {size / 2}, {size}, {1}, {1}};
+    struct node *mean = build_reshape(
+        graph, transpose_matrix(graph, build_pool(graph, squares, POOL_MEAN_WITH_PADDING, &window, false)), &x->shape);
     struct node *base =
         shifted(graph, scaled(graph, mean, real_attribute(step, "alpha", 1e-4)), real_attribute(step, "bias", 1));
-    struct node *exponent = scalar_like(graph, x, real_attribute(step, "beta", 0.75));
-    return divide(graph, x, build_binary(graph, FORMULA_RAISE, base, exponent));
+    double beta = real_attribute(step, "beta", 0.75);
+    if (beta != 0.75) return divide(graph, x, build_binary(graph, FORMULA_RAISE, base, scalar_like(graph, x, beta)));
+    /* The usual exponent is two square roots, which are far cheaper than a power. */
+    struct node *root = build_unary(graph, FORMULA_SQUARE_ROOT, base);
+    return divide(graph, x, multiply(graph, root, build_unary(graph, FORMULA_SQUARE_ROOT, root)));
 }
 
 /* ONNX Runtime's optimizer writes LayerNormalization and SimplifiedLayerNormalization at any opset. */
