@@ -49,7 +49,7 @@ test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes 
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m pytest --timeout 1800 tests/models $(PYTEST_ARGS)
 
-bench: setup ## Time Hearth beside ONNX Runtime; SECTIONS='engine http startup snapshots coverage' picks some
+bench: setup ## Time Hearth beside ONNX Runtime; SECTIONS='engine http' picks some
 	@$(INSTALL_PACKAGES) wrk
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m tests.bench $(SECTIONS)

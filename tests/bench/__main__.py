@@ -17,6 +17,7 @@ from tests.harness import run_hearth
 SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "engine": engine.cases,
     "http": serving.throughput_cases,
+    "mirrored": serving.replica_cases,
     "startup": serving.startup_cases,
     "snapshots": snapshots.cases,
     "coverage": engine.coverage_cases,
@@ -63,7 +64,7 @@ def main() -> int:
     for section in arguments.sections or SECTIONS:
         if cases := [case for case in SECTIONS[section]() if arguments.only.lower() in case.name.lower()]:
             print()
-            print_cells(section.capitalize(), "Hearth", "Compared with", "Result", "Target", "Met")
+            print_cells(section, "Hearth", "Compared with", "Result", "Target", "Met")
             print_cells(*["---"] * 6)
             passed += [run_case(case) for case in cases]
     print(f"\n{sum(passed)} of {len(passed)} cases gave right answers throughout, in {time.monotonic() - start:.0f} s.")

@@ -74,9 +74,11 @@ def serve_repository(repository: Path) -> Iterator[Server]:
 
 
 @contextmanager
-def serve_hearth(model: str) -> Iterator[Server]:
+def serve_hearth(model: str, settings: str | None = None) -> Iterator[Server]:
     with zoo.scratch_folder() as repository:
-        zoo.link(model, Path(repository, model))
+        folder = zoo.link(model, Path(repository, model))
+        if settings:
+            (folder / "model.yaml").write_text(settings)
         with serve_repository(Path(repository)) as server:
             yield server
 

@@ -29,16 +29,20 @@ WORKLOADS = [
 Start = Callable[[], AbstractContextManager[Server | Peer]]
 
 
+def _traffic(model: str, lengths: list[int], connections: int) -> Traffic:
+    return Traffic(model, {"base": reference_examples(model, [(1, length) for length in lengths])}, connections)
+
+
+def _measure_traffic(traffic: Traffic, start: Start) -> Figures:
+    with start() as server:
+        traffic.run_for(server, WARM_UP_SECONDS)
+        # Requests that the warm-up left behind would otherwise take from the measured time.
+        server.infer(traffic.model, traffic.examples["base"][0].inputs)
+        return traffic.run_for(server, SECONDS)
+
+
 def _throughput(model: str, lengths: list[int], connections: int, target: float) -> list[Row]:
-    traffic = Traffic(model, {"base": reference_examples(model, [(1, length) for length in lengths])}, connections)
-
-    def measure(start: Start) -> Figures:
-        with start() as server:
-            traffic.run_for(server, WARM_UP_SECONDS)
-            # Requests that the warm-up left behind would otherwise take from the measured time.
-            server.infer(model, traffic.examples["base"][0].inputs)
-            return traffic.run_for(server, SECONDS)
-
+    measure = partial(_measure_traffic, _traffic(model, lengths, connections))
     setting = max(PEER_SETTINGS, key=lambda setting: measure(partial(serve_peer, model, setting))["rate"])
     hearth, peer = alternate(
         partial(measure, partial(serve_hearth, model)), partial(measure, partial(serve_peer, model, setting)), ROUNDS
@@ -52,6 +56,20 @@ def _throughput(model: str, lengths: list[int], connections: int, target: float)
 def throughput_cases() -> Iterator[Case]:
     for name, model, lengths, connections, target in WORKLOADS:
         yield Case(name, partial(_throughput, model, lengths, connections, target))
+
+
+def _replicas() -> list[Row]:
+    traffic = _traffic("minilm-xenova", SENTENCE_LENGTHS, connections=16)
+
+    def measure(devices: str) -> Figures:
+        return _measure_traffic(traffic, partial(serve_hearth, traffic.model, f"placement:\n  devices: [{devices}]\n"))
+
+    two, one = alternate(partial(measure, "cpu:0, cpu:1"), partial(measure, "cpu:0"), ROUNDS)
+    return [gain_row("throughput", "req/s", two["rate"], one["rate"], 1.8, "one replica")]
+
+
+def replica_cases() -> Iterator[Case]:
+    yield Case("MiniLM, JSON, 16 clients, two replicas", _replicas)
 
 
 def quickest_to_load(network: str) -> str:

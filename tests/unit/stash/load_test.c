@@ -127,9 +127,7 @@ START_TEST(each_real_type_shows_its_infinities) {
 END_TEST
 
 /* State folders keep it, so a release that changed it would refuse to serve what was live. */
-START_TEST(the_digest_never_changes) {
-    ck_assert_uint_eq(snapshot_digest(base).high, 17485297975042339045U);
-}
+START_TEST(the_digest_never_changes) { ck_assert_uint_eq(snapshot_digest(base).high, 17485297975042339045U); }
 END_TEST
 
 static void *load_repeatedly(void *ranker) {
