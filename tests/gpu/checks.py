@@ -24,7 +24,7 @@ KERNEL_CASES = (
     "norms softmaxes",
     "depthwises pools",
     "gathers coordinate_gathers",
-    "reductions scans",
+    "reductions scans sorts",
 )
 SANITIZER = ("compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", "--launch-timeout=0")
 

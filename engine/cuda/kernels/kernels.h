@@ -4,12 +4,12 @@
 #include "engine/cuda/gpu.h"
 
 extern const struct kernel cuda_copy, cuda_map, cuda_norm, cuda_softmax, cuda_attention, cuda_depthwise, cuda_pool,
-    cuda_gather, cuda_gather_nd, cuda_reduce, cuda_scan;
+    cuda_gather, cuda_gather_nd, cuda_reduce, cuda_scan, cuda_sort;
 
 /* For the back end's table. The copy has a place of its own. */
 #define OWN_KERNELS                                                                                                    \
     &cuda_map, &cuda_norm, &cuda_softmax, &cuda_attention, &cuda_depthwise, &cuda_pool, &cuda_gather, &cuda_gather_nd, \
-        &cuda_reduce, &cuda_scan
+        &cuda_reduce, &cuda_scan, &cuda_sort
 
 /* Compiles the copies, which belong to no job, and sets the GPU's `own`. Close it even after a failure. */
 MUST_USE bool own_kernels_open(struct device *device, struct error *err);

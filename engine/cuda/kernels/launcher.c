@@ -50,6 +50,12 @@ struct divisor divisor_of(int64_t value) {
     return divisor;
 }
 
+unsigned power_covering(unsigned count, unsigned most) {
+    unsigned power = 1;
+    while (power < count && power < most) power *= 2;
+    return power;
+}
+
 bool starts_vectors(const struct strided *tensor, int inner, int lanes) {
     int64_t size = (int64_t)dtype_size(tensor->dtype), alignment = MIN(16, lanes * size);
     bool aligned = (intptr_t)tensor->data % alignment == 0;

@@ -14,6 +14,7 @@ union parameters {
     struct gather_parameters gather;
     struct reduce_parameters reduce;
     struct scan_parameters scan;
+    struct sort_parameters sort;
 };
 
 /* A step's `state`. */
@@ -34,6 +35,8 @@ bool launcher_run(const struct step *step, const struct launch *launch, struct e
 /* Whether both the count of elements and every offset are below 2^31. */
 MUST_USE bool check_reach(const struct strided *tensor, struct error *err);
 struct divisor divisor_of(int64_t value);
+/* The least power of two that is at least `count`, but no more than `most`. */
+unsigned power_covering(unsigned count, unsigned most);
 /* Coalesces tensors of one shape. The walk is vectored if each has stride 0 or whole aligned vectors of `lanes` along
  * the axis that is innermost in the first. */
 struct walk walk_of(const struct strided tensors[], int count, int lanes);

@@ -108,4 +108,11 @@ struct scan_parameters {
     int length, exclusive, reverse, out_stride, in_stride;
     struct walk lines; /* output, input */
 };
+
+enum { SORT_THREADS = 512 };
+struct sort_parameters {
+    struct addresses at;
+    unsigned width, count, capacity; /* of a row, of its result, and of shared memory: a power of two */
+    struct walk rows; /* output, input */
+};
 #endif

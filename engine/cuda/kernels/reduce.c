@@ -27,13 +27,6 @@ static bool compile_reduce(struct task *task, struct error *err) {
     return source_compile_task(&source, reduce_text, "reduce", task, err);
 }
 
-/* The least power of two that is at least `count`, but no more than `most`. */
-static unsigned power_covering(unsigned count, unsigned most) {
-    unsigned power = 1;
-    while (power < count && power < most) power *= 2;
-    return power;
-}
-
 /* Lanes of a warp run along whatever is nearer in memory. Few outputs get more threads each. */
 static struct gpu_grid reduce_grid(const struct device *device, const struct reduce_parameters *p) {
     enum { TERMS_A_THREAD = 4, THREADS_TO_FILL = 1024, USUAL_THREADS = 128 };

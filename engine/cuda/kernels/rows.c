@@ -7,9 +7,7 @@ EMBED_KERNEL_FILE(rows_text, "rows.cu");
 
 /* The fewest threads that keep a row between them. */
 static unsigned team_for(int64_t vectors) {
-    unsigned team = 1;
-    while (team < ROW_THREADS && team * ROW_KEPT < vectors) team *= 2;
-    return team;
+    return power_covering((unsigned)MIN(CEIL_DIV(vectors, ROW_KEPT), ROW_THREADS), ROW_THREADS);
 }
 
 static void begin(struct source *source, struct task *task) {

@@ -77,7 +77,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const ch
     keep_source(program);
     char command[512];
     snprintf(command, sizeof command, "g++ %s -x c++ - -o /proc/%d/fd/%d", compiler_flags(), getpid(), program->file);
-    FILE *compiler = popen(command, "we");
+    FILE *compiler = popen(command, "we"); /* NOLINT(cert-env33-c): the command is all our own */
     REQUIRE(compiler);
     fprintf(compiler, "%s#line 1 \"%s.cu\"\n%s\nEXPORT_KERNEL(first_entry, %s, 1024)\n", emulator_text, program->name,
             program->text, program->name);

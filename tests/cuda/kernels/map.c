@@ -55,7 +55,7 @@ static void awkward_pairs(struct trial *trial, struct tensor inputs[], const int
     for (int64_t i = 0; i < inputs[0].shape.dim[0]; i++) {
         set_element(&inputs[0], i, values[i % 9]);
         set_element(&inputs[1], i, values[i / 9 % 9]);
-        set_element(&inputs[2], i, (double)(i / 81));
+        set_element(&inputs[2], i, (double)(int)(i / 81));
     }
 }
 

@@ -56,3 +56,29 @@ static const struct kernel_case scans[] = {
     {scan, 0, {0, DTYPE_I32}, {{2, 33, 2}}, {64, 2, 512}},
 };
 KERNEL_CASES(scans, "scan", "")
+
+enum { WANTED = 2, DESCENDING };
+
+/* With none WANTED, all of a row of 37. */
+static void sort(struct trial *trial, const void *context) {
+    const struct setting *setting = context;
+    const int64_t *choice = setting->choice;
+    struct node *x = cube(trial, setting);
+    if (!choice[WANTED]) x = build_slice(trial->graph, x, 2, 1, 1, 37);
+    union attributes as = {.sort = {choice[WANTED] ? choice[WANTED] : 37, choice[DESCENDING]}};
+    trial_output(trial, graph_add(trial->graph, OP_SORT, &x, 1, &as));
+}
+
+static void both_signs(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
+    (void)choice;
+    static const double awkward[] = {NAN, -0.0, 0, INFINITY, -INFINITY, -NAN};
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++)
+        set_element(&inputs[0], i, i % 700 < 6 ? awkward[i % 700] : rint(trial_real(trial) * 300));
+}
+
+static const struct kernel_case sorts[] = {
+    {sort, FP32, {[WANTED] = 40, true}, {{2, 1, 40}, {1, 1, 4200}}, {3, 2, 50257}, both_signs},
+    {sort, FP16, {0}, {{2, 3, 38}}, .edit = both_signs},
+    {sort, 0, {0, DTYPE_I16, 1}, {{3, 1, 1}, {1, 2, 100}}, .edit = both_signs},
+};
+KERNEL_CASES(sorts, "sort", "cooperative")
