@@ -54,6 +54,7 @@ CUDA_TESTS := $(addprefix test-cuda-,kernels $(if $(SANITIZE),,races) layers fai
 test-cuda: ## Run the CUDA kernels on an emulator and the plug-in over a test double, with no GPU
 	$(MAKE) -j$(shell nproc) --output-sync --no-print-directory test-cuda-all
 test-cuda-all: $(CUDA_TESTS)
+$(CUDA_TESTS): | $(DOUBLE)/hearth-cuda.so $(DOUBLE)/libnccl.so.2 $(DOUBLE)/sources/.fresh
 
 test-cuda-kernels test-cuda-layers test-cuda-failures: test-cuda-%: $(DOUBLE)/%
 	$(ON_DOUBLE) ROUNDS=2 $<
@@ -62,9 +63,10 @@ test-cuda-kernels test-cuda-layers test-cuda-failures: test-cuda-%: $(DOUBLE)/%
 test-cuda-races: $(DOUBLE)/races
 	$(ON_DOUBLE) CK_INCLUDE_TAGS=cooperative TSAN_OPTIONS='halt_on_error=1 ignore_interceptors_accesses=1' $<
 
-test-cuda-server: $(DOUBLE)/server all $(VENV_STAMP) | test-cuda-failures
+test-cuda-server: $(DOUBLE)/server all $(VENV_STAMP)
 	$(ON_DOUBLE) HEARTH=$(abspath $<) HEARTH_WITHOUT_DOUBLE=$(abspath $(BUILD)/hearth) $(PYTHON) -m pytest tests/cuda
 
-test-cuda-cubins: $(DOUBLE)/cubins | test-cuda-kernels test-cuda-layers
+# It compiles what the others have run.
+test-cuda-cubins: $(DOUBLE)/cubins | $(filter-out test-cuda-cubins,$(CUDA_TESTS))
 	$< $(DOUBLE)/sources/*.cu
 endif

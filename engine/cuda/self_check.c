@@ -46,7 +46,7 @@ static struct node *attend(struct graph *graph, struct node *x, bool masked) {
     return graph_add(graph, OP_ATTENTION, inputs, COUNT(inputs), &(union attributes){.attention = {.scale = 0.75}});
 }
 
-enum { CASE_COUNT = 13, CASES_IN_HALVES = 8 /* the first ones run in FP16 too */ };
+enum { CASE_COUNT = 14, CASES_IN_HALVES = 8 /* the first ones run in FP16 too */ };
 
 static struct node *build_case(struct graph *graph, int number, struct node *x) {
     switch (number) {
@@ -67,6 +67,7 @@ static struct node *build_case(struct graph *graph, int number, struct node *x) 
     case 9: return build_gather(graph, constant(graph, SHAPE(2, 4)), indices(graph, x), 0);
     case 10: return build_gather_nd(graph, x, build_slice(graph, indices(graph, x), 3, 0, 1, 2), 0);
     case 11: return build_reduce(graph, REDUCE_SUM, x, 1 << 1 | 1 << 3, false);
+    case 12: return graph_add(graph, OP_SORT, &x, 1, &(union attributes){.sort = {.count = 5, .descending = true}});
     default: return build_scan(graph, x, 2, false, false);
     }
 }

@@ -113,6 +113,6 @@ enum { SORT_THREADS = 512 };
 struct sort_parameters {
     struct addresses at;
     unsigned width, count, capacity; /* of a row, of its result, and of shared memory: a power of two */
-    struct walk rows; /* output, input */
+    struct walk rows;                /* output, input */
 };
 #endif

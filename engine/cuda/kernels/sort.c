@@ -40,4 +40,5 @@ static bool plan(struct step *step, struct error *err) {
     return launcher_keep(step, &launcher, err);
 }
 
-const struct kernel cuda_sort = {.name = "sort", .op = OP_SORT, .accepts = accepts, .compile = compile, .plan = plan, LAUNCHED};
+const struct kernel cuda_sort = {
+    .name = "sort", .op = OP_SORT, .accepts = accepts, .compile = compile, .plan = plan, LAUNCHED};
