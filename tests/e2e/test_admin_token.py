@@ -1,9 +1,13 @@
 """The admin token."""
 
+import os
 import stat
+import subprocess
 
 from tests.e2e.scaled import make_repository, refused, served, write
-from tests.harness import Server, run_hearth
+from tests.harness import Server, free_port, run_hearth, wait_until
+from tests.harness.client import Client
+from tests.harness.server import HEARTH
 
 CHANGES = ["PUT snapshots/s", "DELETE snapshots/s", "POST rollback", "PUT variables/bias"]
 CHANGES += [f"POST snapshots/a/{verb}" for verb in ["load", "unload", "save"]]
@@ -43,3 +47,17 @@ def test_with_nowhere_to_keep_one_the_routes_stay_closed(tmp_path):
     with Server(make_repository(tmp_path), token=None, state=write(tmp_path / "file", "") / "state") as server:
         refused(server.get("/admin/models", {"Authorization": "Bearer "}), 401, "--state", "HEARTH_ADMIN_TOKEN")
         assert served(server) == ("base", 1)
+
+
+def test_each_repository_has_a_state_folder_of_its_own_by_default(tmp_path):
+    repository, port = make_repository(tmp_path, a=2), free_port()
+    environment = {**os.environ, "XDG_STATE_HOME": str(tmp_path / "xdg"), "HEARTH_ADMIN_TOKEN": ""}
+    load = ["snapshot", "load", "m", "a", "--url", f"http://127.0.0.1:{port}", "--repository"]
+    with subprocess.Popen([HEARTH, "serve", "models", "--port", str(port)], cwd=tmp_path, env=environment) as process:
+        try:
+            wait_until(lambda: Client(port).answers("/v2/health/ready"))
+            run_hearth(*load, repository, env=environment).check_returncode()
+            assert run_hearth(*load, make_repository(tmp_path / "other"), env=environment).returncode == 1
+        finally:
+            process.terminate()
+    assert len(list(tmp_path.glob("xdg/hearth/models-*/models/m/1/state.json"))) == 1
