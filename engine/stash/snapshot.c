@@ -1,3 +1,4 @@
+#include "engine/base/pace.h"
 #include "engine/stash/lesson.h"
 #include "engine/stash/mapping.h"
 #include <stdlib.h>
@@ -14,7 +15,10 @@ static int buffer_count(const struct snapshot *snapshot) {
 void snapshot_release(struct snapshot *snapshot) {
     if (!snapshot || --snapshot->references > 0) return;
     if (snapshot->weights.data) weights_retire(&snapshot->weights);
-    for (int i = 0; snapshot->buffers && i < buffer_count(snapshot); i++) buffer_release(snapshot->buffers[i]);
+    for (int i = 0; snapshot->buffers && i < buffer_count(snapshot); i++) {
+        buffer_release(snapshot->buffers[i]);
+        pace();
+    }
     schema_release(snapshot->schema);
     pool_free(&snapshot->pool);
     free(snapshot);

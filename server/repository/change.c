@@ -98,7 +98,7 @@ bool change_commit(struct change *change, json_t *event, json_t **reply, struct 
         ledger_commit(&change->ledger, version->state_folder.text, json_deep_copy(event), &version->ledger_digest, err);
     if (ok) {
         publish(change, lineup, whole);
-        json_object_set_new(*reply, "seconds", json_real((double)((clock_ns() - change->began) / 1000) / 1e6));
+        json_object_set_new(*reply, "seconds", json_real((double)(clock_ns() - change->began) / 1e9));
         discard_uploads(version, surplus);
     } else {
         lineup_release(lineup);
