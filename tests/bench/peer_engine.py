@@ -16,6 +16,7 @@ WARM_UP_SECONDS = 0.1
 
 def create_session(model: str, threads: int = CORES, spin: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors only
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
