@@ -5,22 +5,38 @@
 
 /* A copy of a layer to change, and add again. */
 struct layer {
-    struct node node, *inputs[4];
+    struct node node, *inputs[LAYER_X_ZERO + 1];
     struct activation *activation;
     int channel_axis;
+    bool is_conv, is_integer;
 };
 
 static bool open_layer(const struct node *node, struct layer *layer) {
-    if (!node || (node->op != OP_LINEAR && node->op != OP_CONV) || !used_once(node) || node->dtype != DTYPE_F32)
-        return false;
+    if (!node || !used_once(node) || node->dtype != DTYPE_F32) return false;
+    layer->is_conv = node->op == OP_CONV || node->op == OP_INTEGER_CONV;
+    layer->is_integer = node->op == OP_INTEGER_LINEAR || node->op == OP_INTEGER_CONV;
+    if (node->op != OP_LINEAR && !layer->is_conv && !layer->is_integer) return false;
     layer->node = *node;
-    memcpy(layer->inputs, node->inputs, sizeof layer->inputs);
-    layer->activation = node->op == OP_CONV ? &layer->node.as.conv.activation : &layer->node.as.linear.activation;
-    layer->channel_axis = node->op == OP_CONV ? 1 : node->shape.rank - 1;
+    memcpy(layer->inputs, node->inputs, sizeof(struct node *) * (size_t)node->input_count);
+    layer->activation = layer->is_conv ? &layer->node.as.conv.activation : &layer->node.as.linear.activation;
+    layer->channel_axis = layer->is_conv ? 1 : node->shape.rank - 1;
+    return true;
+}
+
+/* An integer layer has a scale of its own, which dynamic quantisation works out for each request. */
+static bool absorb_integer_scale(struct graph *graph, struct layer *layer, enum formula formula, struct node *operand) {
+    struct node *factor = layer->inputs[LAYER_RESIDUAL]
+                              ? NULL
+                              : as_any_channel_vector(graph, operand, &layer->node.shape, layer->channel_axis);
+    struct node **scale = &layer->inputs[LAYER_SCALE], **bias = &layer->inputs[LAYER_BIAS];
+    if (!factor || (!*scale && formula != FORMULA_MULTIPLY)) return false;
+    *scale = *scale ? build_binary(graph, formula, *scale, factor) : factor;
+    if (*bias) *bias = build_binary(graph, formula, *bias, factor);
     return true;
 }
 
 static bool absorb_scale(struct graph *graph, struct layer *layer, enum formula formula, struct node *operand) {
+    if (layer->is_integer) return absorb_integer_scale(graph, layer, formula, operand);
     struct node *scale = as_channel_vector(graph, operand, &layer->node.shape, layer->channel_axis);
     struct node **weight = &layer->inputs[LAYER_WEIGHT], **bias = &layer->inputs[LAYER_BIAS];
     if (!scale || layer->inputs[LAYER_RESIDUAL] || (*weight)->stage == STAGE_RUN) return false;
@@ -87,7 +103,7 @@ static bool absorb(struct graph *graph, struct layer *layer, enum formula formul
 static struct node *reshape_first(struct graph *graph, const struct node *node) {
     struct layer layer;
     int last = node->shape.rank - 1;
-    if (!open_layer(node->inputs[0], &layer) || layer.node.op != OP_LINEAR || last < 0 ||
+    if (!open_layer(node->inputs[0], &layer) || layer.is_conv || last < 0 ||
         node->shape.dim[last] != layer.node.shape.dim[layer.channel_axis])
         return NULL;
     struct shape rows = node->shape;
@@ -102,7 +118,7 @@ static struct node *reshape_first(struct graph *graph, const struct node *node) 
 static struct node *transpose_first(struct graph *graph, const struct node *node) {
     struct layer layer;
     int last = node->shape.rank - 1, order[MAX_RANK];
-    if (!open_layer(node->inputs[0], &layer) || layer.node.op != OP_LINEAR || layer.channel_axis != last ||
+    if (!open_layer(node->inputs[0], &layer) || layer.is_conv || layer.channel_axis != last ||
         node->as.view.axis[last] != last)
         return NULL;
     unsigned seen = 0;

@@ -45,6 +45,10 @@ static struct node *drop_recast(struct graph *graph, struct node *node) {
     return node->op == OP_RECAST ? node->inputs[0] : NULL;
 }
 
+void graph_use_integers(struct graph *graph) {
+    if (!graph_failed(graph)) rewrite(graph, recognize_integer_layer);
+}
+
 void graph_fuse(struct graph *graph, bool keeps_recasts) {
     static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,      fuse_norm,      recognize_activation,
                                           fuse_into_layer, fuse_norm_residual, cast_after_view};

@@ -2,7 +2,11 @@
 #pragma once
 #include "engine/graph/graph.h"
 
-/* Both take and leave the graph swept, or fail it. What they derive from variables is more nodes, never a value. */
+/* These take and leave the graph swept, or fail it. What they derive from variables is more nodes, never a value. */
+
+/* For devices with kernels for 8-bit layers. It comes first, since graph_fuse would fold the scales into the weights.
+ */
+void graph_use_integers(struct graph *graph);
 
 /* What suits any device. A graph that is to be sharded keeps its RECASTs. */
 void graph_fuse(struct graph *graph, bool keeps_recasts);

@@ -60,13 +60,17 @@ bool probe_function(struct node *node, const struct node *x, const float samples
     return probe_node(&work, node, &(struct tensor){.data = out->results});
 }
 
-struct node *as_channel_vector(struct graph *graph, struct node *operand, const struct shape *shape, int axis) {
+struct node *as_any_channel_vector(struct graph *graph, struct node *operand, const struct shape *shape, int axis) {
     int own_axis = axis - (shape->rank - operand->shape.rank);
-    if (operand->stage == STAGE_RUN || operand->shape.rank > shape->rank || !dim_is_number(shape->dim[axis]))
+    if (!shape_is_static(&operand->shape) || operand->shape.rank > shape->rank || !dim_is_number(shape->dim[axis]))
         return NULL;
     int64_t size = own_axis < 0 ? 1 : operand->shape.dim[own_axis];
     if (shape_elements(&operand->shape) != size) return NULL;
     return build_expand(graph, build_reshape(graph, operand, &SHAPE(size)), &SHAPE(shape->dim[axis]));
+}
+
+struct node *as_channel_vector(struct graph *graph, struct node *operand, const struct shape *shape, int axis) {
+    return operand->stage == STAGE_RUN ? NULL : as_any_channel_vector(graph, operand, shape, axis);
 }
 
 struct node *rebuild(struct graph *graph, const struct node *node, struct node *const inputs[]) {

@@ -8,7 +8,8 @@
  * swept. */
 typedef struct node *rewrite_rule(struct graph *graph, struct node *node);
 
-rewrite_rule fuse_attention, fuse_norm, fuse_norm_residual, recognize_activation, fuse_into_layer;
+rewrite_rule recognize_integer_layer, fuse_attention, fuse_norm, fuse_norm_residual, recognize_activation,
+    fuse_into_layer;
 void merge_projections(struct graph *graph, const struct target targets[]);
 void lower_precision(struct graph *graph, const struct target targets[]);
 static inline const struct target *target_of(const struct graph *graph, const struct target targets[],
@@ -44,5 +45,7 @@ bool probe_function(struct node *node, const struct node *x, const float samples
 
 /* `operand` as a vector along `axis` of `shape`, if it is settled before any request and varies along no other axis. */
 struct node *as_channel_vector(struct graph *graph, struct node *operand, const struct shape *shape, int axis);
+/* Likewise, though it may depend on the request. */
+struct node *as_any_channel_vector(struct graph *graph, struct node *operand, const struct shape *shape, int axis);
 /* The same op and attributes, on other inputs. */
 struct node *rebuild(struct graph *graph, const struct node *node, struct node *const inputs[]);

@@ -89,8 +89,10 @@ static bool copy_bytes(struct lane *lane, void *to, const void *from, size_t byt
 }
 
 static const struct kernel *const kernels[] = {
-    &cpu_linear,     &cpu_matmul, &cpu_attention, &cpu_winograd, &cpu_depthwise, &cpu_grouped, &cpu_conv, &cpu_pool,
-    &cpu_recurrence, &cpu_norm,   &cpu_softmax,   &cpu_reduce,   &cpu_gather,    &cpu_map,     NULL};
+    &cpu_linear,     &cpu_matmul, &cpu_attention, &cpu_winograd,       &cpu_depthwise,
+    &cpu_grouped,    &cpu_conv,   &cpu_pool,      &cpu_integer_linear, &cpu_integer_conv,
+    &cpu_recurrence, &cpu_norm,   &cpu_softmax,   &cpu_reduce,         &cpu_gather,
+    &cpu_map,        NULL};
 
 const struct backend cpu_backend = {
     .version = BACKEND_VERSION,

@@ -52,35 +52,29 @@ static void locate(const void *context, int64_t group, struct gemm *block) {
     block->out += filter;
 }
 
-static void gather_stretch(const struct isa *isa, const struct conv *conv, const struct stretch *stretch,
-                           const float *image, float *to) {
-    const struct axis *z = &conv->geometry.axis[AXIS_Z], *y = z + 1, *x = z + 2;
-    const struct reach *deep = &stretch->reach[AXIS_Z], *down = deep + 1, *across = deep + 2;
-    const int64_t channels = conv->group_channels, depth = conv->product.depth, taps = across->end - across->first;
-    if ((deep->end - deep->first) * (down->end - down->first) * taps < conv->geometry.taps)
-        memset(to, 0, sizeof(float) * (size_t)(stretch->count * depth));
-    /* Where they touch, the taps of a row are copied as one. */
-    const int64_t joined = x->dilation * x->pitch == channels ? taps : 1;
-    for (int64_t k = deep->first; k < deep->end; k++)
-        for (int64_t j = down->first; j < down->end; j++)
-            for (int64_t i = across->first; i < across->end; i += joined) {
-                int64_t from = (deep->origin + k * z->dilation) * z->pitch +
-                               (down->origin + j * y->dilation) * y->pitch +
-                               (across->origin + i * x->dilation) * x->pitch;
-                isa->copy_matrix(to + ((k * y->size + j) * x->size + i) * channels, depth, image + from,
-                                 x->stride * x->pitch, 1, stretch->count, joined * channels);
-            }
+struct windows {
+    const struct isa *isa;
+    const float *images;
+    float *rows;
+    int64_t depth;
+};
+
+static void copy_part(const void *context, const struct window_part *part) {
+    const struct windows *windows = context;
+    windows->isa->copy_matrix(windows->rows + part->row * windows->depth + part->term, windows->depth,
+                              windows->images + part->source, part->source_stride, 1, part->rows, part->terms);
+}
+
+static void blank(const void *context, int64_t row, int64_t rows) {
+    const struct windows *windows = context;
+    memset(windows->rows + row * windows->depth, 0, sizeof(float) * (size_t)(rows * windows->depth));
 }
 
 static void gather(const void *context, const float *images, int64_t first, int64_t rows, float *to) {
     const struct step *step = context;
     const struct conv *conv = step->state;
-    for (int64_t row = 0; row < rows;) {
-        struct stretch stretch = geometry_stretch(&conv->geometry, first + row, first + rows);
-        gather_stretch(isa_of(step->task), conv, &stretch, images + stretch.image * conv->geometry.image_pitch,
-                       to + row * conv->product.depth);
-        row += stretch.count;
-    }
+    struct windows windows = {isa_of(step->task), images, to, conv->product.depth};
+    geometry_gather(&conv->geometry, conv->group_channels, first, rows, &(struct gatherer){&windows, copy_part, blank});
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {

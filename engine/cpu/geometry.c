@@ -35,3 +35,33 @@ struct stretch geometry_stretch(const struct geometry *geometry, int64_t pixel, 
     }
     return stretch;
 }
+
+static void gather_stretch(const struct geometry *geometry, int64_t channels, const struct stretch *stretch,
+                           int64_t row, const struct gatherer *gatherer) {
+    const struct axis *z = &geometry->axis[AXIS_Z], *y = z + 1, *x = z + 2;
+    const struct reach *deep = &stretch->reach[AXIS_Z], *down = deep + 1, *across = deep + 2;
+    const int64_t taps = across->end - across->first;
+    if ((deep->end - deep->first) * (down->end - down->first) * taps < geometry->taps)
+        gatherer->blank(gatherer->context, row, stretch->count);
+    /* Where they touch, the taps of a row are copied as one. */
+    const int64_t joined = x->dilation * x->pitch == channels ? taps : 1;
+    struct window_part part = {row, stretch->count, .terms = joined * channels, .source_stride = x->stride * x->pitch};
+    for (int64_t k = deep->first; k < deep->end; k++)
+        for (int64_t j = down->first; j < down->end; j++)
+            for (int64_t i = across->first; i < across->end; i += joined) {
+                part.term = ((k * y->size + j) * x->size + i) * channels;
+                part.source = stretch->image * geometry->image_pitch + (deep->origin + k * z->dilation) * z->pitch +
+                              (down->origin + j * y->dilation) * y->pitch +
+                              (across->origin + i * x->dilation) * x->pitch;
+                gatherer->copy(gatherer->context, &part);
+            }
+}
+
+void geometry_gather(const struct geometry *geometry, int64_t channels, int64_t first, int64_t rows,
+                     const struct gatherer *gatherer) {
+    for (int64_t row = 0; row < rows;) {
+        struct stretch stretch = geometry_stretch(geometry, first + row, first + rows);
+        gather_stretch(geometry, channels, &stretch, row, gatherer);
+        row += stretch.count;
+    }
+}

@@ -40,3 +40,20 @@ struct stretch {
 };
 /* The longest that starts at `pixel`, counted through the whole batch, and ends by `end`. */
 struct stretch geometry_stretch(const struct geometry *geometry, int64_t pixel, int64_t end);
+
+/* Some terms of some windows. A window's terms go by tap, and then by channel. */
+struct window_part {
+    int64_t row, rows, term, terms;
+    int64_t source, source_stride; /* in the images */
+};
+
+/* What writes windows as the rows of a matrix. */
+struct gatherer {
+    const void *context;
+    void (*copy)(const void *context, const struct window_part *part);
+    /* Fills whole rows with padding, before anything is copied to them. */
+    void (*blank)(const void *context, int64_t row, int64_t rows);
+};
+/* Gathers the first `channels` channels of the windows of `rows` output pixels, as rows 0 onward. */
+void geometry_gather(const struct geometry *geometry, int64_t channels, int64_t first, int64_t rows,
+                     const struct gatherer *gatherer);

@@ -25,6 +25,22 @@ struct gemm {
     bool streams;                        /* b comes from far away: fetch it, and what follows it, ahead of use */
 };
 
+/* out = activation(scale * (a - a_zero)(b - b_zeros) + bias + residual), of unsigned and signed bytes.
+ * A step covers `integer_group` terms. In `a` it is one word: four bytes, or two widened to 16 bits. With `b_zeros`,
+ * the word after a row's last step is the row's sum of a - a_zero. b is in panels as above, each of which has its
+ * columns' sums as words, and then for each step each column's bytes. */
+struct integer_gemm {
+    int64_t rows, columns, steps;
+    const int32_t *a;
+    const int8_t *b;
+    const float *b_zeros, *scale, *bias, *residual; /* optional */
+    float *out;
+    int64_t a_stride, out_stride;
+    int32_t a_zero;
+    const struct activation *activation;
+};
+static inline int64_t integer_column_bytes(int64_t steps, int group) { return 4 + steps * group; }
+
 /* Windows that differ only in where they start, over pixels whose channels are packed. */
 struct taps {
     int64_t count;
@@ -74,6 +90,14 @@ struct patch {
     /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
     X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
                     int64_t rows, int64_t columns))                                                                 \
+    X(integer_multiply, (const struct integer_gemm *block))                                                         \
+    /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                     \
+    X(integer_place,                                                                                                \
+      (void *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t rows, int64_t count))         \
+    /* For 8-bit integers that are held as floats. The last casts any floats to such. */                            \
+    X(bytes_to_floats, (bool is_signed, float *to, const void *from, int64_t count))                                \
+    X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                \
+    X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                   \
     /* In place. */                                                                                                 \
     X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
     /* A comparison writes int64_t. The output may be a real operand. */                                            \
@@ -106,6 +130,7 @@ struct patch {
 struct isa {
     const char *name;
     int lanes, panel;                                       /* floats in a vector, and columns in a panel */
+    int (*integer_group)(void);                             /* 4 with VNNI, and otherwise 2 */
 #define X(function, parameters) void(*function) parameters; /* NOLINT(bugprone-macro-parentheses) */
     ISA_FUNCTIONS(X)
 #undef X

@@ -17,6 +17,7 @@ struct map {
     /* A block is part of one row, or several whole rows. */
     int64_t rows, columns;
     struct shape blocks;
+    uint32_t floating; /* bit i: the 8-bit result of instruction i is only ever cast to FP32, and is held as that */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -39,6 +40,24 @@ static void add_leading_axis(struct strided *tensor) {
     *tensor = (struct strided){tensor->dtype, SHAPE(1, tensor->shape.dim[0]), {0, tensor->stride[0]}};
 }
 
+static bool is_byte(enum dtype dtype) { return dtype == DTYPE_U8 || dtype == DTYPE_I8; }
+
+/* Quantised models go in and out of bytes between all their layers. */
+static uint32_t find_floating(const struct step *step) {
+    const struct instruction *code = step->as->map.code;
+    uint32_t floating = 0;
+    for (int i = 0; i < step->as->map.count; i++) {
+        const struct instruction *at = &code[i];
+        bool loads = at->formula == FORMULA_LOAD && step->in[at->operand[0]].dtype == at->dtype;
+        if (is_byte(at->dtype) && (loads || (at->formula == FORMULA_CAST && code[at->operand[0]].dtype == DTYPE_F32)))
+            floating |= 1U << i;
+        if (at->formula == FORMULA_CAST && at->dtype == DTYPE_F32) continue;
+        for (int operand = 0; operand < formula_operands(at->formula); operand++)
+            floating &= ~(1U << at->operand[operand]);
+    }
+    return floating;
+}
+
 static bool plan(struct step *step, struct error *err) {
     const struct map_attributes *program = &step->as->map;
     struct map *map = share_plan(step, sizeof *map,
@@ -53,6 +72,7 @@ static bool plan(struct step *step, struct error *err) {
     int64_t *down = &map->blocks.dim[map->blocks.rank - 2], *across = down + 1;
     map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
+    map->floating = find_floating(step);
     share_scratch(step, 0, sizeof(union values) * (size_t)program->count);
     return true;
 }
@@ -109,6 +129,16 @@ static const void *load(const struct isa *isa, const struct strided *input, cons
     return to;
 }
 
+static const void *load_bytes(const struct isa *isa, const struct strided *input, const char *from,
+                              const struct extent *block, union values *to) {
+    const int64_t down = input->stride[input->shape.rank - 2], across = input->stride[input->shape.rank - 1];
+    if (across != 1) return load(isa, input, from, DTYPE_F32, block, to);
+    const int64_t rows = down == block->columns ? 1 : block->rows, columns = block->rows * block->columns / rows;
+    for (int64_t row = 0; row < rows; row++)
+        isa->bytes_to_floats(input->dtype == DTYPE_I8, to->real + row * columns, from + row * down, columns);
+    return to;
+}
+
 static bool is_comparison(enum formula formula) {
 #define X(id, operands, expression) formula == FORMULA_##id ||
     return COMPARISON_FORMULAS(X) false;
@@ -147,6 +177,8 @@ static void map_block(const struct execution *execution, const struct extent *bl
     const struct step *step = execution->step;
     const struct strided *out = ((const struct map *)step->state)->tensors;
     const struct instruction *code = step->as->map.code;
+    const struct isa *isa = isa_of(step->task);
+    const uint32_t floating = ((const struct map *)step->state)->floating;
     const int last = (int)step->as->map.count - 1;
     const int64_t count = block->rows * block->columns;
     char *destination =
@@ -160,19 +192,27 @@ static void map_block(const struct execution *execution, const struct extent *bl
             changed |= (uint32_t)(source != progress->sources[i]) << i;
             progress->sources[i] = source;
             if (changed >> i & 1)
-                progress->results[i] =
-                    load(isa_of(step->task), input, source, code[i].dtype, block, &progress->values[i]);
+                progress->results[i] = floating >> i & 1
+                                           ? load_bytes(isa, input, source, block, &progress->values[i])
+                                           : load(isa, input, source, code[i].dtype, block, &progress->values[i]);
             continue;
         }
         for (int operand = formula_operands(code[i].formula) - 1; operand >= 0; operand--)
             changed |= (changed >> code[i].operand[operand] & 1) << i;
         if (!(changed >> i & 1)) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
-        compute(isa_of(step->task), code, i, progress->results, count, to);
+        if (floating >> i & 1)
+            isa->wrap_floats(code[i].dtype == DTYPE_I8, to, progress->results[code[i].operand[0]], count);
+        else if (code[i].formula == FORMULA_CAST && floating >> code[i].operand[0] & 1)
+            to = (void *)progress->results[code[i].operand[0]];
+        else
+            compute(isa, code, i, progress->results, count, to);
         progress->results[i] = to;
     }
     progress->count = count;
-    if (progress->results[last] != destination)
+    if (floating >> last & 1)
+        isa->floats_to_bytes(destination, progress->results[last], count);
+    else if (progress->results[last] != destination)
         dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), progress->results[last], 1, count);
 }
 

@@ -50,33 +50,38 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     product->thread_bytes = product->left_bytes + (size_t)right * sizeof(float);
 }
 
+struct piece product_piece(const struct product *product, int64_t item) {
+    const int64_t tiles = CEIL_DIV(product->rows, TILE_ROWS), unit = product->column_unit,
+                  units = CEIL_DIV(product->columns, unit);
+    const int64_t blocks = product->row_blocks * product->column_blocks, at = item % blocks;
+    const int64_t down = product->columns_outermost ? at % product->row_blocks : at / product->column_blocks;
+    const int64_t across = product->columns_outermost ? at / product->row_blocks : at % product->column_blocks;
+    struct piece piece = {.batch = item / blocks,
+                          .row = share_start(tiles, product->row_blocks, down) * TILE_ROWS,
+                          .column = share_start(units, product->column_blocks, across) * unit};
+    piece.rows = MIN(share_start(tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - piece.row;
+    piece.columns = MIN(share_start(units, product->column_blocks, across + 1) * unit, product->columns) - piece.column;
+    return piece;
+}
+
 struct multiplication {
     const struct isa *isa;
     const struct product *product;
     const struct factors *factors;
-    int64_t tiles, units;
 };
 
 static void multiply_block(const void *context, int64_t item, struct worker *worker) {
     const struct multiplication *job = context;
     const struct product *product = job->product;
     const struct factors *factors = job->factors;
-    int64_t blocks = product->row_blocks * product->column_blocks, batch = item / blocks, at = item % blocks;
-    int64_t down = product->columns_outermost ? at % product->row_blocks : at / product->column_blocks;
-    int64_t across = product->columns_outermost ? at / product->row_blocks : at % product->column_blocks;
-    int64_t row = share_start(job->tiles, product->row_blocks, down) * TILE_ROWS;
-    int64_t column = share_start(job->units, product->column_blocks, across) * product->column_unit;
-
+    const struct piece piece = product_piece(product, item);
+    const int64_t batch = piece.batch, row = piece.row, column = piece.column;
     struct gemm block = factors->first;
     if (batch) factors->locate(factors->context, batch, &block);
-    block.rows = MIN(share_start(job->tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - row;
-    block.columns =
-        MIN(share_start(job->units, product->column_blocks, across + 1) * product->column_unit, product->columns) -
-        column;
-    block.depth = product->depth;
+    block.rows = piece.rows, block.columns = piece.columns, block.depth = product->depth;
     block.streams = product->streams;
     if (product->gathers_left) {
-        int64_t key = batch * product->row_blocks + down;
+        int64_t key = batch * product->rows + row;
         if (worker->holds[0] != key && block.depth)
             factors->gather(factors->context, block.a, row, block.rows, worker->scratch);
         worker->holds[0] = key;
@@ -86,7 +91,7 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
     }
     if (product->packs_right) {
         float *packed = (float *)((char *)worker->scratch + product->left_bytes);
-        int64_t key = batch * product->column_blocks + across;
+        int64_t key = batch * product->columns + column;
         struct matrix right = {block.b + column * factors->b_column_stride, block.depth, block.columns,
                                factors->b_row_stride, factors->b_column_stride};
         if (worker->holds[1] != key) panels_pack(job->isa, packed, &right);
@@ -103,7 +108,6 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
 
 void product_run(const struct step *step, const struct launch *launch, const struct product *product,
                  const struct factors *factors) {
-    struct multiplication job = {isa_of(step->task), product, factors, CEIL_DIV(product->rows, TILE_ROWS),
-                                 CEIL_DIV(product->columns, product->column_unit)};
-    team_run(step, launch, multiply_block, &job, product->batches * product->row_blocks * product->column_blocks);
+    team_run(step, launch, multiply_block, &(struct multiplication){isa_of(step->task), product, factors},
+             product_pieces(product));
 }

@@ -6,35 +6,37 @@
 #include "engine/parallel/placement.h"
 
 /* X(IDENTIFIER, name): the op is `op_<name>`, defined in the file of that name, or for the four leaves in op.c. */
-#define OPS(X)                  \
-    X(INPUT, input)             \
-    X(VARIABLE, variable)       \
-    X(CONSTANT, constant)       \
-    X(CARRY, carry)             \
-    X(DIMS, dims)               \
-    X(RANGE, range)             \
-    X(MAP, map)                 \
-    X(RESHAPE, reshape)         \
-    X(VIEW, view)               \
-    X(RECAST, recast)           \
-    X(COLLECTIVE, collective)   \
-    X(CONCAT, concat)           \
-    X(GATHER, gather)           \
-    X(GATHER_ND, gather_nd)     \
-    X(REDUCE, reduce)           \
-    X(SCAN, scan)               \
-    X(SOFTMAX, softmax)         \
-    X(NORM, norm)               \
-    X(MATMUL, matmul)           \
-    X(LINEAR, linear)           \
-    X(CONV, conv)               \
-    X(POOL, pool)               \
-    X(ATTENTION, attention)     \
-    X(SCATTER, scatter)         \
-    X(SORT, sort)               \
-    X(RECURRENCE, recurrence)   \
-    X(REINTERPRET, reinterpret) \
-    X(SUPPRESS, suppress)       \
+#define OPS(X)                        \
+    X(INPUT, input)                   \
+    X(VARIABLE, variable)             \
+    X(CONSTANT, constant)             \
+    X(CARRY, carry)                   \
+    X(DIMS, dims)                     \
+    X(RANGE, range)                   \
+    X(MAP, map)                       \
+    X(RESHAPE, reshape)               \
+    X(VIEW, view)                     \
+    X(RECAST, recast)                 \
+    X(COLLECTIVE, collective)         \
+    X(CONCAT, concat)                 \
+    X(GATHER, gather)                 \
+    X(GATHER_ND, gather_nd)           \
+    X(REDUCE, reduce)                 \
+    X(SCAN, scan)                     \
+    X(SOFTMAX, softmax)               \
+    X(NORM, norm)                     \
+    X(MATMUL, matmul)                 \
+    X(LINEAR, linear)                 \
+    X(CONV, conv)                     \
+    X(INTEGER_LINEAR, integer_linear) \
+    X(INTEGER_CONV, integer_conv)     \
+    X(POOL, pool)                     \
+    X(ATTENTION, attention)           \
+    X(SCATTER, scatter)               \
+    X(SORT, sort)                     \
+    X(RECURRENCE, recurrence)         \
+    X(REINTERPRET, reinterpret)       \
+    X(SUPPRESS, suppress)             \
     X(CROP, crop)
 
 enum op_kind {
@@ -175,6 +177,14 @@ struct conv_attributes {
     int64_t groups;
     struct activation activation;
 };
+
+/* INTEGER_LINEAR and INTEGER_CONV(x, weight, bias?, residual?, scale [filters]?, weight_zero [filters]?, x_zero [1]?),
+ * both in integer_layer.c, give activation(scale * product + bias + residual) in FP32. The product is the exact one of
+ * UINT8 x - x_zero and INT8 weight - weight_zero, and the other operands are FP32. Their attributes are those of LINEAR
+ * and CONV, with one group. The weight is not empty, and never depends on the request. */
+enum { LAYER_SCALE = LAYER_RESIDUAL + 1, LAYER_WEIGHT_ZERO, LAYER_X_ZERO };
+/* Of each sum, which therefore fits INT32. */
+enum { INTEGER_MOST_TERMS = INT32_MAX / (255 * 255) };
 
 /* POOL(x [batch, channels, space...]). With round_up a last window may overhang the padding; the overhang never counts.
  */

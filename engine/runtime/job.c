@@ -113,6 +113,16 @@ static struct job *find_or_enter(struct digest key, struct job *fresh) {
     return job;
 }
 
+/* Whether every member of the device has one. */
+static bool has_kernel_for(const struct device *device, enum op_kind op) {
+    for (int rank = 0; rank < device->member_count; rank++) {
+        const struct kernel *const *kernel = device->members[rank]->backend->kernels;
+        while (*kernel && (*kernel)->op != op) kernel++;
+        if (!*kernel) return false;
+    }
+    return true;
+}
+
 static bool optimize(struct job *job, struct error *err) {
     struct graph *graph = job->graph;
     if (MAX(graph->input_count, graph->output_count) > MAX_PORTS || dims_symbol_count(graph->dims) > MAX_SYMBOLS)
@@ -120,6 +130,7 @@ static bool optimize(struct job *job, struct error *err) {
     graph_sweep(graph);
     rows_free(graph);
     const struct group *group = job->device->group;
+    if (!(group && group->sharded) && has_kernel_for(job->device, OP_INTEGER_LINEAR)) graph_use_integers(graph);
     graph_fuse(graph, group && group->sharded);
     if (!graph_check(graph, err)) return false;
     job->proof = rows_prove(graph, 0);

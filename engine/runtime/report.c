@@ -27,8 +27,8 @@ static struct step_report describe(const struct plan *plan, const struct planned
     phrase_append(detail, "%s", node ? ops[node->op]->name : "copy");
     if (node) {
         report.operations = node_operations(plan->job->graph, node, plan->symbols);
-        if (node->op == OP_CONV) describe_layer(detail, node, &node->as.conv.activation);
-        if (node->op == OP_LINEAR && node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN)
+        if (node->op == OP_CONV || node->op == OP_INTEGER_CONV) describe_layer(detail, node, &node->as.conv.activation);
+        if ((node->op == OP_LINEAR || node->op == OP_INTEGER_LINEAR) && node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN)
             describe_layer(detail, node, &node->as.linear.activation);
         if (node->op == OP_NORM && node->inputs[NORM_RESIDUAL]) phrase_append(detail, " +residual");
         if (node->op == OP_ATTENTION && node->inputs[ATTENTION_MASK]) phrase_append(detail, " +mask");

@@ -7,6 +7,7 @@
 const struct isa JOIN(isa, ISA) = {.name = QUOTE(ISA),
                                    .lanes = LANES,
                                    .panel = PANEL,
+                                   .integer_group = OWN(integer_group),
 #define X(function, parameters) .function = OWN(function),
                                    ISA_FUNCTIONS(X)
 #undef X

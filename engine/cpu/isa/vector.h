@@ -14,6 +14,7 @@
 #define X(function, parameters) void OWN(function) parameters;
 ISA_FUNCTIONS(X)
 #undef X
+int OWN(integer_group)(void);
 
 /* Sizes are passed as constants to such functions, so that their loops unroll and their arrays stay in registers. */
 #define INLINE static inline __attribute__((always_inline))

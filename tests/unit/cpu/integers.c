@@ -1,0 +1,117 @@
+/* Quantised layers, spelled as importers spell them, against the interpreter on that FP32 spelling. */
+#include "tests/unit/cpu/rig.h"
+#include <string.h>
+
+enum spelling { DEQUANTIZED, SCALED_AFTER, DYNAMIC };
+
+static const struct layer {
+    struct shape x, weight;
+    enum spelling spelling;
+    enum dtype x_type, weight_type;
+    bool symmetric, transposed, extreme;
+    int64_t stride, padding;
+} layers[] = {
+    {{2, {1, 1}}, {2, {1, 1}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8},
+    {{2, {1, 301}}, {2, {301, 130}}, DYNAMIC, DTYPE_U8, DTYPE_I8, true},
+    {{3, {3, 41, 67}}, {2, {67, 99}}, DYNAMIC, DTYPE_U8, DTYPE_U8},
+    {{2, {11, 38}}, {2, {38, 53}}, DEQUANTIZED, DTYPE_I8, DTYPE_I8, false, true},
+    {{2, {4, 9}}, {2, {9, 27}}, SCALED_AFTER, DTYPE_I8, DTYPE_U8, true},
+    {{2, {700, 20}}, {2, {20, 40}}, SCALED_AFTER, DTYPE_U8, DTYPE_I8},
+    {{2, {9, 4000}}, {2, {4000, 17}}, SCALED_AFTER, DTYPE_U8, DTYPE_I8, true, false, true},
+    {{4, {2, 3, 21, 23}}, {4, {24, 3, 7, 7}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8, true, .stride = 2, .padding = 3},
+    {{4, {1, 37, 9, 10}}, {4, {70, 37, 3, 3}}, SCALED_AFTER, DTYPE_I8, DTYPE_U8, .stride = 1, .padding = 1},
+    {{4, {3, 64, 7, 7}}, {4, {66, 64, 1, 1}}, DYNAMIC, DTYPE_U8, DTYPE_I8, .stride = 1},
+    {{3, {2, 1, 90}}, {3, {5, 1, 2}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8, .stride = 3, .padding = 4},
+};
+
+/* All of the type's range, or just its end. */
+static struct node *bytes(struct trial *trial, struct shape shape, enum dtype dtype, bool extreme) {
+    double center = extreme ? -128.5 : dtype == DTYPE_U8 ? 128 : 0;
+    return build_cast(trial->graph, trial_weight(trial, shape, center, extreme ? 0.25 : 127.9), dtype);
+}
+
+static struct node *centered(struct graph *graph, struct node *integers, struct node *zero) {
+    struct node *real = build_cast(graph, integers, DTYPE_F32);
+    return zero ? build_binary(graph, FORMULA_SUBTRACT, real, build_cast(graph, zero, DTYPE_F32)) : real;
+}
+
+static void build(struct trial *trial, const void *context) {
+    const struct layer *layer = context;
+    struct graph *graph = trial->graph;
+    const bool is_conv = layer->weight.rank > 2, dynamic = layer->spelling == DYNAMIC;
+    const int64_t filters = layer->weight.dim[is_conv ? 0 : 1];
+    struct shape stored = layer->transposed ? SHAPE(filters, layer->weight.dim[0]) : layer->weight;
+    struct shape by_filter = {is_conv || layer->transposed ? stored.rank : 1, {filters, 1, 1, 1}};
+    struct shape by_channel = {is_conv ? stored.rank - 1 : 1, {filters, 1, 1}}, scalar = {0};
+    struct node *x = trial_input(trial, layer->x_type, layer->x);
+    x = centered(graph, x,
+                 dynamic          ? trial_input(trial, layer->x_type, scalar)
+                 : layer->extreme ? NULL
+                                  : bytes(trial, scalar, layer->x_type, false));
+    struct node *weight = bytes(trial, stored, layer->weight_type, layer->extreme);
+    weight = centered(graph, weight, layer->symmetric ? NULL : bytes(trial, by_filter, layer->weight_type, false));
+    struct node *x_scale = dynamic ? trial_input(trial, DTYPE_F32, scalar) : trial_weight(trial, scalar, 0.02, 0.01);
+    struct node *scales = trial_weight(trial, by_filter, 0.002, 0.001);
+    if (layer->spelling == DEQUANTIZED) {
+        x = build_binary(graph, FORMULA_MULTIPLY, x, x_scale);
+        weight = build_binary(graph, FORMULA_MULTIPLY, weight, scales);
+    }
+    if (layer->transposed) weight = build_transpose(graph, weight, (int[]){1, 0});
+    struct window window = {0};
+    for (int i = 0; i < stored.rank - 2; i++) {
+        window.size[i] = stored.dim[2 + i], window.stride[i] = layer->stride, window.dilation[i] = 1;
+        window.before[i] = window.after[i] = layer->padding;
+    }
+    struct node *y = is_conv ? build_conv(graph, x, weight, NULL, &window, 1) : build_matmul(graph, x, weight);
+    if (dynamic) y = build_cast(graph, build_cast(graph, y, DTYPE_I32), DTYPE_F32);
+    if (layer->spelling != DEQUANTIZED)
+        y = build_binary(graph, FORMULA_MULTIPLY, y,
+                         build_binary(graph, FORMULA_MULTIPLY, x_scale, build_reshape(graph, scales, &by_channel)));
+    y = build_binary(graph, FORMULA_ADD, y, trial_weight(trial, by_channel, 0, 1));
+    y = build_binary(graph, FORMULA_ADD, y, trial_input(trial, DTYPE_F32, y->shape));
+    trial_output(trial, layer->extreme ? y : build_unary(graph, dynamic ? FORMULA_GELU : FORMULA_RELU, y));
+}
+
+/* 255 times -128, twice, is past what an instruction that saturates at 16 bits can hold. */
+static void saturate(struct tensor inputs[], const void *context) {
+    (void)context;
+    memset(inputs[0].data, 255, tensor_bytes(&inputs[0]));
+}
+
+START_TEST(integer_layers_match_their_spelling) {
+    rig_run(&(struct experiment){build, &layers[_i], "integer", {_i}, 256, layers[_i].extreme ? saturate : NULL});
+}
+END_TEST
+
+START_TEST(scale_bias_residual_and_activation_are_fused) {
+    struct device *device = rig_open(rig_isa(0), 1);
+    struct trial trial;
+    trial_compile(&trial, build, &layers[2], 1, device, PRECISION_FP32);
+    ck_assert_str_eq(trial_kernels(&trial, trial_inputs(&trial, NULL, 256)), "map map integer");
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
+/* In and out of bytes, beyond their range too. */
+static void build_round_trips(struct trial *trial, const void *context) {
+    const enum dtype dtype = *(const enum dtype *)context;
+    struct graph *graph = trial->graph;
+    struct node *x = build_slice(graph, trial_input(trial, dtype, SHAPE(-1, 50)), 1, 0, 1, 37);
+    x = build_binary(graph, FORMULA_MULTIPLY, centered(graph, x, trial_input(trial, dtype, SHAPE(-1, 1))),
+                     trial_input(trial, DTYPE_F32, SHAPE(37)));
+    x = build_cast(graph, build_cast(graph, build_binary(graph, FORMULA_ADD, x, x), dtype), DTYPE_F32);
+    trial_output(trial, build_cast(graph, build_unary(graph, FORMULA_NEGATE, x), dtype));
+}
+
+START_TEST(bytes_held_as_floats_are_exact) {
+    rig_run(&(struct experiment){
+        build_round_trips, &(enum dtype){_i ? DTYPE_I8 : DTYPE_U8}, "map", {45}, 256, .tolerance = 1e-30});
+}
+END_TEST
+
+TEST_CASE(integers) {
+    tcase_add_loop_test(tests, integer_layers_match_their_spelling, 0, COUNT(layers));
+    tcase_add_test(tests, scale_bias_residual_and_activation_are_fused);
+    tcase_add_loop_test(tests, bytes_held_as_floats_are_exact, 0, 2);
+}
