@@ -19,6 +19,9 @@ $(BUILD)/engine/cpu/isa/$(1)/%.o: engine/cpu/isa/%.c
 endef
 $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 
+# These loops are so short that counting takes as long as their work.
+$(BUILD)/engine/cpu/isa/%/formulas.o $(BUILD)/engine/cpu/isa/%/bytes.o: C_FLAGS += -funroll-loops
+
 ENGINE_OBJECTS += $(foreach isa,$(ISAS),$(call isa_objects,$(isa)))
 $(BUILD)/unit-cpu: $(call isa_objects,wide)
 

@@ -1,5 +1,7 @@
 /* Any convolution, as a matrix product for each group. A row of the left matrix is one window; a thread gathers a
- * block of them at a time, unless each window is one pixel and the image is that matrix already. */
+ * block of them at a time, unless each window is one pixel and the image is that matrix already.
+ * Where most taps fall in the padding, as with wide dilations, each tap is a product of its own over just the pixels
+ * that it reaches. Both add the terms in the same order. */
 #include "engine/cpu/geometry.h"
 #include "engine/cpu/product.h"
 #include <string.h>
@@ -9,6 +11,7 @@ struct conv {
     struct product product;
     struct geometry geometry;
     int64_t group_channels, group_floats; /* of the image, and of the packed filters */
+    bool by_tap;
 };
 
 static bool compile(struct task *task, struct error *err) {
@@ -22,6 +25,22 @@ static bool compile(struct task *task, struct error *err) {
 }
 
 static bool packs_filters(const struct step *step) { return !step->task->packing[LAYER_WEIGHT].pack; }
+
+static bool is_quicker_by_tap(const struct geometry *geometry, int64_t channels) {
+    enum { FEWEST_CHANNELS = 16, SHORTEST_TILE = 4 };
+    double share = 1;
+    for (int at = 0; at < MAX_SPACE; at++) {
+        const struct axis *axis = &geometry->axis[at];
+        double reached = 0;
+        for (int64_t tap = 0; tap < axis->size; tap++) {
+            struct reach outputs = axis_outputs(axis, tap);
+            int64_t count = outputs.end - outputs.first;
+            reached += (double)(at == AXIS_X && count > 0 ? MAX(count, SHORTEST_TILE) : count);
+        }
+        share *= reached / (double)axis->size / (double)axis->out;
+    }
+    return channels >= FEWEST_CHANNELS && share < 0.6;
+}
 
 static bool plan(struct step *step, struct error *err) {
     const struct isa *isa = isa_of(step->task);
@@ -37,8 +56,9 @@ static bool plan(struct step *step, struct error *err) {
     product_plan(isa, &conv->share, &product);
     conv->product = product, conv->geometry = geometry;
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
+    conv->by_tap = is_quicker_by_tap(&geometry, conv->group_channels);
     share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0,
-                  product.thread_bytes);
+                  conv->by_tap ? 0 : product.thread_bytes);
     return true;
 }
 
@@ -77,6 +97,56 @@ static void gather(const void *context, const float *images, int64_t first, int6
     geometry_gather(&conv->geometry, conv->group_channels, first, rows, &(struct gatherer){&windows, copy_part, blank});
 }
 
+/* `block` is one panel, for one image. */
+static void add_tap(const struct step *step, const struct gemm *block, int64_t tap) {
+    const struct isa *isa = isa_of(step->task);
+    const struct conv *conv = step->state;
+    const struct axis *z = &conv->geometry.axis[AXIS_Z], *y = z + 1, *x = z + 2;
+    const struct reach deep = axis_outputs(z, tap / x->size / y->size), down = axis_outputs(y, tap / x->size % y->size),
+                       across = axis_outputs(x, tap % x->size);
+    struct gemm run = {across.end - across.first,
+                       block->columns,
+                       conv->group_channels,
+                       .b = block->b + panels_floats(isa, tap * conv->group_channels, block->columns),
+                       .a_stride = x->stride * x->pitch,
+                       .out_stride = block->out_stride,
+                       .accumulates = true};
+    for (int64_t k = deep.first; run.rows > 0 && k < deep.end; k++)
+        for (int64_t j = down.first; j < down.end; j++) {
+            run.a = block->a + (deep.origin + k * z->stride) * z->pitch + (down.origin + j * y->stride) * y->pitch +
+                    (across.origin + across.first * x->stride) * x->pitch;
+            run.out = block->out + ((k * y->out + j) * x->out + across.first) * block->out_stride;
+            isa->multiply(&run);
+        }
+}
+
+static void convolve_by_tap(const void *context, int64_t item, struct worker *worker) {
+    (void)worker;
+    const struct factors *factors = context;
+    const struct step *step = factors->context;
+    const struct isa *isa = isa_of(step->task);
+    const struct conv *conv = step->state;
+    const struct geometry *geometry = &conv->geometry;
+    const int64_t panels = CEIL_DIV(conv->product.columns, isa->panel), column = item % panels * isa->panel;
+    const int64_t image = item / panels % geometry->batch;
+    struct gemm whole = factors->first;
+    locate(step, item / panels / geometry->batch, &whole);
+    const int64_t start = image * geometry->pixels * whole.out_stride + column;
+    /* With no depth, a product only starts or finishes its sums. */
+    struct gemm block = {geometry->pixels,
+                         MIN(isa->panel, conv->product.columns - column),
+                         0,
+                         whole.a + image * geometry->image_pitch,
+                         whole.b + column * conv->product.depth,
+                         optional_at(whole.bias, column),
+                         .out = whole.out + start,
+                         .out_stride = whole.out_stride};
+    isa->multiply(&block);
+    for (int64_t tap = 0; tap < geometry->taps; tap++) add_tap(step, &block, tap);
+    block.accumulates = true, block.residual = optional_at(whole.residual, start), block.activation = whole.activation;
+    isa->multiply(&block);
+}
+
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
     const struct conv *conv = step->state;
@@ -97,7 +167,11 @@ static bool run(const struct step *step, const struct launch *launch, struct err
         panels_pack_filters(isa_of(step->task), launch->scratch, &filters, conv->product.batches);
         factors.first.b = launch->scratch;
     }
-    product_run(step, launch, &conv->product, &factors);
+    int64_t panels = conv->product.batches * CEIL_DIV(conv->product.columns, isa_of(step->task)->panel);
+    if (conv->by_tap)
+        team_run(step, launch, convolve_by_tap, &factors, conv->geometry.batch * panels);
+    else
+        product_run(step, launch, &conv->product, &factors);
     return true;
 }
 

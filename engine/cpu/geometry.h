@@ -57,3 +57,12 @@ struct gatherer {
 /* Gathers the first `channels` channels of the windows of `rows` output pixels, as rows 0 onward. */
 void geometry_gather(const struct geometry *geometry, int64_t channels, int64_t first, int64_t rows,
                      const struct gatherer *gatherer);
+
+/* The outputs `first` to `end` - 1 of an axis have this tap inside the image. Output 0 has it at coordinate `origin`.
+ */
+static inline struct reach axis_outputs(const struct axis *axis, int64_t tap) {
+    /* Outputs step over the image as taps do, with the stride and the dilation in each other's place. */
+    return axis_reach(&(struct axis){axis->in, .size = axis->out, .stride = axis->dilation, .dilation = axis->stride,
+                                     .before = axis->before},
+                      tap);
+}

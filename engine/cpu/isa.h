@@ -94,10 +94,11 @@ struct patch {
     /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                     \
     X(integer_place,                                                                                                \
       (void *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t rows, int64_t count))         \
-    /* For 8-bit integers that are held as floats. The last casts any floats to such. */                            \
+    /* For 8-bit integers that are held as floats. The last two cast any floats to such. */                         \
     X(bytes_to_floats, (bool is_signed, float *to, const void *from, int64_t count))                                \
     X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                \
     X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                   \
+    X(quantize, (bool is_signed, float *to, const float *from, const float *zeros, int64_t count))                  \
     /* In place. */                                                                                                 \
     X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
     /* A comparison writes int64_t. The output may be a real operand. */                                            \

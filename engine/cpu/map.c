@@ -2,6 +2,7 @@
  * first-level cache. FP32 values are held as floats, and integers and BOOL as int64_t. An instruction is skipped where
  * its operands are those of the block before, so literals and broadcast rows cost nothing. */
 #include "engine/cpu/kernels.h"
+#include "engine/cpu/map_bytes.h"
 #include <string.h>
 
 enum { BLOCK = 512 };
@@ -17,7 +18,7 @@ struct map {
     /* A block is part of one row, or several whole rows. */
     int64_t rows, columns;
     struct shape blocks;
-    uint32_t floating; /* bit i: the 8-bit result of instruction i is only ever cast to FP32, and is held as that */
+    struct map_bytes bytes;
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -40,24 +41,6 @@ static void add_leading_axis(struct strided *tensor) {
     *tensor = (struct strided){tensor->dtype, SHAPE(1, tensor->shape.dim[0]), {0, tensor->stride[0]}};
 }
 
-static bool is_byte(enum dtype dtype) { return dtype == DTYPE_U8 || dtype == DTYPE_I8; }
-
-/* Quantised models go in and out of bytes between all their layers. */
-static uint32_t find_floating(const struct step *step) {
-    const struct instruction *code = step->as->map.code;
-    uint32_t floating = 0;
-    for (int i = 0; i < step->as->map.count; i++) {
-        const struct instruction *at = &code[i];
-        bool loads = at->formula == FORMULA_LOAD && step->in[at->operand[0]].dtype == at->dtype;
-        if (is_byte(at->dtype) && (loads || (at->formula == FORMULA_CAST && code[at->operand[0]].dtype == DTYPE_F32)))
-            floating |= 1U << i;
-        if (at->formula == FORMULA_CAST && at->dtype == DTYPE_F32) continue;
-        for (int operand = 0; operand < formula_operands(at->formula); operand++)
-            floating &= ~(1U << at->operand[operand]);
-    }
-    return floating;
-}
-
 static bool plan(struct step *step, struct error *err) {
     const struct map_attributes *program = &step->as->map;
     struct map *map = share_plan(step, sizeof *map,
@@ -72,7 +55,7 @@ static bool plan(struct step *step, struct error *err) {
     int64_t *down = &map->blocks.dim[map->blocks.rank - 2], *across = down + 1;
     map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
-    map->floating = find_floating(step);
+    map->bytes = map_find_bytes(step);
     share_scratch(step, 0, sizeof(union values) * (size_t)program->count);
     return true;
 }
@@ -178,7 +161,8 @@ static void map_block(const struct execution *execution, const struct extent *bl
     const struct strided *out = ((const struct map *)step->state)->tensors;
     const struct instruction *code = step->as->map.code;
     const struct isa *isa = isa_of(step->task);
-    const uint32_t floating = ((const struct map *)step->state)->floating;
+    const struct map_bytes *bytes = &((const struct map *)step->state)->bytes;
+    const uint32_t floating = bytes->floating;
     const int last = (int)step->as->map.count - 1;
     const int64_t count = block->rows * block->columns;
     char *destination =
@@ -199,9 +183,12 @@ static void map_block(const struct execution *execution, const struct extent *bl
         }
         for (int operand = formula_operands(code[i].formula) - 1; operand >= 0; operand--)
             changed |= (changed >> code[i].operand[operand] & 1) << i;
-        if (!(changed >> i & 1)) continue;
+        if (!(changed >> i & 1) || bytes->absorbed >> i & 1) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
-        if (floating >> i & 1)
+        if (bytes->quantizes >> i & 1)
+            isa->quantize(code[i].dtype == DTYPE_I8, to, progress->results[bytes->x[i]],
+                          bytes->zero[i] < 0 ? NULL : progress->results[bytes->zero[i]], count);
+        else if (floating >> i & 1)
             isa->wrap_floats(code[i].dtype == DTYPE_I8, to, progress->results[code[i].operand[0]], count);
         else if (code[i].formula == FORMULA_CAST && floating >> code[i].operand[0] & 1)
             to = (void *)progress->results[code[i].operand[0]];

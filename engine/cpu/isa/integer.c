@@ -1,4 +1,4 @@
-/* The register tile of 8-bit products, and moves between bytes and wider types. Sums are exact: no step saturates. */
+/* The register tile of 8-bit products. Sums are exact: no step saturates. */
 #include "engine/cpu/isa/vector.h"
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -68,6 +68,16 @@ INLINE void add_step(int group, int rows, int vectors, vec_mask sums[TILE_ROWS][
     EACH_VECTOR right[v] = load_weights(group, b + v * LANES * group);
     EACH_ROW {
         vec_mask left = a[r][step] + (vec_mask){0};
+#if defined(__AVX2__) && LANES == 8
+        /* Both products before both sums, which spreads them better over the processor's pipes. */
+        if (vectors == 2) {
+            vec_mask first;
+            __asm__ volatile("vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+                             : "+&v"(sums[r][0]), "+&v"(sums[r][1]), "+&v"(left), "=&v"(first)
+                             : "v"(right[0]), "v"(right[1]));
+            continue;
+        }
+#endif
         EACH_VECTOR sums[r][v] = add_products(group, sums[r][v], left, right[v]);
     }
 }
@@ -178,27 +188,4 @@ void OWN(integer_place)(void *to, int64_t to_stride, const uint8_t *from, int64_
             place_row(group, 8, to, from, count);
         else
             place_row(group, 1, to, from, count);
-}
-
-#define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
-
-void OWN(bytes_to_floats)(bool is_signed, float *to, const void *from, int64_t count) {
-    if (is_signed) {
-        EACH(to[i] = ((const int8_t *)from)[i];)
-    } else {
-        EACH(to[i] = ((const uint8_t *)from)[i];)
-    }
-}
-
-void OWN(floats_to_bytes)(void *to, const float *from, int64_t count) {
-    EACH(((uint8_t *)to)[i] = (uint8_t)(int32_t)from[i];)
-}
-
-void OWN(wrap_floats)(bool is_signed, float *to, const float *from, int64_t count) {
-    const int32_t offset = is_signed ? 128 : 0;
-    EACH({
-        /* A float past 2^31 is a multiple of 256, until it saturates as INT64_MAX. */
-        float x = from[i], small = fabsf(x) < 0x1p31F ? x : x >= 0x1p63F ? -1 : 0;
-        to[i] = (float)((((int32_t)small + offset) & 255) - offset);
-    })
 }

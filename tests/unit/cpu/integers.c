@@ -110,7 +110,31 @@ START_TEST(bytes_held_as_floats_are_exact) {
 }
 END_TEST
 
+static void build_quantizing(struct trial *trial, const void *context) {
+    const int variant = *(const int *)context;
+    const double lowest = variant & 1 ? INT8_MIN : 0;
+    struct graph *graph = trial->graph;
+    struct node *x = build_unary(graph, FORMULA_ROUND_TO_EVEN, trial_input(trial, DTYPE_F32, SHAPE(-1, 37)));
+    if (variant & 2) x = build_binary(graph, FORMULA_ADD, x, trial_weight(trial, SHAPE(37), 0, 20));
+    x = build_binary(graph, FORMULA_MAXIMUM, x, build_scalar(graph, DTYPE_F32, lowest));
+    x = build_binary(graph, FORMULA_MINIMUM, x, build_scalar(graph, DTYPE_F32, lowest + UINT8_MAX));
+    trial_output(trial, build_cast(graph, x, variant & 1 ? DTYPE_I8 : DTYPE_U8));
+}
+
+/* Every half, which is where rounding must go to the even side. */
+static void count_in_halves(struct tensor inputs[], const void *context) {
+    (void)context;
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i++) ((float *)inputs[0].data)[i] = (float)i / 2 - 300;
+    rig_poison(&inputs[0]);
+}
+
+START_TEST(quantizing_is_exact) {
+    rig_run(&(struct experiment){build_quantizing, &_i, "map", {33}, 0, count_in_halves, 1e-30});
+}
+END_TEST
+
 TEST_CASE(integers) {
+    tcase_add_loop_test(tests, quantizing_is_exact, 0, 4);
     tcase_add_loop_test(tests, integer_layers_match_their_spelling, 0, COUNT(layers));
     tcase_add_test(tests, scale_bias_residual_and_activation_are_fused);
     tcase_add_loop_test(tests, bytes_held_as_floats_are_exact, 0, 2);

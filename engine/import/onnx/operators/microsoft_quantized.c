@@ -95,11 +95,11 @@ static struct node *matmul_in_blocks(struct step *step) {
 
 const struct onnx_operator onnx_microsoft_quantized_operators[] = {
     {"DequantizeLinear", 1, 2, 3, standard, 0, "axis", "Integers of 8 to 32 bits"},
-    {"DynamicQuantizeMatMul", 1, 3, 5, dynamic_matmul, 0, NULL, SUMS_IN_FP32},
-    {"MatMulIntegerToFloat", 1, 4, 7, matmul_to_real, 0, NULL, SUMS_IN_FP32},
+    {"DynamicQuantizeMatMul", 1, 3, 5, dynamic_matmul, 0, NULL, SUMS_IN_INTEGERS},
+    {"MatMulIntegerToFloat", 1, 4, 7, matmul_to_real, 0, NULL, SUMS_IN_INTEGERS},
     {"MatMulNBits", 1, 3, 6, matmul_in_blocks, 0, "K N accuracy_level bits block_size weight_prepacked",
      SUMS_IN_FP32 ". No `g_idx`"},
-    {"QGemm", 1, 6, 9, quantized_gemm, 0, "alpha transA transB", SUMS_IN_FP32},
+    {"QGemm", 1, 6, 9, quantized_gemm, 0, "alpha transA transB", SUMS_IN_INTEGERS},
     {"QLinearAdd", 1, 2, 8, between_quantizers, 2, NULL, SUMS_IN_FP32},
     {"QLinearAveragePool", 1, 2, 5, between_quantizers, 1,
      "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", SUMS_IN_FP32},

@@ -124,12 +124,13 @@ static struct node *quantized_conv(struct step *step) {
 }
 
 const struct onnx_operator onnx_quantization_operators[] = {
-    {"ConvInteger", 10, 2, 4, integer_conv, 0, CONV_ATTRIBUTES, SUMS_IN_FP32 ", so sums past 2^24 are rounded"},
+    {"ConvInteger", 10, 2, 4, integer_conv, 0, CONV_ATTRIBUTES,
+     SUMS_IN_INTEGERS ". A result past 2^24 is rounded as in FP32"},
     {"DequantizeLinear", 10, 2, 3, dequantize_linear, 0, "axis block_size output_dtype", "Integers of 8 to 32 bits"},
     {"DynamicQuantizeLinear", 11, 1, 1, dynamic_quantize},
-    {"MatMulInteger", 10, 2, 4, integer_matmul, 0, NULL, SUMS_IN_FP32 ", so sums past 2^24 are rounded"},
-    {"QLinearConv", 10, 8, 9, quantized_conv, 0, CONV_ATTRIBUTES, SUMS_IN_FP32},
-    {"QLinearMatMul", 10, 8, 8, quantized_matmul, 0, NULL, SUMS_IN_FP32},
+    {"MatMulInteger", 10, 2, 4, integer_matmul, 0, NULL, SUMS_IN_INTEGERS ". A result past 2^24 is rounded as in FP32"},
+    {"QLinearConv", 10, 8, 9, quantized_conv, 0, CONV_ATTRIBUTES, SUMS_IN_INTEGERS},
+    {"QLinearMatMul", 10, 8, 8, quantized_matmul, 0, NULL, SUMS_IN_INTEGERS},
     {"QuantizeLinear", 10, 2, 3, quantize_linear, 0, "axis block_size output_dtype precision saturate",
      "Integers of 8 or 16 bits"},
     {0},

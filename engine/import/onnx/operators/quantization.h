@@ -3,6 +3,7 @@
 #include "engine/import/onnx/step.h"
 
 #define SUMS_IN_FP32 "Computed in FP32"
+#define SUMS_IN_INTEGERS "Integer kernel on a CPU"
 
 /* A scale and a zero point, each of one element or laid along `axis` of its tensor. Either may be absent. */
 struct quantizer {

@@ -1,0 +1,52 @@
+#include "engine/cpu/map_bytes.h"
+
+struct chain {
+    const struct instruction *code;
+    const int *uses;
+    int at;
+    uint32_t passed;
+};
+
+/* Steps back to the first operand of `formula`, and returns the second; or -1 if that is not what is there. */
+static int step_back(struct chain *chain, enum formula formula) {
+    const struct instruction *instruction = &chain->code[chain->at];
+    if (instruction->formula != formula || chain->uses[chain->at] != 1) return -1;
+    chain->passed |= 1U << chain->at;
+    chain->at = instruction->operand[0];
+    return instruction->operand[1];
+}
+
+static bool is_bounded(struct chain *chain, enum formula formula, double bound) {
+    int other = step_back(chain, formula);
+    return other >= 0 && chain->code[other].formula == FORMULA_LITERAL && chain->code[other].literal.real == bound;
+}
+
+static void find_quantizing(const struct instruction code[], const int uses[], int cast, struct map_bytes *found) {
+    struct chain chain = {code, uses, code[cast].operand[0]};
+    double lowest = code[cast].dtype == DTYPE_I8 ? INT8_MIN : 0;
+    if (!is_bounded(&chain, FORMULA_MINIMUM, lowest + UINT8_MAX) || !is_bounded(&chain, FORMULA_MAXIMUM, lowest))
+        return;
+    int zero = step_back(&chain, FORMULA_ADD);
+    if (step_back(&chain, FORMULA_ROUND_TO_EVEN) < 0) return;
+    found->quantizes |= 1U << cast, found->absorbed |= chain.passed;
+    found->x[cast] = (uint8_t)chain.at, found->zero[cast] = (int8_t)zero;
+}
+
+struct map_bytes map_find_bytes(const struct step *step) {
+    const struct instruction *code = step->as->map.code;
+    struct map_bytes found = {0};
+    int uses[MAP_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < step->as->map.count; i++) {
+        const struct instruction *at = &code[i];
+        bool loads = at->formula == FORMULA_LOAD && step->in[at->operand[0]].dtype == at->dtype;
+        bool casts = at->formula == FORMULA_CAST && code[at->operand[0]].dtype == DTYPE_F32;
+        if ((at->dtype == DTYPE_U8 || at->dtype == DTYPE_I8) && (loads || casts)) found.floating |= 1U << i;
+        for (int operand = 0; operand < formula_operands(at->formula); operand++) {
+            uses[at->operand[operand]]++;
+            if (at->formula != FORMULA_CAST || at->dtype != DTYPE_F32) found.floating &= ~(1U << at->operand[operand]);
+        }
+    }
+    for (int i = 0; i < step->as->map.count; i++)
+        if (found.floating >> i & 1 && code[i].formula == FORMULA_CAST) find_quantizing(code, uses, i, &found);
+    return found;
+}
