@@ -23,7 +23,7 @@ sources_in = $(sort $(shell find $(1) -name '*.c' -o -name '*.cc' 2>/dev/null))
 objects_of = $(patsubst %,$(BUILD)/%.o,$(basename $(1)))
 
 SCHEMAS := $(patsubst %.proto,$(BUILD)/%.pb-c,$(wildcard proto/*.proto))
-ENGINE_OBJECTS := $(call objects_of,$(filter-out engine/cuda/% engine/cpu/isa/%,$(call sources_in,engine))) $(SCHEMAS:=.o)
+ENGINE_OBJECTS := $(call objects_of,$(filter-out engine/cuda/% engine/cpu/isa/%,$(call sources_in,engine proto))) $(SCHEMAS:=.o)
 SERVER_OBJECTS := $(call objects_of,$(filter-out server/main.c,$(call sources_in,server config)))
 UNIT_SUPPORT := $(call objects_of,tests/unit/main.c $(call sources_in,tests/unit/support))
 UNIT_PARTS := $(filter-out support,$(notdir $(patsubst %/,%,$(wildcard tests/unit/*/))))
@@ -77,4 +77,4 @@ $(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: %.proto
 $(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
 	$(CC) $(PREPROCESS) $(C_FLAGS) -c -o $@ $<
 
--include $(shell find $(addprefix $(BUILD)/,engine server config tests) -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,engine proto server config tests) -name '*.d' 2>/dev/null)

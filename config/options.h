@@ -2,11 +2,6 @@
 #pragma once
 #include "engine/engine.h"
 
-struct text_list {
-    const char **items;
-    int count;
-};
-
 enum option_kind {
     OPTION_TEXT,      /* const char * */
     OPTION_LIST,      /* struct text_list: a repeated flag, a YAML list, or a variable with commas */

@@ -1,6 +1,4 @@
 # The text-format reader lies beside its schemas.
-SERVER_OBJECTS += $(call objects_of,$(wildcard proto/*.c))
--include $(wildcard $(BUILD)/proto/*.d)
 
 .PHONY: bench-json
 bench-json: $(BUILD)/bench-json ## Time the reader and the writer of tensor JSON

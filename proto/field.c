@@ -66,6 +66,12 @@ json_t *field_parse(const ProtobufCFieldDescriptor *field, const char *word, str
     return value;
 }
 
+json_t *field_real(double real, struct error *err) {
+    json_t *value = isfinite(real) ? json_real(real) : json_sprintf("%f", real);
+    if (!value) error_no_memory(err);
+    return value;
+}
+
 static json_t *field_default(const ProtobufCFieldDescriptor *field) {
     if (field_is_map(field)) return json_object();
     if (field->label == PROTOBUF_C_LABEL_REPEATED) return json_array();

@@ -1,5 +1,6 @@
 #include "proto/field.h"
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@ struct reader {
     const char *last; /* on the token before it, or the one that is wrong: where an error is reported */
     char *scratch;    /* as long as the whole text, for the token in hand */
     struct error *err;
+    bool is_dump;
 };
 
 static void advance(struct reader *reader, size_t length) {
@@ -79,16 +81,38 @@ static json_t *read_value(struct reader *reader, const ProtobufCFieldDescriptor 
     if (field_is_text(field)) return read_string(reader);
     if (field->type != PROTOBUF_C_TYPE_MESSAGE) {
         const char *word = read_word(reader, "a value with no quotes");
+        bool is_real = field->type == PROTOBUF_C_TYPE_FLOAT || field->type == PROTOBUF_C_TYPE_DOUBLE;
+        if (word && is_real && reader->is_dump && !isfinite(strtod(word, NULL)))
+            return field_real(strtod(word, NULL), reader->err);
         return word ? field_parse(field, word, reader->err) : NULL;
     }
     char closing = take(reader, '{') ? '}' : take(reader, '<') ? '>' : '\0';
     return closing || expected(reader, "'{'") ? read_message(reader, field->descriptor, closing, depth + 1) : NULL;
 }
 
+static bool skip_value(struct reader *reader) {
+    take(reader, ':');
+    int depth = 0;
+    do {
+        char next = *reader->at;
+        if (next == '"' || next == '\'') {
+            json_t *string = read_string(reader);
+            if (!string) return false;
+            json_decref(string);
+        } else if (next && strchr(depth ? "{<[}>]:,;" : "{<[", next)) {
+            depth += (strchr("{<[", next) != NULL) - (strchr("}>]", next) != NULL);
+            advance(reader, 1);
+        } else if (!read_word(reader, "a value")) {
+            return false;
+        }
+    } while (depth);
+    return true;
+}
+
 static bool read_field(struct reader *reader, const ProtobufCMessageDescriptor *type, json_t *message, int depth) {
     const char *name = read_word(reader, depth ? "a field or a closing bracket" : "a field");
     const ProtobufCFieldDescriptor *field = name ? field_find(type, name, reader->err) : NULL;
-    if (!field) return false;
+    if (!field) return name && reader->is_dump && skip_value(reader);
     if (!take(reader, ':') && field->type != PROTOBUF_C_TYPE_MESSAGE) return expected(reader, "':'");
     bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED && take(reader, '[');
     if (is_list && take(reader, ']')) return true;
@@ -111,8 +135,9 @@ static json_t *read_message(struct reader *reader, const ProtobufCMessageDescrip
     return NULL;
 }
 
-bool message_from_text(const ProtobufCMessageDescriptor *type, const char *text, json_t **out, struct error *err) {
-    struct reader reader = {text, text, malloc(strlen(text) + 1), err};
+static bool read_text(const ProtobufCMessageDescriptor *type, const char *text, bool is_dump, json_t **out,
+                      struct error *err) {
+    struct reader reader = {text, text, malloc(strlen(text) + 1), err, is_dump};
     *out = NULL;
     if (!reader.scratch) return error_no_memory(err);
     advance(&reader, 0);
@@ -122,4 +147,12 @@ bool message_from_text(const ProtobufCMessageDescriptor *type, const char *text,
     int line = 1;
     for (const char *at = text; at < reader.last; at++) line += *at == '\n';
     return error_wrap(err, "line %d", line);
+}
+
+bool message_from_text(const ProtobufCMessageDescriptor *type, const char *text, json_t **out, struct error *err) {
+    return read_text(type, text, false, out, err);
+}
+
+bool message_from_dump(const ProtobufCMessageDescriptor *type, const char *text, json_t **out, struct error *err) {
+    return read_text(type, text, true, out, err);
 }

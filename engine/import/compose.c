@@ -1,5 +1,15 @@
 #include "engine/import/compose.h"
 #include "engine/ops/op.h"
+#include <string.h>
+
+int word_position(const char *words, const char *word) {
+    for (int position = 0; words && *words; position++) {
+        size_t length = strcspn(words, " ");
+        if (!strncmp(words, word, length) && !word[length]) return position;
+        words += length + (words[length] == ' ');
+    }
+    return -1;
+}
 
 int64_t extent_of(const struct node *x, int axis) {
     if (axis < 0) axis += rank_of(x);

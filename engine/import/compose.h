@@ -17,6 +17,8 @@ void shape_extend(struct graph *graph, struct shape *shape, const struct shape *
 #define REQUIRE(graph, condition, ...) \
     (!graph_failed(graph) && ((condition) || (graph_fail(graph, ERR_INVALID, __VA_ARGS__), false)))
 #define UNSUPPORTED(graph, ...) graph_fail(graph, ERR_UNSUPPORTED, __VA_ARGS__)
+/* The position of `word` among words with spaces between, or -1. */
+int word_position(const char *words, const char *word);
 
 #define BINARY_SHORT_FORMS(X) \
     X(add, ADD)               \

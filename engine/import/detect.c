@@ -40,11 +40,26 @@ static bool has_magic(const struct source *source, size_t offset, const char *ma
 
 bool is_lfs_pointer(const struct source *source) { return has_magic(source, 0, MAGIC("version https://git-lfs")); }
 
+/* The formats of OneFlow have no magic numbers, but their files have fixed names. */
+static const struct format *oneflow_format_of(const struct source *source) {
+    const char *name = basename(source->path), *dot = strrchr(name, '.');
+    if (!dot) return NULL;
+    if (!strcmp(dot, ".mlir")) return &oneflow_mlir_format;
+    if (!strcmp(dot, ".prototxt")) return &oneflow_saved_model_format;
+    if (!has_magic(source, 0, MAGIC("\x0a"))) return NULL;
+    return !strcmp(name, "saved_model.pb") ? &oneflow_saved_model_format
+           : !strcmp(name, "model.pb")     ? &oneflow_job_format
+                                           : NULL;
+}
+
 bool format_detect(const struct source *source, const struct format **out, struct error *err) {
     if (!source->bytes) return error_set(err, ERR_INVALID, "%s is empty", source->path);
+    if ((*out = oneflow_format_of(source))) return true;
     for (size_t i = 0; i < COUNT(strangers); i++)
         if (has_magic(source, strangers[i].offset, strangers[i].magic, strangers[i].length))
             return error_set(err, ERR_UNSUPPORTED, "%s is %s", source->path, strangers[i].verdict);
+    if (strcmp(basename(source->path), "saved_model.pb") == 0)
+        return error_set(err, ERR_UNSUPPORTED, "%s is not OneFlow's; if it is TensorFlow's, " CONVERT_FROM_TENSORFLOW, source->path);
     *out = &onnx_format;
     return true;
 }

@@ -1,4 +1,5 @@
 #include "engine/import/fraction.h"
+#include "engine/graph/control.h"
 #include "engine/ops/op.h"
 #include <math.h>
 
@@ -106,4 +107,11 @@ struct node *truncated_dims(struct graph *graph, struct node *node, enum dtype d
         dims[i] = truncated(graph->dims, fraction).top;
     }
     return build_dims(graph, dtype, &node->shape, dims);
+}
+
+int64_t whole_dim(struct graph *graph, struct node *x) {
+    if (!(x = build_reshape(graph, x, &(struct shape){0}))) return 0;
+    struct node *exact = truncated_dims(graph, x, DTYPE_I64);
+    int64_t dims[SMALL_TENSOR];
+    return graph_measure(graph, exact ? exact : build_cast(graph, x, DTYPE_I64), 0, dims) ? dims[0] : 0;
 }

@@ -14,3 +14,5 @@ bool real_fraction(double real, struct fraction *out);
 bool node_fraction(struct graph *graph, struct node *node, int64_t index, struct fraction *out);
 /* A real tensor that depends on a request's shapes alone, as integer dims. NULL for any other. */
 struct node *truncated_dims(struct graph *graph, struct node *node, enum dtype dtype);
+/* A count from a tensor of one element, which may be real. One that depends on a request's elements ends a region. */
+int64_t whole_dim(struct graph *graph, struct node *x);

@@ -9,7 +9,7 @@
 
 static bool open_source(struct model_file *file, const char *path, const struct source **out, struct error *err) {
     struct digest key = digest_of(path, strlen(path));
-    if ((*out = digest_table_find(&file->sources_by_path, key))) return true;
+    if ((*out = digest_table_find(&file->sources_by_path, key)) && (*out)->descriptor >= 0) return true;
     struct source *source = POOL_NEW(&file->pool, struct source, 1);
     if (!source) return error_no_memory(err);
     *source = (struct source){pool_copy(&file->pool, path, strlen(path) + 1), .descriptor = -1};
@@ -42,6 +42,21 @@ bool model_file_source(struct model_file *file, const char *relative, const stru
     return path ? open_source(file, path, out, err) : error_no_memory(err);
 }
 
+void model_file_close_source(struct model_file *file, const struct source *source) {
+    struct source *own = digest_table_find(&file->sources_by_path, digest_of(source->path, strlen(source->path)));
+    for (int i = file->tensor_count - 1; i >= 0 && file->tensors[i].descriptor == own->descriptor; i--)
+        file->tensors[i].descriptor = -1;
+    close(own->descriptor);
+    own->descriptor = -1;
+}
+
+bool source_slurp(const struct source *source, size_t limit, char **out, struct error *err) {
+    *out = NULL;
+    if (source->bytes > limit) return error_set(err, ERR_TOO_LARGE, "%s is larger than %zu bytes", source->path, limit);
+    if (!(*out = calloc(source->bytes + 1, 1))) return error_no_memory(err);
+    return file_read_at(source->descriptor, source->path, 0, source->bytes, *out, err);
+}
+
 /* Positions and masks that the exporter worked out. Seen by value, they become views or vanish. */
 static bool is_table(const struct stored *stored) {
     return stored->unnamed && shape_elements(&stored->shape) <= LARGEST_TABLE &&
@@ -61,14 +76,14 @@ bool model_file_add(struct model_file *file, struct stored stored, struct error 
     return POOL_APPEND(&file->pool, file->tensors, file->tensor_count, stored) || error_no_memory(err);
 }
 
-bool model_file_open(const char *path, struct model_file **out, struct error *err) {
+bool model_file_open(const char *path, const struct seeding *seeding, struct model_file **out, struct error *err) {
     struct model_file *file = calloc(1, sizeof *file);
     *out = NULL;
     if (!file) return error_no_memory(err);
     file->references = 1;
     const struct source *source;
     if (!open_source(file, path, &source, err) || !format_detect(source, &file->format, err) ||
-        !file->format->open(file, err)) {
+        !file->format->open(file, seeding, err)) {
         model_file_release(file);
         return false;
     }
@@ -84,6 +99,7 @@ struct model_file *model_file_retain(struct model_file *file) {
 void model_file_release(struct model_file *file) {
     if (!file || --file->references) return;
     model_file_detach(file);
+    if (file->format && file->format->close) file->format->close(file);
     digest_table_free(&file->sources_by_path);
     pool_free(&file->pool);
     free(file);
@@ -98,6 +114,10 @@ struct digest model_file_digest(const struct model_file *file) {
 const struct stored *model_file_tensors(const struct model_file *file, int *count) {
     *count = file->tensor_count;
     return file->tensors;
+}
+
+struct text_list model_file_jobs(const struct model_file *file) {
+    return file->jobs;
 }
 
 void model_file_detach(struct model_file *file) {
@@ -123,13 +143,42 @@ struct node *model_file_variable(const struct model_file *file, const struct sto
     return graph_variable(graph, index, dtype, &stored->shape, elements);
 }
 
-bool model_file_build(const struct model_file *file, const struct stored *const overrides[], struct graph **out,
-                      struct error *err) {
-    if (!graph_create(out, err)) return false;
-    file->format->build(file, overrides, *out);
-    if (!graph_failed(*out)) graph_sweep(*out);
+struct node *order_cut_input(const struct order *order, int index) {
+    const char *name = order->cut->inputs.items[index];
+    const struct port *port = order->probe->outputs, *last = port + order->probe->output_count - 1;
+    while (port < last && strcmp(port->name, name) != 0) port++;
+    struct shape shape = port->node->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (!dim_is_number(shape.dim[axis])) shape.dim[axis] = dim_symbol(order->graph->dims, NULL);
+    return graph_input(order->graph, name, port->node->dtype, &shape);
+}
+
+void order_note(const struct order *order, struct port_note note) {
+    struct port_notes *notes = order->notes;
+    if (!notes) return;
+    note.name = pool_format(notes->pool, "%s", note.name);
+    if (note.alias) graph_got_memory(order->graph, (note.alias = pool_format(notes->pool, "%s", note.alias)));
+    graph_got_memory(order->graph, note.name && POOL_APPEND(notes->pool, notes->items, notes->count, note));
+}
+
+bool model_file_build_cut(const struct model_file *file, const struct cut *cut, const struct stored *const overrides[],
+                          struct port_notes *notes, struct graph **out, struct error *err) {
+    struct graph *probe = NULL;
+    *out = NULL;
+    if (cut->inputs.count &&
+        !model_file_build_cut(file, &(struct cut){cut->job, .outputs = cut->inputs}, overrides, NULL, &probe, err))
+        return false;
+    if (graph_create(out, err)) file->format->build(&(struct order){file, overrides, cut, probe, notes, *out});
+    graph_destroy(probe);
+    if (!*out) return false;
+    graph_sweep(*out);
     if (graph_check(*out, err)) return true;
     graph_destroy(*out);
     *out = NULL;
     return false;
+}
+
+bool model_file_build(const struct model_file *file, const struct stored *const overrides[], struct graph **out,
+                      struct error *err) {
+    return model_file_build_cut(file, &(struct cut){0}, overrides, NULL, out, err);
 }

@@ -1,5 +1,6 @@
 /* Chooses how an archive is mapped, and maps one that uses the job's names. */
 #include "engine/stash/mapping.h"
+#include "engine/stash/lesson.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +35,7 @@ static bool is_optimizer_state(const struct mapping *mapping, const char *name) 
     if (!mapping->archive->from_oneflow && !is_oneflow_job(mapping)) return false;
     for (size_t i = 0; i < COUNT(suffixes); i++)
         if (find_stem(mapping->from->schema->origin, name, suffixes[i]) >= 0) return true;
-    return strncmp(name, "System-Train-", strlen("System-Train-")) == 0;
+    return strncmp(name, "System-Train-", strlen("System-Train-")) == 0 || name_ends_in(name, "num_batches_tracked");
 }
 
 /* The tensor that an item supplies, in whole or in part, or -1. */

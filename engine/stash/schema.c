@@ -22,7 +22,7 @@ static void origin_release(struct origin *origin) {
 }
 
 static bool origin_open(struct origin *origin, const char *path, struct error *err) {
-    if (!model_file_open(path, &origin->file, err)) return false;
+    if (!model_file_open(path, NULL, &origin->file, err)) return false;
     origin->tensors = model_file_tensors(origin->file, &origin->tensor_count);
     origin->names = POOL_NEW(&origin->pool, const char *, origin->tensor_count + 1);
     origin->contents = POOL_NEW(&origin->pool, struct content, origin->tensor_count + 1);

@@ -3,6 +3,7 @@
  * goes at the caller's pace (pace.h), and changes nothing if it fails. */
 #pragma once
 #include "engine/base/digest.h"
+#include "engine/import/choices.h"
 #include "engine/runtime/report.h"
 
 struct snapshot;

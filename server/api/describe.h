@@ -4,8 +4,6 @@
 #include "config/triton_config.h"
 #include "server/codec/json_tree.h"
 
-#define DEFAULT_JOB "default"
-
 /* The error lists the names that there are. */
 MUST_USE bool find_port(const struct signature *signature, const struct triton_config *config, enum side side,
                         const char *name, int *position, struct error *err);

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_VERSION_DIGITS = 18, STAMP_DEPTH = 3 };
+enum { MAX_VERSION_DIGITS = 18, STAMP_DEPTH = 4 };
 
 static const char *const usual_files[] = {"model.onnx", "model.onnx/model.onnx", "onnx/model.onnx"};
+/* Triton's OneFlow backend keeps its files one level down. */
+static const char *const oneflow_files[] = {"saved_model.pb", "saved_model.prototxt", "model.mlir",
+                                            "model.pb",       "model/model.mlir",     "model/model.pb"};
 static const char *const settings_files[] = {"model.yaml", "config.pbtxt"};
 static const char *const snapshot_suffixes[] = {".safetensors", ".onnx"};
 /* These hold no weights, and a log that grows must not make a version look half-copied. */
@@ -17,19 +20,12 @@ static const char *const text_suffixes[] = {".yaml", ".pbtxt", ".txt", ".json", 
 #define TORCH_EXPORT "export it with torch.onnx.export(model, inputs, \"model.onnx\")"
 #define TF_EXPORT(flag) "convert it with `python -m tf2onnx.convert " flag " --output model.onnx`"
 #define OPTIMUM_EXPORT "export it with `optimum-cli export onnx --model FOLDER FOLDER/onnx`"
-#define ONEFLOW_EXPORT "export it to model.onnx with the oneflow-onnx package; OneFlow snapshots do load"
 
 /* The first row that matches speaks. */
 static const struct {
     const char *pattern, *beside, *format, *advice;
 } foreign_formats[] = {
-    {"saved_model.pb", "variables", "a TensorFlow SavedModel", TF_EXPORT("--saved-model FOLDER")},
     {"*.savedmodel", NULL, "a TensorFlow SavedModel", TF_EXPORT("--saved-model FOLDER")},
-    {"saved_model.pb", NULL, "a OneFlow or TensorFlow saved model",
-     "convert it to model.onnx with the oneflow-onnx or the tf2onnx package"},
-    {"saved_model.prototxt", NULL, "a OneFlow saved model", ONEFLOW_EXPORT},
-    {"model.mlir", NULL, "a OneFlow graph", ONEFLOW_EXPORT},
-    {"model.pb", NULL, "a OneFlow graph", ONEFLOW_EXPORT},
     {"*.graphdef", NULL, "a TensorFlow graph", TF_EXPORT("--graphdef FILE --inputs ... --outputs ...")},
     {"*.safetensors", "config.json", "a transformers checkpoint with no graph", OPTIMUM_EXPORT},
     {"pytorch_model*.bin", NULL, "a PyTorch checkpoint with no graph", OPTIMUM_EXPORT},
@@ -82,18 +78,14 @@ static int find_matches(const char *folder, const char *pattern, struct path *fi
 
 /* Always false: with ERR_UNSUPPORTED and advice for a known format, else with ERR_NOT_FOUND. */
 static bool explain_absence(const char *folder, const char *expected, struct error *err) {
-    /* Triton's OneFlow backend keeps its files one level down. */
-    const struct path places[] = {path_format("%s", folder), path_join(folder, "model")};
-    for (size_t i = 0; i < COUNT(foreign_formats); i++)
-        for (size_t j = 0; j < COUNT(places); j++) {
-            struct path found, neighbour;
-            const char *beside = foreign_formats[i].beside;
-            if (j > 0 && !strstr(foreign_formats[i].format, "OneFlow")) continue;
-            if (!find_matches(places[j].text, foreign_formats[i].pattern, &found)) continue;
-            if (beside && !find_matches(places[j].text, beside, &neighbour)) continue;
-            return error_set(err, ERR_UNSUPPORTED, "%s is %s, which Hearth does not read: %s", found.text,
-                             foreign_formats[i].format, foreign_formats[i].advice);
-        }
+    for (size_t i = 0; i < COUNT(foreign_formats); i++) {
+        struct path found, neighbour;
+        const char *beside = foreign_formats[i].beside;
+        if (!find_matches(folder, foreign_formats[i].pattern, &found)) continue;
+        if (beside && !find_matches(folder, beside, &neighbour)) continue;
+        return error_set(err, ERR_UNSUPPORTED, "%s is %s, which Hearth does not read: %s", found.text,
+                         foreign_formats[i].format, foreign_formats[i].advice);
+    }
     return error_set(err, ERR_NOT_FOUND, "%s holds no %s", folder, expected);
 }
 
@@ -105,7 +97,9 @@ static bool find_model_file(const char *folder, const char *named, struct path *
         if (is_file(out->text)) return true;
         return error_set(err, ERR_NOT_FOUND, "%s holds no %s, the default_model_filename", folder, named);
     }
-    if (has_any_file(folder, usual_files, COUNT(usual_files), out)) return true;
+    if (has_any_file(folder, usual_files, COUNT(usual_files), out) ||
+        has_any_file(folder, oneflow_files, COUNT(oneflow_files), out))
+        return true;
     int count = find_matches(folder, "*.onnx", out);
     if (count == 0) count = find_matches(path_join(folder, "onnx").text, "*.onnx", out);
     if (count > 1)

@@ -71,13 +71,6 @@ int64_t size_input(const struct step *step, int index, const char *role, int64_t
     return input_at(step, index) ? list_of(step, scalar_input(step, index), 0, role).at[0] : fallback;
 }
 
-int64_t whole_dim(const struct step *step, struct node *x) {
-    struct graph *graph = step->graph;
-    if (!(x = build_reshape(graph, x, &(struct shape){0}))) return 0;
-    struct node *exact = truncated_dims(graph, x, DTYPE_I64);
-    return list_of(step, exact ? exact : build_cast(graph, x, DTYPE_I64), 0, "count").at[0];
-}
-
 struct shape shape_from_list(const struct step *step, const struct list *list) {
     struct shape shape = {0};
     for (int i = 0; i < list->count; i++) {
@@ -152,7 +145,7 @@ struct node *along_input_axis(struct step *step, int index, int end,
     int rank = step->in[0]->shape.rank;
     if (!REQUIRE(graph, end > 0 && count_of(step, step->in[index]) == 1, "it needs one axis")) return NULL;
     if (is_fixed(step, index)) return lower(step, build_axis(graph, list_input(step, index, "axis").at[0], rank));
-    int64_t axis = whole_dim(step, index_from_end(graph, build_cast(graph, step->in[index], DTYPE_I64), rank));
+    int64_t axis = whole_dim(step->graph, index_from_end(graph, build_cast(graph, step->in[index], DTYPE_I64), rank));
     graph_require(graph, axis, RELATION_AT_MOST, end - 1, "the axis");
     return branch_by_axis(step, dim_scalar(graph, DTYPE_I64, axis), end - 1, lower);
 }

@@ -42,15 +42,6 @@ double real_attribute(const struct step *step, const char *name, double fallback
     return attribute ? attribute->f : (float)fallback; /* so that spelling out a default changes nothing */
 }
 
-int word_position(const char *words, const char *word) {
-    for (int position = 0; words && *words; position++) {
-        size_t length = strcspn(words, " ");
-        if (!strncmp(words, word, length) && !word[length]) return position;
-        words += length + (words[length] == ' ');
-    }
-    return -1;
-}
-
 int choice_attribute(const struct step *step, const char *name, const char *choices) {
     const Onnx__Attribute *attribute = find_attribute(step, name, ATTRIBUTE_TEXT);
     int position = attribute && attribute->s[0] ? word_position(choices, attribute->s) : 0;

@@ -97,8 +97,6 @@ double real_attribute(const struct step *step, const char *name, double fallback
 int choice_attribute(const struct step *step, const char *name, const char *choices);
 int axis_attribute(const struct step *step, const char *name, int64_t fallback, int rank);
 enum dtype dtype_attribute(const struct step *step, const char *name, enum dtype fallback);
-/* The position of `word` among words with spaces between, or -1. */
-int word_position(const char *words, const char *word);
 
 /* A short list of dims. Those that come from a request's elements are measured, which ends a region. */
 struct list {
@@ -115,8 +113,6 @@ struct list list_of(const struct step *step, struct node *x, int64_t least, cons
 struct list list_input(const struct step *step, int index, const char *role);
 struct list sizes_input(const struct step *step, int index, const char *role);
 int64_t size_input(const struct step *step, int index, const char *role, int64_t fallback);
-/* A count from a tensor of one element, which may be real. */
-int64_t whole_dim(const struct step *step, struct node *x);
 struct shape shape_from_list(const struct step *step, const struct list *list);
 struct node *reshape_to_vector(const struct step *step, struct node *x, struct node *sizes);
 /* Input `index` if it is there, and otherwise the attribute that older opsets have in its place. */

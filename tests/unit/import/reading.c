@@ -73,7 +73,7 @@ START_TEST(a_file_may_pass_four_gigabytes) {
     int descriptor = open(path, O_WRONLY);
     ck_assert(pwrite(descriptor, rest.data, rest.size, (off_t)(head.size + hole)) == (ssize_t)rest.size &&
               !close(descriptor));
-    ck_assert_ok(model_file_open(path, &file, &err) && model_file_build(file, NULL, &graph, &err));
+    ck_assert_ok(model_file_open(path, NULL, &file, &err) && model_file_build(file, NULL, &graph, &err));
     ck_assert_double_eq(element("vast", (int64_t)hole / 4 - 1), 0);
     ck_assert_double_eq(element("after", 299), 299);
 }

@@ -1,5 +1,6 @@
 /* Ops that make tensors from attributes and shapes. */
 
+#include "engine/import/fraction.h"
 #include "engine/import/onnx/step.h"
 
 static struct node *attribute_tensor(struct step *step, const Onnx__Attribute *attribute) {
@@ -57,7 +58,7 @@ static struct node *computed_range(struct step *step) {
     enum dtype dtype = step->in[0]->dtype, real = dtype_is_real(dtype) ? dtype : DTYPE_F64;
     struct node *span = subtract(graph, build_cast(graph, scalar_input(step, 1), real), build_cast(graph, start, real));
     struct node *steps = build_unary(graph, FORMULA_ROUND_UP, divide(graph, span, build_cast(graph, delta, real)));
-    int64_t count = whole_dim(step, maximum(graph, steps, scalar_like(graph, steps, 0)));
+    int64_t count = whole_dim(step->graph, maximum(graph, steps, scalar_like(graph, steps, 0)));
     graph_require(graph, count, RELATION_AT_MOST, INT32_MAX, "the length of the range");
     return add(graph, multiply(graph, positions(graph, dtype, count, 0, 1), delta), start);
 }
@@ -98,7 +99,7 @@ static struct node *triangle(struct step *step) {
 
 static struct node *one_hot(struct step *step) {
     struct graph *graph = step->graph;
-    int64_t depth = whole_dim(step, step->in[1]);
+    int64_t depth = whole_dim(step->graph, step->in[1]);
     int rank = step->in[0]->shape.rank + 1, axis = axis_attribute(step, "axis", -1, rank);
     if (!REQUIRE(graph, depth > 0, "the depth must be positive")) return NULL;
     struct node *index = insert_axis(graph, build_cast(graph, step->in[0], DTYPE_I64), axis);

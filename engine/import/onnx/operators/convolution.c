@@ -7,55 +7,18 @@ static struct node *conv(struct step *step) {
     return build_conv(step->graph, x, weight, step->in[2], &window, count_attribute(step, "group", 1));
 }
 
-/* From [channels, filters / groups, window...] to the weight of a plain convolution, which has a filter for each filter
- * and each phase of the stride. Sets that convolution's window. */
-static struct node *phase_weight(struct graph *graph, struct node *weight, const struct window *given, int64_t groups,
-                                 struct window *plain) {
-    struct dims *dims = graph->dims;
-    int space = weight->shape.rank - 2;
-    int64_t channels = dim_divide(dims, weight->shape.dim[0], groups);
-    struct node *zero = scalar_like(graph, weight, 0);
-    weight = merge_axes(graph, weight, 0, 2);
-    for (int i = 0; i < space; i++) { /* the phases gather at the front, and the taps follow them */
-        int axis = 1 + 2 * i;
-        int64_t stride = given->stride[i], taps = CEIL_DIV(window_reach(dims, given, i), stride);
-        weight = pad_axis(graph, insert_axis(graph, weight, axis + 1), axis + 1, 0, given->dilation[i] - 1, zero);
-        weight = merge_axes(graph, weight, axis, axis + 2);
-        int64_t missing = dim_subtract(dims, dim_multiply(dims, taps, stride), extent_of(weight, axis));
-        weight = split_axis(graph, pad_axis(graph, weight, axis, 0, missing, zero), axis, taps, stride);
-        weight = move_axis(graph, reverse_axis(graph, weight, axis), axis + 1, 1 + i);
-        plain->size[i] = taps, plain->before[i] = plain->after[i] = taps - 1;
-        plain->stride[i] = plain->dilation[i] = 1;
-    }
-    weight = merge_axes(graph, weight, 0, 1 + space);
-    int64_t filters = dim_divide(dims, extent_of(weight, 0), dim_multiply(dims, groups, channels));
-    weight = split_axis(graph, weight, 0, groups, dim_multiply(dims, channels, filters));
-    weight = move_axis(graph, split_axis(graph, weight, 1, channels, filters), 2, 1);
-    return merge_axes(graph, weight, 0, 2);
-}
-
-/* Each phase of the stride is a plain convolution, and the phases interleave: no zeros are put into the input. */
 static struct node *conv_transpose(struct step *step) {
     struct graph *graph = step->graph;
     struct dims *dims = step->dims;
     struct node *x = step->in[0], *weight = step->in[1];
     int space = space_of(step, x);
     if (!require_rank(step, 1, x->shape.rank, x->shape.rank)) return NULL;
-    struct window window = window_attributes(step, space, weight->shape.dim + 2), plain = {0};
+    struct window window = window_attributes(step, space, weight->shape.dim + 2);
     struct list extra = spatial_attribute(step, "output_padding", space, 0),
                 wanted = list_attribute(step, "output_shape");
     enum automatic automatic = automatic_padding(step);
-    int64_t groups = count_attribute(step, "group", 1), filters = dim_multiply(dims, weight->shape.dim[1], groups);
+    int64_t groups = count_attribute(step, "group", 1);
     if (!REQUIRE(graph, !wanted.count || wanted.count >= space, "attribute 'output_shape' is too short")) return NULL;
-
-    struct node *y = build_conv(graph, x, phase_weight(graph, weight, &window, groups, &plain), NULL, &plain, groups);
-    if (!y) return NULL;
-    struct shape phased = SHAPE(y->shape.dim[0], filters);
-    for (int i = 0; i < space; i++) shape_append(graph, &phased, window.stride[i]);
-    shape_extend(graph, &phased, &y->shape, 2, y->shape.rank);
-    y = build_reshape(graph, y, &phased);
-    for (int i = 0; i < space; i++) y = move_axis(graph, y, 2 + space + i, 2 + 2 * i);
-    for (int i = 0; i < space; i++) y = merge_axes(graph, y, 2 + i, 4 + i);
 
     for (int i = 0; i < space; i++) {
         int64_t stretched = dim_multiply(dims, x->shape.dim[2 + i], window.stride[i]);
@@ -68,9 +31,8 @@ static struct node *conv_transpose(struct step *step) {
             share_padding(dims, &window, i, dim_max(dims, total, 0), automatic == AUTO_SAME_UPPER);
             if (wanted.count) window.after[i] = dim_subtract(dims, total, window.before[i]);
         }
-        int64_t growth = dim_subtract(dims, dim_subtract(dims, full, window.after[i]), extent_of(y, 2 + i));
-        y = pad_axis(graph, y, 2 + i, dim_subtract(dims, 0, window.before[i]), growth, scalar_like(graph, y, 0));
     }
+    struct node *y = transposed_conv(graph, x, weight, &window, extra.at, groups);
     return step->in[2] ? add(graph, y, along_axis(graph, step->in[2], 1, space + 2)) : y;
 }
 

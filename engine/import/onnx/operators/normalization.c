@@ -1,3 +1,4 @@
+#include "engine/import/norms.h"
 #include "engine/import/onnx/step.h"
 
 static struct node *mean_over(struct graph *graph, struct node *x, unsigned axes) {
@@ -9,44 +10,20 @@ static struct node *root_mean_square(struct graph *graph, struct node *x, unsign
                        shifted(graph, mean_over(graph, multiply(graph, x, x), axes), epsilon));
 }
 
-/* x * scale + shift, each of which is a vector along the channels. */
-static struct node *per_channel(struct graph *graph, struct node *x, struct node *scale, struct node *shift) {
-    int rank = rank_of(x), axis = MIN(1, rank - 1);
-    struct node *parts[] = {scale, shift};
-    for (size_t i = 0; i < COUNT(parts); i++) {
-        if (rank_of(parts[i]) > 1) continue; /* opset 7 may have one value for each position */
-        graph_require(graph, extent_of(parts[i], 0), RELATION_EQUAL, rank > 1 ? extent_of(x, 1) : 1, "the channels");
-        parts[i] = along_axis(graph, parts[i], axis, rank);
-    }
-    return add(graph, multiply(graph, x, build_cast(graph, parts[0], dtype_of(x))),
-               build_cast(graph, parts[1], dtype_of(x)));
-}
-
 static struct node *batch_norm(struct step *step) {
     struct graph *graph = step->graph;
     if (integer_attribute(step, "training_mode", 0))
         return UNSUPPORTED(graph, "BatchNormalization is in training mode: export the model for inference");
     if (!require_rank(step, 0, 1, MAX_RANK)) return NULL;
-    struct node *x = step->in[0], *given[4];
-    for (int i = 0; i < 4; i++) given[i] = build_cast(graph, step->in[i + 1], x->dtype);
-    struct node *variance = shifted(graph, given[3], real_attribute(step, "epsilon", 1e-5));
-    struct node *scale = divide(graph, given[0], build_unary(graph, FORMULA_SQUARE_ROOT, variance));
-    return per_channel(graph, x, scale, subtract(graph, given[1], multiply(graph, given[2], scale)));
-}
-
-static struct node *normalized_in_groups(const struct step *step, int64_t groups) {
-    struct graph *graph = step->graph;
-    struct node *x = step->in[0];
-    int64_t size = dim_multiply(step->dims, dim_divide(step->dims, x->shape.dim[1], groups),
-                                dim_span(step->dims, &x->shape, 2, x->shape.rank));
-    struct node *grouped = build_reshape(graph, x, &SHAPE(x->shape.dim[0], groups, size));
-    grouped = build_norm(graph, grouped, NULL, NULL, 2, real_attribute(step, "epsilon", 1e-5), true);
-    return build_reshape(graph, grouped, &x->shape);
+    struct batch_statistics given = {step->in[1], step->in[2], step->in[3], step->in[4]};
+    return batch_normalized(graph, step->in[0], &given, real_attribute(step, "epsilon", 1e-5), 1);
 }
 
 static struct node *instance_norm(struct step *step) {
     if (!require_rank(step, 0, 2, MAX_RANK)) return NULL;
-    return per_channel(step->graph, normalized_in_groups(step, step->in[0]->shape.dim[1]), step->in[1], step->in[2]);
+    struct node *x = step->in[0];
+    x = normalized_in_groups(step->graph, x, x->shape.dim[1], real_attribute(step, "epsilon", 1e-5));
+    return per_channel(step->graph, x, step->in[1], step->in[2], 1);
 }
 
 static struct node *group_norm(struct step *step) {
@@ -58,7 +35,8 @@ static struct node *group_norm(struct step *step) {
         int64_t members = dim_divide(step->dims, step->in[0]->shape.dim[1], groups);
         scale = repeat_each(graph, scale, 0, members), shift = repeat_each(graph, shift, 0, members);
     }
-    return per_channel(graph, normalized_in_groups(step, groups), scale, shift);
+    struct node *y = normalized_in_groups(graph, step->in[0], groups, real_attribute(step, "epsilon", 1e-5));
+    return per_channel(graph, y, scale, shift, 1);
 }
 
 static struct node *layer_norm(struct step *step) {

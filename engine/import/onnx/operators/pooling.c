@@ -10,19 +10,6 @@ static struct node *pool(const struct step *step, struct node *x, enum pooling p
     return build_pool(step->graph, x, pooling, &window, rounds_up(step));
 }
 
-/* The window with its trailing padding cut or stretched to end where the last of the outputs' windows does. */
-static struct window window_to_last(const struct step *step, const struct node *x, const struct node *outputs) {
-    struct dims *dims = step->dims;
-    struct window window = window_over(step, x, NULL);
-    for (int i = 0; i < x->shape.rank - 2; i++) {
-        int64_t last_start = dim_multiply(dims, dim_subtract(dims, outputs->shape.dim[2 + i], 1), window.stride[i]);
-        int64_t end = dim_add(dims, last_start, window_reach(dims, &window, i));
-        window.after[i] =
-            dim_max(dims, dim_subtract(dims, end, dim_add(dims, window.before[i], x->shape.dim[2 + i])), 0);
-    }
-    return window;
-}
-
 /* The place of each element in x as a whole. `by_columns` reverses the spatial axes. */
 static struct node *flat_places(struct graph *graph, const struct node *x, bool by_columns) {
     struct node *place = build_scalar(graph, DTYPE_I64, 0);
@@ -37,7 +24,7 @@ static struct node *flat_places(struct graph *graph, const struct node *x, bool 
 /* Tries each tap of the window in turn, until one holds the peak. */
 static struct node *peak_places(const struct step *step, struct node *x, struct node *peaks) {
     struct graph *graph = step->graph;
-    struct window window = window_to_last(step, x, peaks);
+    struct window window = window_to_last(step->dims, window_over(step, x, NULL), x, peaks);
     struct node *none = build_scalar(graph, DTYPE_I64, -1), *found = none;
     struct node *places = flat_places(graph, x, integer_attribute(step, "storage_order", 0));
     struct shape taps = {x->shape.rank - 2};
@@ -103,7 +90,7 @@ static struct node *lp_pool(struct step *step) {
     struct node *terms = raised(graph, step->in[0], p), *outline = pool(step, terms, POOL_MEAN);
     if (!outline) return NULL;
     /* With the overhang made padding too, every mean is of the same number of terms. */
-    struct window window = window_to_last(step, terms, outline);
+    struct window window = window_to_last(step->dims, window_over(step, terms, NULL), terms, outline);
     for (int i = 0; i < terms->shape.rank - 2; i++) area *= (double)window.size[i];
     return raised(graph, scaled(graph, build_pool(graph, terms, POOL_MEAN_WITH_PADDING, &window, false), area), 1 / p);
 }

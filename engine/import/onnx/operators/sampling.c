@@ -1,6 +1,7 @@
 /* Sampling at places that come from data. */
-#include "engine/import/onnx/operators/interpolation.h"
 #include "engine/import/onnx/operators/window.h"
+#include "engine/import/onnx/step.h"
+#include "engine/import/resizing.h"
 #include <math.h>
 
 enum border { BORDER_ZEROS, BORDER_EDGE, BORDER_MIRROR };

@@ -1,4 +1,5 @@
 /* Ops whose outputs are as long as the data makes them. */
+#include "engine/import/fraction.h"
 #include "engine/import/onnx/step.h"
 
 static struct node *integers(struct graph *graph, struct node *flags) { return build_cast(graph, flags, DTYPE_I64); }
@@ -7,7 +8,7 @@ static struct node *integers(struct graph *graph, struct node *flags) { return b
 static struct node *true_places(const struct step *step, struct node *vector) {
     struct graph *graph = step->graph;
     struct node *flags = build_cast(graph, vector, DTYPE_BOOL);
-    int64_t count = whole_dim(step, build_reduce(graph, REDUCE_SUM, integers(graph, flags), 1, false));
+    int64_t count = whole_dim(step->graph, build_reduce(graph, REDUCE_SUM, integers(graph, flags), 1, false));
     return sorted_order(graph, flags, count, true);
 }
 

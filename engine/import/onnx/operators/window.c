@@ -41,27 +41,13 @@ struct window window_attributes(const struct step *step, int space, const int64_
     return window;
 }
 
-int64_t window_reach(struct dims *dims, const struct window *window, int axis) {
-    return dim_add(dims, dim_multiply(dims, dim_subtract(dims, window->size[axis], 1), window->dilation[axis]), 1);
-}
-
-void share_padding(struct dims *dims, struct window *window, int axis, int64_t total, bool more_after) {
-    int64_t half = dim_divide(dims, total, 2), rest = dim_subtract(dims, total, half);
-    window->before[axis] = more_after ? half : rest;
-    window->after[axis] = more_after ? rest : half;
-}
-
 struct window window_over(const struct step *step, const struct node *x, const int64_t size[]) {
-    struct dims *dims = step->dims;
     int space = space_of(step, x);
     struct window window = window_attributes(step, space, size);
     enum automatic automatic = automatic_padding(step);
-    for (int i = 0; i < space && automatic != AUTO_NONE; i++) {
-        int64_t extent = x->shape.dim[2 + i], outputs = dim_ceil_divide(dims, extent, window.stride[i]);
-        int64_t last_start = dim_multiply(dims, dim_subtract(dims, outputs, 1), window.stride[i]);
-        int64_t total = dim_subtract(dims, dim_add(dims, last_start, window_reach(dims, &window, i)), extent);
-        share_padding(dims, &window, i, automatic == AUTO_VALID ? 0 : dim_max(dims, total, 0),
-                      automatic == AUTO_SAME_UPPER);
-    }
+    if (automatic == AUTO_VALID)
+        for (int i = 0; i < space; i++) window.before[i] = window.after[i] = 0;
+    else if (space && automatic != AUTO_NONE)
+        pad_to_same(step->dims, &window, x, automatic == AUTO_SAME_UPPER);
     return window;
 }

@@ -1,6 +1,7 @@
 /* engine/import/onnx/operators/window.h: the attributes that convolutions and pools share. */
 #pragma once
 #include "engine/import/onnx/step.h"
+#include "engine/import/windows.h"
 
 #define CONV_ATTRIBUTES "auto_pad dilations group kernel_shape pads strides"
 #define SPACE_LIMIT "Up to 3 spatial axes"
@@ -15,7 +16,3 @@ struct list spatial_attribute(const struct step *step, const char *name, int cou
 struct window window_attributes(const struct step *step, int space, const int64_t size[]);
 /* The same over x, with automatic padding. */
 struct window window_over(const struct step *step, const struct node *x, const int64_t size[]);
-/* How far the window reaches along one axis. */
-int64_t window_reach(struct dims *dims, const struct window *window, int axis);
-/* Shares padding between the two ends of an axis. */
-void share_padding(struct dims *dims, struct window *window, int axis, int64_t total, bool more_after);
