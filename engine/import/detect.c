@@ -59,7 +59,8 @@ bool format_detect(const struct source *source, const struct format **out, struc
         if (has_magic(source, strangers[i].offset, strangers[i].magic, strangers[i].length))
             return error_set(err, ERR_UNSUPPORTED, "%s is %s", source->path, strangers[i].verdict);
     if (strcmp(basename(source->path), "saved_model.pb") == 0)
-        return error_set(err, ERR_UNSUPPORTED, "%s is not OneFlow's; if it is TensorFlow's, " CONVERT_FROM_TENSORFLOW, source->path);
+        return error_set(err, ERR_UNSUPPORTED, "%s is not OneFlow's; if it is TensorFlow's, " CONVERT_FROM_TENSORFLOW,
+                         source->path);
     *out = &onnx_format;
     return true;
 }
