@@ -1,14 +1,16 @@
-/* RNN, GRU and LSTM. A thread takes some sequences through all their steps, so threads never wait for each other. */
+/* RNN, GRU and LSTM. A thread takes some sequences through all their steps, so threads never wait for each other.
+ * With too few sequences for that, they share the columns of each step's products instead. */
 #include "engine/cpu/panels.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SEQUENCES = 4 * TILE_ROWS };
+enum { MOST_SEQUENCES = 4 * TILE_ROWS, FEWEST_SHARED_WEIGHTS = 32768 };
 
 struct recurrence {
     struct share share;
     int64_t hidden, gates, groups; /* `gates` counts the columns of all of them */
+    int64_t sharers;               /* of each step; 0 if threads have sequences of their own */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -29,12 +31,16 @@ static bool plan(struct step *step, struct error *err) {
     if (!r) return false;
     r->hidden = weight[0], r->gates = weight[1];
     r->groups = MIN(ROUND_UP(CEIL_DIV(batch, MOST_SEQUENCES), r->share.threads), batch);
-    share_scratch(step, 0, sizeof(float) * (size_t)(CEIL_DIV(batch, r->groups) * r->gates));
+    int64_t sharers = MIN(weight[0] * weight[1] / FEWEST_SHARED_WEIGHTS, r->share.threads);
+    if (sharers > 1 && batch <= MIN(MOST_SEQUENCES, 2 * sharers)) r->sharers = sharers, r->groups = 1;
+    size_t bytes = sizeof(float) * (size_t)(CEIL_DIV(batch, r->groups) * r->gates);
+    share_scratch(step, r->sharers ? bytes : 0, r->sharers ? 0 : bytes);
     return true;
 }
 
 /* One step of some sequences. The state's rows are `width` apart, and the others `gates`. */
 struct turn {
+    const struct execution *execution;
     const struct isa *isa;
     const struct recurrence_attributes *as;
     int64_t rows, hidden, gates, width;
@@ -44,11 +50,38 @@ struct turn {
 
 #define EACH_UNIT _Pragma("omp simd") for (int64_t i = 0; i < turn->hidden; i++)
 
-static void project(const struct turn *turn, int gate, const float *state, const float *bias, bool driven) {
-    const int64_t n = turn->hidden;
-    turn->isa->multiply(&(struct gemm){turn->rows, n, n, state, turn->weight + gate * panels_floats(turn->isa, n, n),
-                                       bias, driven ? turn->drive + gate * n : NULL, turn->sums + gate * n, turn->width,
-                                       turn->gates});
+/* The product of a state and some gates' weights, as items that each take part of one gate's columns. */
+struct projection {
+    const struct turn *turn;
+    int first_gate, gates;
+    const float *state, *bias;
+    bool driven;
+    int64_t parts;
+};
+
+static void project_part(const void *context, int64_t item, struct worker *worker) {
+    (void)worker;
+    const struct projection *p = context;
+    const struct turn *turn = p->turn;
+    const int64_t n = turn->hidden, panel = turn->isa->panel, gate = p->first_gate + item / p->parts;
+    const int64_t first = share_start(CEIL_DIV(n, panel), p->parts, item % p->parts) * panel;
+    const int64_t end = MIN(share_start(CEIL_DIV(n, panel), p->parts, item % p->parts + 1) * panel, n);
+    turn->isa->multiply(&(struct gemm){turn->rows, end - first, n, p->state,
+                                       turn->weight + gate * panels_floats(turn->isa, n, n) + first * n,
+                                       optional_at(p->bias, first), p->driven ? turn->drive + gate * n + first : NULL,
+                                       turn->sums + gate * n + first, turn->width, turn->gates});
+}
+
+static void project(const struct turn *turn, int first_gate, int gates, const float *state, const float *bias,
+                    bool driven) {
+    const int64_t sharers = ((const struct recurrence *)turn->execution->step->state)->sharers;
+    struct projection p = {turn, first_gate, gates, state, bias, driven, 1};
+    if (!sharers) {
+        for (int gate = 0; gate < gates; gate++) project_part(&p, gate, NULL);
+        return;
+    }
+    p.parts = MIN(CEIL_DIV(sharers, gates), CEIL_DIV(turn->hidden, turn->isa->panel));
+    team_run(turn->execution->step, turn->execution->launch, project_part, &p, gates * p.parts);
 }
 
 static void activate(const struct turn *turn, int which, float *gate) {
@@ -59,7 +92,7 @@ static void activate(const struct turn *turn, int which, float *gate) {
 }
 
 static void turn_plain(const struct turn *turn) {
-    project(turn, 0, turn->before, NULL, true);
+    project(turn, 0, 1, turn->before, NULL, true);
     for (int64_t row = 0; row < turn->rows; row++) {
         activate(turn, 0, turn->sums + row * turn->gates);
         memcpy(turn->after + row * turn->width, turn->sums + row * turn->gates, sizeof(float) * (size_t)turn->hidden);
@@ -69,14 +102,14 @@ static void turn_plain(const struct turn *turn) {
 static void turn_gru(const struct turn *turn) {
     const int64_t n = turn->hidden;
     const bool late = turn->as->cell == CELL_GRU_LATE_RESET;
-    for (int gate = 0; gate < 2; gate++) project(turn, gate, turn->before, NULL, true);
+    project(turn, 0, 2, turn->before, NULL, true);
     for (int64_t row = 0; row < turn->rows; row++) {
         float *reset = turn->sums + row * turn->gates + n;
         activate(turn, 0, reset);
         /* `after` holds the state that has been reset, for now. */
         if (!late) turn->isa->real_formula(FORMULA_MULTIPLY, turn->after + row * n, reset, turn->before + row * n, n);
     }
-    project(turn, 2, late ? turn->before : turn->after, turn->extra, !late);
+    project(turn, 2, 1, late ? turn->before : turn->after, turn->extra, !late);
     for (int64_t row = 0; row < turn->rows; row++) {
         float *update = turn->sums + row * turn->gates, *reset = update + n, *candidate = reset + n,
               *after = turn->after + row * n;
@@ -99,7 +132,7 @@ static void open_gate(const struct turn *turn, int index, float *gate, const flo
 
 static void turn_lstm(const struct turn *turn) {
     const int64_t n = turn->hidden;
-    for (int gate = 0; gate < 4; gate++) project(turn, gate, turn->before, NULL, true);
+    project(turn, 0, 4, turn->before, NULL, true);
     for (int64_t row = 0; row < turn->rows; row++) {
         float *input = turn->sums + row * turn->gates, *output = input + n, *forget = output + n,
               *candidate = forget + n;
@@ -121,7 +154,8 @@ static void run_sequences(const void *context, int64_t item, struct worker *work
     const struct recurrence *r = step->state;
     const int64_t steps = step->out.shape.dim[0], batch = step->out.shape.dim[1], width = step->out.shape.dim[2];
     const int64_t first = share_start(batch, r->groups, item), *lengths = launch->in[RECURRENCE_LENGTHS];
-    struct turn turn = {.isa = isa_of(step->task),
+    struct turn turn = {.execution = context,
+                        .isa = isa_of(step->task),
                         .as = &step->as->recurrence,
                         .rows = share_start(batch, r->groups, item + 1) - first,
                         .hidden = r->hidden,
@@ -130,7 +164,7 @@ static void run_sequences(const void *context, int64_t item, struct worker *work
                         .weight = launch->in[RECURRENCE_WEIGHT],
                         .extra = launch->in[RECURRENCE_EXTRA],
                         .before = (const float *)launch->in[RECURRENCE_INITIAL] + first * width,
-                        .sums = worker->scratch};
+                        .sums = r->sharers ? launch->scratch : worker->scratch};
     for (int64_t i = 0; i < steps; i++, turn.before = turn.after) {
         int64_t time = turn.as->reverse ? steps - 1 - i : i;
         turn.drive = (const float *)launch->in[RECURRENCE_DRIVE] + (time * batch + first) * r->gates;

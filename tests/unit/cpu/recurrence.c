@@ -29,6 +29,7 @@ static void build(struct trial *trial, const void *context) {
 START_TEST(recurrence_matches_the_reference) {
     rig_run(&(struct experiment){build, &(struct variant){_i / 2, _i % 2, 70}, "recurrence", {1}, STEPS + 1});
     rig_run(&(struct experiment){build, &(struct variant){_i / 2, _i % 2, 19}, "recurrence", {53}, STEPS + 1});
+    rig_run(&(struct experiment){build, &(struct variant){_i / 2, _i % 2, 270}, "recurrence", {2}, STEPS + 1});
 }
 END_TEST
 
