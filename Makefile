@@ -5,7 +5,7 @@ BUILD ?= build$(if $(SANITIZE),/$(firstword $(subst $(comma), ,$(SANITIZE))))
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 
-PACKAGES := libmicrohttpd jansson libprotobuf-c yaml-0.1 libxxhash zlib gnutls libcurl
+PACKAGES := libmicrohttpd jansson libprotobuf-c yaml-0.1 libxxhash zlib gnutls libcurl libjpeg libpng libutf8proc
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 OPTIMIZE ?= $(if $(SANITIZE),-O1,-O2) -g1

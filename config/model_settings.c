@@ -20,6 +20,18 @@ static const struct option table[] = {
     {"placement.sbp", OPTION_PAIRS, AT(sbp)},
     {"placement.parts", OPTION_PAIRS, AT(parts)},
     {"placement.timeout_ms", OPTION_INTEGER, AT(placement.timeout_ms), NULL, NULL, 1, INT32_MAX},
+    {"scores", OPTION_CHOICE, AT(media.scoring), .choices = SCORING_CHOICES},
+    {"text.pooling", OPTION_CHOICE, AT(media.pooling), .choices = POOLING_CHOICES},
+    {"text.max_tokens", OPTION_INTEGER, AT(media.max_tokens), NULL, NULL, 1, INT32_MAX},
+    {"text.truncate", OPTION_BOOL, AT(media.truncate)},
+    {"image.resize", OPTION_TEXT, AT(media.resize)},
+    {"image.crop", OPTION_TEXT, AT(media.crop)},
+    {"image.filter", OPTION_CHOICE, AT(media.filter), .choices = FILTER_CHOICES},
+    {"image.channels", OPTION_CHOICE, AT(media.channels), .choices = "rgb|bgr"},
+    {"image.divide_by", OPTION_LIST, AT(media.divisor)},
+    {"image.mean", OPTION_LIST, AT(media.mean)},
+    {"image.std", OPTION_LIST, AT(media.deviation)},
+    {"image.max_pixels", OPTION_INTEGER, AT(media.max_pixels), "67108864", NULL, 1, INT32_MAX},
     {"jobs", OPTION_REFUSED, 0, NULL, "not supported: a model has one job, named 'default'"},
 };
 

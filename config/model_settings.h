@@ -1,6 +1,7 @@
 /* config/model_settings.h: what a model's folder says about it, in model.yaml, config.pbtxt or both.
  * Settings never change once read, so any thread may use them. */
 #pragma once
+#include "config/media_options.h"
 #include "config/settings.h"
 
 enum version_policy {
@@ -24,6 +25,7 @@ struct model_settings {       /* Text that was not given is NULL. */
     enum { VIEW_MIRRORED, VIEW_CONSISTENT } view;
     struct text_list version_labels; /* names and version numbers, by turns */
     struct text_list labels;         /* from labels.txt: for outputs that config.pbtxt gives none */
+    struct media_options media;
 
     /* The rest comes only from config.pbtxt. */
     const char *model_file; /* in place of model.onnx */

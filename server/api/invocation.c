@@ -1,4 +1,5 @@
 #include "server/api/invocation.h"
+#include "server/api/images.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,11 +38,11 @@ static const char *header_if_set(const struct http_request *request, const char 
     return value && *value ? value : NULL;
 }
 
-static bool acquire(struct http_request *request, bool is_inference, const char *snapshot, struct lease *out,
-                    struct error *err) {
+static bool acquire(struct http_request *request, const char *model, bool is_inference, const char *snapshot,
+                    struct lease *out, struct error *err) {
     struct repository *repository = http_server(request)->repository;
     const char *label = http_parameter(request, "label"), *job = http_parameter(request, "job");
-    struct lease_request wanted = {http_parameter(request, "model"), VERSION_DEFAULT,
+    struct lease_request wanted = {model, VERSION_DEFAULT,
                                    snapshot ? snapshot : header_if_set(request, SNAPSHOT_HEADER),
                                    header_if_set(request, "Hearth-Routing-Key"), .spares_canary = !is_inference};
     if (!requested_version(request, &wanted.version, err) ||
@@ -54,7 +55,7 @@ static bool acquire(struct http_request *request, bool is_inference, const char 
 }
 
 bool lease_requested(struct http_request *request, struct lease *out, struct error *err) {
-    return acquire(request, false, NULL, out, err);
+    return acquire(request, http_parameter(request, "model"), false, NULL, out, err);
 }
 
 bool reply_about_model(struct http_request *request,
@@ -73,13 +74,27 @@ bool reply_with_buffer(struct http_request *request, const char *type, struct bu
     return http_reply_bytes(request, type, buffer_take(body), size, err);
 }
 
+static bool begin_part(struct invocation *invocation, struct part *part, struct error *err) {
+    struct pool *pool = http_pool(invocation->request);
+    invocation->inputs = POOL_NEW(pool, struct tensor, invocation->signature->input_count);
+    invocation->outputs = POOL_NEW(pool, struct tensor, invocation->signature->output_count);
+    if (!part || !invocation->inputs || !invocation->outputs) return error_no_memory(err);
+    part->invocation = invocation;
+    part->inputs = invocation->inputs;
+    part->outputs = invocation->outputs;
+    invocation->last_part = part;
+    return true;
+}
+
+bool invocation_add_part(struct invocation *invocation, struct error *err) {
+    struct part *last = invocation->last_part;
+    return begin_part(invocation, last->next = POOL_NEW(http_pool(invocation->request), struct part, 1), err);
+}
+
 static bool take_up_lease(struct invocation *invocation, struct error *err) {
-    const struct signature *signature = job_signature(snapshot_job(invocation->lease.snapshot));
-    invocation->signature = signature;
+    invocation->signature = job_signature(snapshot_job(invocation->lease.snapshot));
     invocation->config = invocation->lease.settings->triton;
-    invocation->inputs = POOL_NEW(http_pool(invocation->request), struct tensor, signature->input_count);
-    invocation->outputs = POOL_NEW(http_pool(invocation->request), struct tensor, signature->output_count);
-    return (invocation->inputs && invocation->outputs) || error_no_memory(err);
+    return begin_part(invocation, &invocation->first_part, err);
 }
 
 bool invocation_choose_snapshot(struct invocation *invocation, const char *name, struct error *err) {
@@ -87,7 +102,7 @@ bool invocation_choose_snapshot(struct invocation *invocation, const char *name,
     if (header && strcmp(header, name) != 0)
         return error_set(err, ERR_INVALID, "the parameters choose snapshot '%s', but the header '%s'", name, header);
     struct lease chosen;
-    if (!acquire(invocation->request, true, name, &chosen, err)) return false;
+    if (!acquire(invocation->request, invocation->model, true, name, &chosen, err)) return false;
     lease_release(&invocation->lease);
     invocation->lease = chosen;
     return take_up_lease(invocation, err);
@@ -109,6 +124,12 @@ bool invocation_bind(struct invocation *invocation, const char *name, const stru
     return triton_adapt_shape(invocation->config, SIDE_INPUT, name, &input->shape, err);
 }
 
+bool invocation_allocate(struct invocation *invocation, const char *name, struct tensor *tensor, struct error *err) {
+    return shape_check(&tensor->shape, err) && http_reserve(invocation->request, tensor_bytes(tensor), err) &&
+           tensor_allocate(tensor, tensor->dtype, &tensor->shape, err) &&
+           invocation_keep(invocation, tensor->data, 0, err) && invocation_bind(invocation, name, tensor, err);
+}
+
 static void free_inputs(struct invocation *invocation) {
     while (invocation->block_count) free(invocation->blocks[--invocation->block_count]);
 }
@@ -117,21 +138,31 @@ static void release(void *state) {
     struct invocation *invocation = state;
     free_inputs(invocation);
     for (int i = 0; i < invocation->output_count; i++) tensor_free(&invocation->outputs[i]);
+    for (struct part *part = &invocation->first_part; part; part = part->next) tensor_free(&part->summary);
     lease_release(&invocation->lease);
+}
+
+static void record_success(const struct invocation *invocation, struct statistics *statistics, int64_t now) {
+    int64_t rows = 0, started_at = now, finished_at = 0;
+    for (const struct part *part = &invocation->first_part; part; part = part->next) {
+        rows += MAX(part->task.rows, 1);
+        started_at = MIN(started_at, part->task.started_at);
+        finished_at = MAX(finished_at, part->task.finished_at);
+    }
+    const int64_t marks[] = {invocation->began_at, invocation->first_part.task.queued_at, started_at, finished_at, now};
+    statistics_add_success(statistics, rows, marks);
 }
 
 /* Records the outcome, and lets go of the snapshot, which a client that reads slowly must not keep resident. */
 static bool conclude(struct invocation *invocation, bool ok, struct error *err) {
-    const struct task *task = &invocation->task;
     struct lease *lease = &invocation->lease;
     struct statistics *statistics = queue_statistics(lease->attachment);
     int64_t now = clock_ns();
     ok = http_add_header(invocation->request, SNAPSHOT_HEADER, lease->snapshot_name, err) && ok;
     if (ok) {
-        const int64_t marks[] = {invocation->began_at, task->queued_at, task->started_at, task->finished_at, now};
-        statistics_add_success(statistics, MAX(task->rows, 1), marks);
+        record_success(invocation, statistics, now);
     } else {
-        statistics_add_failure(statistics, task->reason, now - invocation->began_at);
+        statistics_add_failure(statistics, invocation->reason, now - invocation->began_at);
         if (err->code != ERR_NOT_FOUND) error_wrap(err, "model '%s'", lease->model);
     }
     lease_record(lease, ok, now - invocation->began_at);
@@ -150,37 +181,43 @@ static bool adapt_outputs(struct invocation *invocation, struct error *err) {
 
 static bool answer(struct http_request *request, struct error *err) {
     struct invocation *invocation = http_state(request);
-    if (invocation->task.call.error.code) {
-        *err = invocation->task.call.error;
+    for (const struct part *part = &invocation->first_part; part; part = part->next) {
+        if (!part->task.call.error.code) continue;
+        *err = part->task.call.error;
+        invocation->reason = part->task.reason;
         return conclude(invocation, false, err);
     }
-    invocation->output_count = invocation->signature->output_count;
-    invocation->task.reason = FAILED_OTHER;
+    invocation->output_count = invocation->protocol->summarize ? 0 : invocation->signature->output_count;
     return conclude(invocation, adapt_outputs(invocation, err) && invocation->protocol->write(invocation, err), err);
 }
 
-static struct invocation *invocation_of(struct task *task) {
-    return (struct invocation *)((char *)task - offsetof(struct invocation, task));
-}
+static struct part *part_of(struct task *task) { return (struct part *)((char *)task - offsetof(struct part, task)); }
 
 static bool has_large_answer(const struct invocation *invocation) {
     enum { LARGEST_QUICK_TEXT = 256 << 10 }; /* is written in about a fifth of a millisecond */
     size_t size = 0;
-    for (int i = 0; !invocation->task.call.error.code && i < invocation->signature->output_count; i++)
-        size += tensor_json_size(&invocation->outputs[i], true);
+    for (const struct part *part = &invocation->first_part; part && !part->task.call.error.code; part = part->next) {
+        if (part->summary.data) size += tensor_json_size(&part->summary, true);
+        for (int i = 0; !part->summary.data && i < invocation->signature->output_count; i++)
+            size += tensor_json_size(&part->outputs[i], true);
+    }
     return size > LARGEST_QUICK_TEXT;
 }
 
-static bool is_abandoned(struct task *task) { return http_abandoned(invocation_of(task)->request); }
+static bool is_abandoned(struct task *task) { return http_abandoned(part_of(task)->invocation->request); }
 
 static void on_done(struct task *task) {
-    struct invocation *invocation = invocation_of(task);
-    http_resume(invocation->request, answer, has_large_answer(invocation));
+    struct part *part = part_of(task);
+    struct invocation *invocation = part->invocation;
+    if (invocation->protocol->summarize && !task->call.error.code) {
+        if (!invocation->protocol->summarize(invocation, part, &task->call.error)) task->reason = FAILED_OTHER;
+        for (int i = 0; i < invocation->signature->output_count; i++) tensor_free(&part->outputs[i]);
+    }
+    if (--invocation->unfinished_parts == 0) http_resume(invocation->request, answer, has_large_answer(invocation));
 }
 
-static bool check_inputs(const struct invocation *invocation, struct error *err) {
+static bool check_inputs(const struct invocation *invocation, const struct tensor inputs[], struct error *err) {
     const struct port_info *ports = invocation->signature->inputs;
-    const struct tensor *inputs = invocation->inputs;
     for (int i = 0; i < invocation->signature->input_count; i++)
         if (!inputs[i].data)
             return error_set(err, ERR_INVALID, "input '%s' (%s %s) is missing", ports[i].name,
@@ -194,7 +231,7 @@ static bool check_inputs(const struct invocation *invocation, struct error *err)
     return true;
 }
 
-static void prepare_task(struct invocation *invocation) {
+static void prepare_task(const struct invocation *invocation, struct part *part) {
     static const struct triton_config no_config;
     const struct triton_config *config = invocation->config ? invocation->config : &no_config;
     const struct model_settings *settings = invocation->lease.settings;
@@ -204,9 +241,9 @@ static void prepare_task(struct invocation *invocation) {
     if (config->timeout_us && (!timeout_us || timeout_us > (uint64_t)config->timeout_us))
         timeout_us = (uint64_t)config->timeout_us;
 
-    struct task *task = &invocation->task;
-    task->call.inputs = invocation->inputs;
-    task->call.outputs = invocation->outputs;
+    struct task *task = &part->task;
+    task->call.inputs = part->inputs;
+    task->call.outputs = part->outputs;
     task->call.max_rows = settings->max_rows;
     task->queue = invocation->lease.attachment;
     task->snapshot = invocation->lease.snapshot;
@@ -220,23 +257,53 @@ static void prepare_task(struct invocation *invocation) {
     task->queued_at = clock_ns();
 }
 
-bool invoke(struct http_request *request, const struct protocol *protocol, struct error *err) {
+static bool run(struct http_request *request, struct error *err) {
     struct scheduler *scheduler = http_server(request)->scheduler;
+    struct invocation *invocation = http_state(request);
+    struct part *first = &invocation->first_part;
+    if (invocation->image_count && !images_decode(invocation, err)) return conclude(invocation, false, err);
+    for (struct part *part = first; part; part = part->next) {
+        if (!check_inputs(invocation, part->inputs, err)) return conclude(invocation, false, err);
+        prepare_task(invocation, part);
+        invocation->unfinished_parts++;
+    }
+    bool has_run = scheduler_run_if_tiny(scheduler, &first->task);
+    if (has_run && !invocation->protocol->summarize && !has_large_answer(invocation)) return answer(request, err);
+    http_defer(request);
+    if (has_run) {
+        on_done(&first->task);
+    } else if (!scheduler_submit(scheduler, &first->task, err)) {
+        invocation->reason = first->task.reason;
+        return conclude(invocation, false, err);
+    }
+    for (struct part *part = first->next; part; part = part->next) {
+        struct task *task = &part->task;
+        task->max_queue = INT64_MAX; /* A request is admitted whole, by its first part. */
+        if (scheduler_run_if_tiny(scheduler, task) || !scheduler_submit(scheduler, task, &task->call.error))
+            on_done(task);
+    }
+    return true;
+}
+
+bool invoke_model(struct http_request *request, const struct protocol *protocol, const char *model, void *details,
+                  struct error *err) {
     struct invocation *invocation = POOL_NEW(http_pool(request), struct invocation, 1);
     if (!invocation) return error_no_memory(err);
     invocation->request = request;
     invocation->protocol = protocol;
+    invocation->model = model;
+    invocation->details = details;
     invocation->began_at = clock_ns();
-    invocation->task.reason = FAILED_OTHER;
-    if (!acquire(request, true, NULL, &invocation->lease, err)) return false;
+    invocation->reason = FAILED_OTHER;
+    if (!acquire(request, model, true, NULL, &invocation->lease, err)) return false;
     http_set_state(request, invocation, release);
-    if (!take_up_lease(invocation, err) || !protocol->read(invocation, err) || !check_inputs(invocation, err))
-        return conclude(invocation, false, err);
+    if (!take_up_lease(invocation, err) || !protocol->read(invocation, err)) return conclude(invocation, false, err);
+    if (!invocation->image_count) return run(request, err);
+    http_defer(request); /* Even a small file can take long to decode. */
+    http_resume(request, run, true);
+    return true;
+}
 
-    prepare_task(invocation);
-    bool has_run = scheduler_run_if_tiny(scheduler, &invocation->task);
-    if (has_run && !has_large_answer(invocation)) return answer(request, err);
-    http_defer(request);
-    if (has_run) on_done(&invocation->task);
-    return has_run || scheduler_submit(scheduler, &invocation->task, err) || conclude(invocation, false, err);
+bool invoke(struct http_request *request, const struct protocol *protocol, struct error *err) {
+    return invoke_model(request, protocol, http_parameter(request, "model"), NULL, err);
 }

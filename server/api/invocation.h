@@ -8,6 +8,16 @@
 
 #define SNAPSHOT_HEADER "Hearth-Snapshot"
 
+/* One call of the job. A request whose inputs have several shapes, as texts do, makes several. */
+struct part {
+    struct invocation *invocation;
+    struct tensor *inputs, *outputs;
+    void *details;         /* the protocol's own */
+    struct tensor summary; /* what the protocol's `summarize` made of the outputs */
+    struct task task;
+    struct part *next;
+};
+
 struct invocation { /* It lives in its request's pool. */
     struct http_request *request;
     const struct protocol *protocol;
@@ -15,14 +25,20 @@ struct invocation { /* It lives in its request's pool. */
     struct lease lease;
     const struct signature *signature;
     const struct triton_config *config;
-    struct tensor *inputs, *outputs; /* in the order of the signature, with the shapes that clients see */
+    struct tensor *inputs,
+        *outputs; /* the last part's: in the order of the signature, with the shapes that clients see */
     int output_count;
     uint64_t priority, timeout_us; /* 0 where the request gives none */
 
     void **blocks; /* of input data, to be freed */
     int block_count;
+    struct encoded_image *images; /* that await decoding */
+    int image_count;
+    const char *model;
     int64_t began_at;
-    struct task task;
+    enum failure_reason reason;
+    struct part first_part, *last_part;
+    atomic_int unfinished_parts;
 };
 
 struct protocol {
@@ -30,10 +46,18 @@ struct protocol {
     bool (*read)(struct invocation *invocation, struct error *err);
     /* Answers with the outputs, which last until the request ends. */
     bool (*write)(struct invocation *invocation, struct error *err);
+    /* Optional: boils a part's outputs down as soon as they are made, after which they are freed. It runs on the lane,
+     * perhaps for several parts at once, so it must be quick and leave the request alone. */
+    bool (*summarize)(const struct invocation *invocation, struct part *part, struct error *err);
 };
 
 /* The whole of an inference handler. */
 MUST_USE bool invoke(struct http_request *request, const struct protocol *protocol, struct error *err);
+/* The same for a route that has read something already, such as the model's name. Both last as long as the request. */
+MUST_USE bool invoke_model(struct http_request *request, const struct protocol *protocol, const char *model,
+                           void *details, struct error *err);
+/* Starts a further part, to which inputs are then bound. Only for a protocol that summarizes. */
+MUST_USE bool invocation_add_part(struct invocation *invocation, struct error *err);
 /* Changes the snapshot, and perhaps the signature with it, so it comes before any input is bound. */
 MUST_USE bool invocation_choose_snapshot(struct invocation *invocation, const char *name, struct error *err);
 /* Takes memory from malloc, also when it fails, and keeps it until the run is over. */
@@ -41,6 +65,9 @@ MUST_USE bool invocation_keep(struct invocation *invocation, void *block, size_t
 /* Borrows the data, which is not NULL. */
 MUST_USE bool invocation_bind(struct invocation *invocation, const char *name, const struct tensor *tensor,
                               struct error *err);
+/* Gives a tensor memory, and binds it. The caller fills it. */
+MUST_USE bool invocation_allocate(struct invocation *invocation, const char *name, struct tensor *tensor,
+                                  struct error *err);
 
 /* The version in the path, or VERSION_DEFAULT. */
 MUST_USE bool requested_version(const struct http_request *request, int64_t *out, struct error *err);

@@ -1,4 +1,5 @@
 #include "server/api/v1_predict.h"
+#include "server/api/images.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@ struct column { /* one input's values */
     struct buffer elements;
     struct shape shape; /* of each value */
     int64_t count;
+    bool has_images;
 };
 
 struct reading {
@@ -22,6 +24,14 @@ struct reading {
 static bool read_value(struct reading *reading, int position, struct error *err) {
     const struct port_info *port = &reading->invocation->signature->inputs[position];
     struct column *column = &reading->columns[position];
+    bool is_images = images_are_next(&reading->cursor);
+    if (column->count && is_images != column->has_images)
+        return error_set(err, ERR_INVALID, "input '%s' has both numbers and images", port->name);
+    if (is_images) {
+        *column = (struct column){.count = column->count + 1, .has_images = true};
+        return images_add_json(reading->invocation, position, &reading->cursor, err) ||
+               error_wrap(err, "input '%s'", port->name);
+    }
     struct shape shape;
     size_t before = column->elements.size;
     int64_t memory = http_server(reading->invocation->request)->settings->max_request_memory;
@@ -69,7 +79,7 @@ static bool read_rows(struct reading *reading, struct error *err) {
     struct cursor *cursor = &reading->cursor, ahead = *cursor;
     if (!cursor_enter(&ahead, '[')) return error_wrap(err, "'instances'");
     if (cursor_peek(&ahead) == ']') return error_set(err, ERR_INVALID, "'instances' is empty");
-    reading->has_named_rows = cursor_peek(&ahead) == '{';
+    reading->has_named_rows = cursor_peek(&ahead) == '{' && !images_are_next(&ahead);
     if (!reading->has_named_rows) return read_unnamed(reading, err);
     *cursor = ahead;
     for (int64_t row = 0; cursor_next_item(cursor); row++) {
@@ -93,7 +103,8 @@ static bool read_member(struct reading *reading, const char *key, struct error *
     if (form) reading->form = form;
     if (form == FORM_ROWS) return read_rows(reading, err);
     if (form == FORM_COLUMNS)
-        return cursor_peek(cursor) == '{' ? read_named(reading, 0, err) : read_unnamed(reading, err);
+        return cursor_peek(cursor) == '{' && !images_are_next(cursor) ? read_named(reading, 0, err)
+                                                                      : read_unnamed(reading, err);
     if (strcmp(key, "signature_name") != 0) {
         json_decref(cursor_value(cursor));
         return !cursor->failed;
@@ -108,6 +119,7 @@ static bool bind_column(struct reading *reading, int position, struct error *err
     const struct port_info *port = &reading->invocation->signature->inputs[position];
     struct column *column = &reading->columns[position];
     struct tensor tensor = {port->dtype, column->shape};
+    if (column->has_images) return true;
     if (reading->has_named_rows) {
         if (column->shape.rank == MAX_RANK)
             return error_set(err, ERR_INVALID, "input '%s' has more than %d dimensions", port->name, MAX_RANK);

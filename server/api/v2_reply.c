@@ -48,7 +48,7 @@ static bool write_classes(struct writing *writing, const char *name, const struc
     has_rows = has_rows && scores->shape.rank;
     struct classification classes = {scores, has_rows ? scores->shape.dim[0] : 1,
                                      MIN(wanted->classes, shape_span(&scores->shape, has_rows, scores->shape.rank)),
-                                     port && port->labels.count ? &port->labels : &settings->labels};
+                                     port && port->labels.count ? &port->labels : &invocation->lease.media->labels};
     if (!http_reserve(invocation->request, (size_t)(classes.rows * classes.classes) * BYTES_A_CLASS, err)) return false;
     v2_tensor_write_head(&writing->json, name, "BYTES",
                          has_rows ? &SHAPE(classes.rows, classes.classes) : &SHAPE(classes.classes));

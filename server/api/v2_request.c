@@ -1,3 +1,4 @@
+#include "server/api/images.h"
 #include "server/api/v2.h"
 #include "server/codec/v2_tensor.h"
 #include <stdlib.h>
@@ -119,17 +120,22 @@ static bool choose_outputs(struct reading *reading, bool binary, struct error *e
     return true;
 }
 
+static bool pass_binary_data(struct reading *reading, const char *name, size_t bytes, struct error *err) {
+    if (bytes > reading->binary.size)
+        return error_set(err, ERR_INVALID,
+                         "input '%.200s' needs %zu bytes after the JSON, but %zu are left; " JSON_LENGTH_HEADER
+                         " must give the JSON's length",
+                         name, bytes, reading->binary.size);
+    reading->binary = (struct http_body){reading->binary.data + bytes, reading->binary.size - bytes};
+    return true;
+}
+
 /* Leaves the bytes where they are in the body, unless they are out of line there. */
 static bool take_binary_data(struct reading *reading, struct v2_tensor *input, struct error *err) {
     struct tensor *tensor = &input->tensor;
     size_t bytes = tensor_bytes(tensor);
     char *data = tensor->data = reading->binary.data;
-    if (bytes > reading->binary.size)
-        return error_set(err, ERR_INVALID,
-                         "input '%.200s' needs %zu bytes after the JSON, but %zu are left; " JSON_LENGTH_HEADER
-                         " must give the JSON's length",
-                         input->name, bytes, reading->binary.size);
-    reading->binary = (struct http_body){data + bytes, reading->binary.size - bytes};
+    if (!pass_binary_data(reading, input->name, bytes, err)) return false;
     unsigned char bits = 0;
     for (size_t i = 0; tensor->dtype == DTYPE_BOOL && i < bytes; i++) bits |= (unsigned char)data[i];
     if (bits > 1) return error_set(err, ERR_INVALID, "input '%.200s': each BOOL must be the byte 0 or 1", input->name);
@@ -140,11 +146,36 @@ static bool take_binary_data(struct reading *reading, struct v2_tensor *input, s
     return true;
 }
 
+/* Each element of BYTES is an encoded image. */
+static bool take_images(struct reading *reading, const struct v2_tensor *input, struct error *err) {
+    struct invocation *invocation = reading->invocation;
+    struct cursor strings = reading->cursor;
+    struct span packed = {reading->binary.data, input->binary_size};
+    int position, before = invocation->image_count;
+    strings.at = input->strings;
+    if (!find_port(invocation->signature, invocation->config, SIDE_INPUT, input->name, &position, err) ||
+        !pass_binary_data(reading, input->name, packed.size, err))
+        return false;
+    if (!(input->strings ? images_add_json(invocation, position, &strings, err)
+                         : images_add_packed(invocation, position, packed, err)))
+        return error_wrap(err, "input '%s' is BYTES", input->name);
+    return invocation->image_count - before == shape_elements(&input->tensor.shape) ||
+           error_set(err, ERR_INVALID, "input '%s' has shape %s, but %d elements of BYTES", input->name,
+                     shape_text(&input->tensor.shape).text, invocation->image_count - before);
+}
+
+static bool bind_input(struct reading *reading, struct v2_tensor *input, struct error *err) {
+    for (const struct v2_tensor *earlier = reading->inputs; input->is_bytes && earlier < input; earlier++)
+        if (strcmp(earlier->name, input->name) == 0)
+            return error_set(err, ERR_INVALID, "input '%.200s' is given twice", input->name);
+    if (input->is_bytes) return take_images(reading, input, err);
+    return (input->tensor.data || take_binary_data(reading, input, err)) &&
+           invocation_bind(reading->invocation, input->name, &input->tensor, err);
+}
+
 static bool bind_inputs(struct reading *reading, struct error *err) {
-    for (struct v2_tensor *input = reading->inputs; input < reading->inputs + reading->input_count; input++)
-        if ((!input->tensor.data && !take_binary_data(reading, input, err)) ||
-            !invocation_bind(reading->invocation, input->name, &input->tensor, err))
-            return false;
+    for (int i = 0; i < reading->input_count; i++)
+        if (!bind_input(reading, &reading->inputs[i], err)) return false;
     return !reading->binary.size ||
            error_set(err, ERR_INVALID, "%zu bytes after the JSON belong to no input", reading->binary.size);
 }

@@ -14,13 +14,15 @@ struct parsing {
     json_int_t binary_size;     /* -1 for none */
 };
 
-static bool read_datatype(struct cursor *cursor, enum dtype *out) {
+static bool read_datatype(struct cursor *cursor, struct v2_tensor *out) {
     const char *name = cursor_string(cursor);
-    return name && (dtype_parse(name, out) ||
-                    cursor_fail(cursor,
-                                "datatype '%.40s' is not one of BOOL, INT8 to INT64, UINT8 to UINT64, FP16, BF16, FP32 "
-                                "and FP64",
-                                name));
+    out->is_bytes = name && strcmp(name, "BYTES") == 0;
+    return name &&
+           (out->is_bytes || dtype_parse(name, &out->tensor.dtype) ||
+            cursor_fail(cursor,
+                        "datatype '%.40s' is not one of BOOL, INT8 to INT64, UINT8 to UINT64, FP16, BF16, FP32, "
+                        "FP64 and BYTES",
+                        name));
 }
 
 static bool read_shape(struct cursor *cursor, struct shape *out) {
@@ -74,11 +76,11 @@ static void read_member(struct parsing *parsing, const char *name) {
     if (key < KEY_COUNT) parsing->seen[key] = true;
     switch (key) {
     case KEY_NAME: parsing->out->name = cursor_string(cursor); break;
-    case KEY_DATATYPE: read_datatype(cursor, &tensor->dtype); break;
+    case KEY_DATATYPE: read_datatype(cursor, parsing->out); break;
     case KEY_SHAPE: read_shape(cursor, &tensor->shape); break;
     case KEY_PARAMETERS: read_parameters(parsing); break;
     case KEY_DATA:
-        if (parsing->seen[KEY_DATATYPE] && parsing->seen[KEY_SHAPE]) {
+        if (parsing->seen[KEY_DATATYPE] && parsing->seen[KEY_SHAPE] && !parsing->out->is_bytes) {
             read_data(cursor, tensor);
         } else {
             parsing->postponed_data = cursor->at;
@@ -97,6 +99,11 @@ static bool complete(struct parsing *parsing) {
     bool binary = parsing->binary_size >= 0;
     if (binary == parsing->seen[KEY_DATA])
         return cursor_fail(cursor, binary ? "it has both 'data' and 'binary_data_size'" : "'data' is missing");
+    if (parsing->out->is_bytes) {
+        parsing->out->strings = parsing->postponed_data;
+        parsing->out->binary_size = binary ? (size_t)parsing->binary_size : 0;
+        return true;
+    }
     if (binary && (size_t)parsing->binary_size != tensor_bytes(tensor))
         return cursor_fail(cursor, "%s %s takes %zu bytes, but 'binary_data_size' is %lld", dtype_name(tensor->dtype),
                            shape_text(&tensor->shape).text, tensor_bytes(tensor), parsing->binary_size);
@@ -124,6 +131,7 @@ bool v2_tensor_read(const char *text, size_t size, struct tensor *out, struct er
     struct cursor cursor = cursor_open(text, size, &pool, err);
     struct v2_tensor read;
     bool ok = v2_tensor_parse(&cursor, &read) && cursor_finish(&cursor) &&
+              (!read.is_bytes || cursor_fail(&cursor, "the datatype cannot be BYTES")) &&
               (read.tensor.data || cursor_fail(&cursor, "'data' is missing"));
     if (!ok) tensor_free(&read.tensor);
     *out = read.tensor;

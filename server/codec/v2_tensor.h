@@ -5,6 +5,9 @@
 struct v2_tensor {
     const char *name;     /* in the cursor's pool; NULL if it has none */
     struct tensor tensor; /* `data` is NULL if its bytes follow the JSON */
+    bool is_bytes;        /* its datatype is BYTES, so it has only a shape, and one of the next two */
+    const char *strings;  /* where its data begins in the JSON */
+    size_t binary_size;
 };
 
 /* Reads an object whose keys may come in any order. The caller frees the tensor, unless it fails. */

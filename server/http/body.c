@@ -33,6 +33,11 @@ bool http_reserve(struct http_request *request, size_t bytes, struct error *err)
     return true;
 }
 
+void http_unreserve(struct http_request *request, size_t bytes) {
+    request->service->held_bytes -= counted(request->held) - counted(request->held - bytes);
+    request->held -= bytes;
+}
+
 void body_release(struct http_request *request) {
     free(request->body.data);
     request->body = (struct buffer){0};

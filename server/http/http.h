@@ -102,3 +102,5 @@ bool http_abandoned(const struct http_request *request);
 void http_set_state(struct http_request *request, void *state, void (*release)(void *state));
 /* Counts memory that the request is about to hold against the server's limit, until it is answered. */
 MUST_USE bool http_reserve(struct http_request *request, size_t bytes, struct error *err);
+/* Stops counting reserved memory that has been freed early. */
+void http_unreserve(struct http_request *request, size_t bytes);

@@ -1,4 +1,5 @@
 #include "server/repository/layout.h"
+#include "server/media/media.h"
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -335,7 +336,10 @@ struct digest layout_stamp_settings(const char *folder) {
     for (int i = 0; i < listing.count; i++) {
         const char *name = listing_name(&listing, i);
         struct path path = path_join(folder, name);
-        if (!has_suffix(name, ".log") && is_file(path.text)) stamp_file(&stamp, path.text);
+        bool is_plain = is_file(path.text);
+        if (is_plain && !has_suffix(name, ".log")) stamp_file(&stamp, path.text);
+        for (const char *const *file = media_file_names; !is_plain && *file; file++)
+            if (is_file(path_join(path.text, *file).text)) stamp_file(&stamp, path_join(path.text, *file).text);
     }
     listing_free(&listing);
     return stamp;

@@ -132,6 +132,7 @@ bool repository_acquire(struct repository *repository, const struct lease_reques
                           .version = version->number,
                           .folder = lineup->profile->folder,
                           .settings = &lineup->profile->settings,
+                          .media = media_of_version(lineup->profile->media, version->number),
                           .device = job_device(snapshot_job(resident->snapshot)),
                           .attachment = version->attachment,
                           .snapshot = resident->snapshot,
@@ -139,6 +140,15 @@ bool repository_acquire(struct repository *repository, const struct lease_reques
                           .lineup = lineup,
                           .resident = resident};
     return true;
+}
+
+const struct media *lease_media(struct repository *repository, const struct lease *lease, struct lease *lender) {
+    struct lease_request wanted = {lease->settings->from, VERSION_DEFAULT, .spares_canary = true};
+    struct error unused;
+    *lender = (struct lease){0};
+    bool borrows =
+        wanted.model && !lease->media->is_described && repository_acquire(repository, &wanted, lender, &unused);
+    return borrows ? lender->media : lease->media;
 }
 
 void lease_record(const struct lease *lease, bool succeeded, int64_t nanoseconds) {

@@ -43,7 +43,8 @@ static bool read_settings(struct model *model, const char *folder, struct error 
     profile->references = 1;
     profile->folder = strdup(folder);
     bool ok = (profile->folder || error_no_memory(err)) &&
-              model_settings_read(folder, model->name, model->control.config, &profile->settings, err);
+              model_settings_read(folder, model->name, model->control.config, &profile->settings, err) &&
+              media_read(folder, &profile->settings, &profile->media, err);
     if (!ok || (old && digest_equal(old->settings.digest, profile->settings.digest) && !strcmp(old->folder, folder))) {
         profile_release(profile);
         return ok;

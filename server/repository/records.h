@@ -26,6 +26,7 @@ struct resident {
 struct profile {
     atomic_int references;
     struct model_settings settings;
+    const struct media *media;
     char *folder;
 };
 

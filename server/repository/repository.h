@@ -4,6 +4,7 @@
  * header waits for one. Changes are asked for through control.h. */
 #pragma once
 #include "config/model_settings.h"
+#include "server/media/media.h"
 
 struct repository;
 
@@ -64,6 +65,7 @@ struct lease {
     int64_t version;
     const char *folder; /* the model's own, which holds its settings and labels */
     const struct model_settings *settings;
+    const struct media *media;
     struct device *device;
     void *attachment;
     struct snapshot *snapshot;
@@ -75,6 +77,9 @@ struct lease {
 /* Fails with ERR_NOT_FOUND, or with ERR_UNAVAILABLE and the reason. */
 MUST_USE bool repository_acquire(struct repository *repository, const struct lease_request *request, struct lease *out,
                                  struct error *err);
+/* Says how a lease's model takes text and images. A tenant whose folder does not say borrows from its model, so release
+ * `lender` when done. */
+const struct media *lease_media(struct repository *repository, const struct lease *lease, struct lease *lender);
 /* Counts an inference in its snapshot's traffic. */
 void lease_record(const struct lease *lease, bool succeeded, int64_t nanoseconds);
 /* Frees nothing on the caller's thread. Accepts a zeroed lease, and leaves one. */

@@ -153,7 +153,7 @@ static const struct {
     {"FP32", "[1.0]", "[1]", "integer in the shape"},
     {"FP32", "[1,1,1,1,1,1,1,1,1]", "[1]", "more than 8 dimensions"},
     {"FP32", "[1000000000000]", "[1]", "needs 1000000000000 elements"},
-    {"BYTES", "[1]", "[\"a\"]", "datatype 'BYTES'"},
+    {"BYTES", "[1]", "[\"a\"]", "the datatype cannot be BYTES"},
 };
 
 START_TEST(bad_tensors_are_explained) {
