@@ -6,6 +6,15 @@
 
 #define AT(field) offsetof(struct model_settings, field)
 
+enum { MOST_JOBS = 256 };
+
+static const struct option job_table[] = {
+    {"file", OPTION_TEXT, offsetof(struct job_request, file)},
+    {"inputs", OPTION_LIST, offsetof(struct job_request, inputs)},
+    {"outputs", OPTION_LIST, offsetof(struct job_request, outputs)},
+};
+static const struct record_type job_record = {job_table, COUNT(job_table), sizeof(struct job_request)};
+
 static const struct option table[] = {
     {"precision", OPTION_PRECISION, AT(precision)},
     {"batching.max_rows", OPTION_INTEGER, AT(max_rows), "64", NULL, 1, INT32_MAX},
@@ -32,7 +41,9 @@ static const struct option table[] = {
     {"image.mean", OPTION_LIST, AT(media.mean)},
     {"image.std", OPTION_LIST, AT(media.deviation)},
     {"image.max_pixels", OPTION_INTEGER, AT(media.max_pixels), "67108864", NULL, 1, INT32_MAX},
-    {"jobs", OPTION_REFUSED, 0, NULL, "not supported: a model has one job, named 'default'"},
+    {"jobs", OPTION_RECORDS, AT(jobs), .most = MOST_JOBS, .record = &job_record},
+    {"initialize.variables", OPTION_LIST, AT(seeding.variables)},
+    {"initialize.seed", OPTION_INTEGER, AT(seeding.seed), NULL, NULL, 0, INT64_MAX},
 };
 
 /* Gives NULL for a file that is not there. A link to nothing is there, and fails when it is read. */
@@ -71,6 +82,17 @@ static bool read_yaml(struct options *options, const char *path, struct error *e
             return error_set(err, ERR_INVALID, "%s: version_labels: '%s' must name a version, not '%s'", path,
                              value[-1], *value);
     }
+    const struct job_request *jobs = settings->jobs.items;
+    for (int i = 0; i < settings->jobs.count; i++) {
+        if (strchr(jobs[i].name, '/'))
+            return error_set(err, ERR_INVALID, "%s: jobs: '%s' cannot be part of a URL, as it has a '/'", path,
+                             jobs[i].name);
+        if (!jobs[i].file && !jobs[i].inputs.count && !jobs[i].outputs.count)
+            return error_set(err, ERR_INVALID, "%s: jobs: '%s' needs a file, inputs or outputs", path, jobs[i].name);
+    }
+    if (settings->from && (settings->jobs.count || settings->seeding.variables.count))
+        return error_set(err, ERR_INVALID, "%s: a tenant has the jobs of '%s', and takes neither jobs nor initialize",
+                         path, settings->from);
     settings->has_precision = options_given(options, "precision");
     return true;
 }
@@ -106,6 +128,34 @@ bool model_settings_read(const char *folder, const char *name, const char *confi
     return (!(pbtxt || config_json) || triton_config_read(out, folder, name, pbtxt, config_json, err)) &&
            (!yaml || read_yaml(&options, yaml, err)) && (!labels || labels_read(out, labels, &out->labels, err)) &&
            make_placement(out, err);
+}
+
+struct model_options model_settings_options(const struct model_settings *settings, const char *checkpoint) {
+    return (struct model_options){.precision = settings->precision,
+                                  .checkpoint = *checkpoint ? checkpoint : NULL,
+                                  .jobs = settings->jobs.items,
+                                  .job_count = settings->jobs.count,
+                                  .seeding = settings->seeding,
+                                  .positional_names = triton_port(settings->triton, SIDE_INPUT, "INPUT_0") ||
+                                                      triton_port(settings->triton, SIDE_OUTPUT, "OUTPUT_0")};
+}
+
+static void digest_list(struct digest *digest, struct text_list list) {
+    digest_add_number(digest, list.count);
+    for (int i = 0; i < list.count; i++) digest_add_text(digest, list.items[i]);
+}
+
+struct digest model_settings_jobs_digest(const struct model_settings *settings) {
+    struct model_options options = model_settings_options(settings, "");
+    struct digest digest = {(uint64_t)options.seeding.seed, options.positional_names};
+    digest_list(&digest, options.seeding.variables);
+    for (int i = 0; i < options.job_count; i++) {
+        digest_add_text(&digest, options.jobs[i].name);
+        digest_add_text(&digest, options.jobs[i].file ? options.jobs[i].file : "");
+        digest_list(&digest, options.jobs[i].inputs);
+        digest_list(&digest, options.jobs[i].outputs);
+    }
+    return digest;
 }
 
 bool model_settings_check(const struct model_settings *settings, struct snapshot *snapshot, struct error *err) {

@@ -20,6 +20,8 @@ struct model_settings {       /* Text that was not given is NULL. */
     int64_t version;   /* the default version; -1 for the highest */
     int64_t keep_disk; /* how many uploads to keep; -1 for all */
     const char *live, *from;
+    struct record_list jobs; /* of struct job_request */
+    struct seeding seeding;
     struct placement placement;
     struct text_list devices, sbp, parts; /* what the placement is made from */
     enum { VIEW_MIRRORED, VIEW_CONSISTENT } view;
@@ -42,6 +44,10 @@ struct model_settings {       /* Text that was not given is NULL. */
  * config.pbtxt, as in V2's load. Errors name the file and line. Free the settings whether or not it succeeds. */
 MUST_USE bool model_settings_read(const char *folder, const char *name, const char *config_json,
                                   struct model_settings *out, struct error *err);
+/* How to open the model, but for its device. They borrow from the settings. `checkpoint` is empty if there is none. */
+struct model_options model_settings_options(const struct model_settings *settings, const char *checkpoint);
+/* Of what decides which jobs the model has, and which initial weights. */
+struct digest model_settings_jobs_digest(const struct model_settings *settings);
 /* Checks what config.pbtxt declares against a loaded job, and runs its warm-up. Call it before the job serves. */
 MUST_USE bool model_settings_check(const struct model_settings *settings, struct snapshot *snapshot, struct error *err);
 void model_settings_free(struct model_settings *settings);

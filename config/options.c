@@ -111,7 +111,7 @@ bool options_set(struct options *options, const struct option *option, const cha
     uint64_t bit = UINT64_C(1) << (option - options->table);
     bool is_first = !(options->given & bit);
     options->given |= bit;
-    if (!*text && option->kind != OPTION_REFUSED) return error_set(err, ERR_INVALID, "the value is empty");
+    if (!*text) return error_set(err, ERR_INVALID, "the value is empty");
     const char *copy = pool_format(options->pool, "%s", text);
     if (!copy) return error_no_memory(err);
     switch (option->kind) {
@@ -129,7 +129,7 @@ bool options_set(struct options *options, const struct option *option, const cha
     case OPTION_SECONDS: return parse_seconds(option, text, field, err);
     case OPTION_CHOICE: return parse_choice(option->choices, text, field, err);
     case OPTION_PRECISION: return precision_parse(text, field, err);
-    default: return error_set(err, ERR_UNSUPPORTED, "%s", option->help);
+    default: return error_set(err, ERR_UNSUPPORTED, "it can only be set in a YAML file");
     }
 }
 

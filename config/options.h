@@ -12,7 +12,7 @@ enum option_kind {
     OPTION_SECONDS,   /* double, from `least` to `most` */
     OPTION_CHOICE,    /* an enum: the position in `choices` */
     OPTION_PRECISION, /* enum precision */
-    OPTION_REFUSED,   /* known, but not supported; `help` says so */
+    OPTION_RECORDS,   /* struct record_list: a YAML mapping from names to further options */
 };
 
 struct option {
@@ -23,6 +23,17 @@ struct option {
     const char *help;
     int64_t least, most;
     const char *choices; /* "text|json" */
+    const struct record_type *record;
+};
+
+/* A record begins with its name, as a const char *. */
+struct record_type {
+    const struct option *table;
+    size_t count, size;
+};
+struct record_list {
+    void *items;
+    int count;
 };
 
 /* A later source replaces what an earlier one set, so read them from the weakest to the strongest. */

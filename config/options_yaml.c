@@ -41,7 +41,6 @@ static bool is_section(const struct options *options, const char *name) {
 }
 
 static bool read_value(struct reader *reader, const struct option *option) {
-    if (option->kind == OPTION_REFUSED) return options_set(reader->options, option, "", reader->err);
     bool is_list = option->kind == OPTION_LIST, is_pairs = option->kind == OPTION_PAIRS;
     if (scalar(reader) && !is_pairs) return options_set(reader->options, option, scalar(reader), reader->err);
     if ((is_list && reader->event.type == YAML_SEQUENCE_START_EVENT) ||
@@ -61,6 +60,38 @@ static bool read_value(struct reader *reader, const struct option *option) {
 
 static bool read_mapping(struct reader *reader, const char *section);
 
+static bool read_record(struct reader *reader, const struct option *option) {
+    struct options *outer = reader->options;
+    const struct record_type *type = option->record;
+    struct record_list *list = (struct record_list *)((char *)outer->target + option->offset);
+    const char *name = scalar(reader);
+    if (!name || !*name) return error_set(reader->err, ERR_INVALID, "expected a name");
+    if (list->count == option->most)
+        return error_set(reader->err, ERR_TOO_LARGE, "there are more than %d", list->count);
+    char *items = pool_grow(outer->pool, list->items, (size_t)list->count, type->size);
+    if (!items || !(name = pool_format(outer->pool, "%s", name))) return error_no_memory(reader->err);
+    list->items = items;
+    for (int i = 0; i < list->count; i++, items += type->size)
+        if (strcmp(*(const char **)items, name) == 0)
+            return error_set(reader->err, ERR_INVALID, "'%s' is given twice", name);
+    *(const char **)memset(items, 0, type->size) = name;
+    list->count++;
+    reader->options = &(struct options){type->table, type->count, items, outer->pool};
+    bool ok = advance(reader) && read_mapping(reader, "");
+    reader->options = outer;
+    return ok || error_wrap(reader->err, "%s", name);
+}
+
+static bool read_records(struct reader *reader, const struct option *option) {
+    if (reader->event.type != YAML_MAPPING_START_EVENT)
+        return error_set(reader->err, ERR_INVALID, "expected 'name: {...}' pairs");
+    while (advance(reader)) {
+        if (reader->event.type == YAML_MAPPING_END_EVENT) return true;
+        if (!read_record(reader, option)) break;
+    }
+    return false;
+}
+
 static bool read_entry(struct reader *reader, const char *section) {
     if (!scalar(reader)) return error_set(reader->err, ERR_INVALID, "expected a key");
     char name[160];
@@ -71,6 +102,8 @@ static bool read_entry(struct reader *reader, const char *section) {
     if (options_given(reader->options, name)) return error_set(reader->err, ERR_INVALID, "'%s' is given twice", name);
     size_t line = reader->line;
     if (!advance(reader)) return false;
+    if (option->kind == OPTION_RECORDS)
+        return is_null(reader) || read_records(reader, option) || error_wrap(reader->err, "%s", name);
     if (is_null(reader) || read_value(reader, option)) return true;
     reader->line = line;
     return error_wrap(reader->err, "%s", name);

@@ -16,6 +16,7 @@ static const struct option table[] = {
     {"metrics_port", OPTION_INTEGER, AT(metrics_port), NULL, "also serves /metrics on this port", 0, 65535},
     {"device", OPTION_TEXT, AT(device), "auto", "cpu, cuda:N, or auto for the first GPU, else the CPU"},
     {"precision", OPTION_PRECISION, AT(precision), "auto", "auto, fp32, tf32, bf16 or fp16"},
+    {"eager", OPTION_BOOL, AT(eager), "false", "run requests op by op on the slow reference interpreter"},
     {"threads", OPTION_INTEGER, AT(threads), NULL, "threads that run models on the CPU (default one a core)", 0, 1024},
     {"http_threads", OPTION_INTEGER, AT(http_threads), NULL, "threads that serve HTTP (default by cores)", 0, 256},
 

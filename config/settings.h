@@ -18,6 +18,7 @@ struct settings { /* Never changes once read. Text that was not given is NULL. *
     const char *device;
     int64_t threads, http_threads; /* 0 follows the cores */
     enum precision precision;
+    bool eager;
 
     enum control_mode control_mode;
     struct text_list load_models; /* "*" is all */

@@ -12,7 +12,7 @@ struct phrase triton_type_name(enum dtype dtype) {
 }
 
 const struct port_info *signature_ports(const struct signature *signature, enum side side, int *count) {
-    *count = side == SIDE_INPUT ? signature->input_count : signature->output_count;
+    *count = side == SIDE_INPUT ? signature->input_count + signature->optional_count : signature->output_count;
     return side == SIDE_INPUT ? signature->inputs : signature->outputs;
 }
 
@@ -20,7 +20,7 @@ int signature_find(const struct signature *signature, enum side side, const char
     int count;
     const struct port_info *ports = signature_ports(signature, side, &count);
     for (int i = 0; i < count; i++)
-        if (strcmp(ports[i].name, name) == 0) return i;
+        if (strcmp(ports[i].name, name) == 0 || (ports[i].alias && strcmp(ports[i].alias, name) == 0)) return i;
     return -1;
 }
 
@@ -88,23 +88,25 @@ static bool check_batch_dimension(const struct triton_config *config, const stru
 }
 
 /* Makes a warm-up's inputs from the job's examples, which are random. */
-static bool make_inputs(const struct triton_config *config, const struct warmup *warmup, const struct job *job,
+static bool make_inputs(const struct triton_config *config, const struct warmup *warmup, const struct job_info *info,
                         struct shape shapes[], struct tensor inputs[], struct error *err) {
-    const struct signature *signature = job_signature(job);
+    const struct signature *signature = &info->signature;
     const struct warmup_input *end = warmup->inputs + warmup->input_count;
     for (int i = 0; i < signature->input_count; i++) shapes[i].rank = -1;
     for (const struct warmup_input *input = warmup->inputs; input < end; input++) {
         int position = signature_find(signature, SIDE_INPUT, input->port.name);
         if (position < 0) return error_set(err, ERR_INVALID, "the model has no input '%s'", input->port.name);
+        if (position >= signature->input_count) continue;
         shapes[position] = input->port.wire;
         if (config->max_batch_size) shapes[position].dim[0] = warmup->rows;
         if (!shape_check(&shapes[position], err) ||
             !triton_adapt_shape(config, SIDE_INPUT, input->port.name, &shapes[position], err))
             return false;
     }
-    if (!job_example_inputs(job, shapes, inputs, err)) return false;
+    if (!job_example_inputs(info->job, shapes, inputs, err)) return false;
     for (const struct warmup_input *input = warmup->inputs; input < end; input++) {
         struct tensor *tensor = &inputs[signature_find(signature, SIDE_INPUT, input->port.name)];
+        if (tensor >= inputs + signature->input_count) continue;
         size_t bytes = tensor_bytes(tensor), row = bytes / (config->max_batch_size ? (size_t)warmup->rows : 1);
         if (input->data && input->size < row)
             return error_set(err, ERR_INVALID, "input '%s' needs %zu bytes, but its file has %zu", input->port.name,
@@ -118,15 +120,17 @@ static bool make_inputs(const struct triton_config *config, const struct warmup 
 static bool warm_up(const struct triton_config *config, const struct warmup *warmup, struct snapshot *snapshot,
                     struct error *err) {
     enum { MOST_RUNS = 8 }; /* A plan is warm after its first. */
-    const struct job *job = snapshot_job(snapshot);
-    const struct signature *signature = job_signature(job);
+    int count;
+    const struct job_info *info = snapshot_jobs(snapshot, &count);
+    const struct job *job = info->job;
+    const struct signature *signature = &info->signature;
     struct pool pool = {0};
     struct shape *shapes = POOL_NEW(&pool, struct shape, signature->input_count);
-    struct tensor *inputs = POOL_NEW(&pool, struct tensor, signature->input_count);
+    struct tensor *inputs = POOL_NEW(&pool, struct tensor, signature->input_count + signature->optional_count);
     struct call call = {inputs, POOL_NEW(&pool, struct tensor, signature->output_count)};
     struct lane *lane = NULL;
     bool ok = ((shapes && inputs && call.outputs) || error_no_memory(err)) &&
-              make_inputs(config, warmup, job, shapes, inputs, err) && job_check_inputs(job, inputs, err) &&
+              make_inputs(config, warmup, info, shapes, inputs, err) && job_check_inputs(job, inputs, err) &&
               lane_open(job_device(job), LANE_SIDE, &lane, err);
     for (int64_t run = 0; ok && run < MIN(warmup->runs, MOST_RUNS); run++) {
         lane_run(lane, snapshot_weights(snapshot), (struct call *[]){&call}, 1);
@@ -140,7 +144,8 @@ static bool warm_up(const struct triton_config *config, const struct warmup *war
 }
 
 bool triton_config_check(const struct triton_config *config, struct snapshot *snapshot, struct error *err) {
-    const struct signature *signature = job_signature(snapshot_job(snapshot));
+    int count;
+    const struct signature *signature = &snapshot_jobs(snapshot, &count)->signature;
     for (enum side side = SIDE_INPUT; side <= SIDE_OUTPUT; side++)
         for (int i = 0; i < config->port_count[side]; i++)
             if (!check_port(config, signature, side, &config->ports[side][i], err)) return false;

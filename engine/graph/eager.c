@@ -17,6 +17,7 @@ struct evaluation {
     const int64_t *symbols;
     eager_leaf *leaf;
     void *context;
+    const struct eager_watcher *watcher;
     struct blob *blobs;
     int region;
 };
@@ -51,6 +52,7 @@ static bool compute(const struct evaluation *work, const struct node *node, stru
               op_reference(node->op, &(struct operands){&as, node->input_count, in, &out}, err);
     blob->data = out.data;
     blob->owned = true;
+    if (ok && work->watcher && node->stage == STAGE_RUN) work->watcher->see(work->watcher->context, node, &out);
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) finish_reading(&work->blobs[node->inputs[i]->index]);
     free(in);
@@ -72,14 +74,15 @@ static bool hand_over(const struct evaluation *work, const struct node *node, st
     return true;
 }
 
-bool eager_evaluate(const struct graph *graph, const struct node *const targets[], int count, const int64_t symbols[],
-                    eager_leaf *leaf, void *context, struct tensor results[], struct error *err) {
+static bool evaluate(struct evaluation work, const struct node *const targets[], int count, struct tensor results[],
+                     struct error *err) {
+    const struct graph *graph = work.graph;
     int end = 0;
     for (int i = 0; i < count; i++) {
         results[i] = (struct tensor){0};
         end = MAX(end, targets[i]->index + 1);
     }
-    struct evaluation work = {graph, symbols, leaf, context, calloc((size_t)end + 1, sizeof(struct blob))};
+    work.blobs = calloc((size_t)end + 1, sizeof(struct blob));
     if (!work.blobs) return error_no_memory(err);
     for (int i = 0; i < count; i++) {
         work.blobs[targets[i]->index].readers++;
@@ -101,9 +104,15 @@ bool eager_evaluate(const struct graph *graph, const struct node *const targets[
     return ok;
 }
 
+bool eager_evaluate(const struct graph *graph, const struct node *const targets[], int count, const int64_t symbols[],
+                    eager_leaf *leaf, void *context, struct tensor results[], struct error *err) {
+    return evaluate((struct evaluation){graph, symbols, leaf, context}, targets, count, results, err);
+}
+
 struct interpreter {
     const struct graph *graph;
     const void *const *variables;
+    const struct eager_watcher *watcher;
     const struct region *region;
     const struct tensor *imports;
 };
@@ -122,17 +131,22 @@ static bool interpret_region(void *context, int index, const int64_t symbols[], 
     struct interpreter *interpreter = context;
     const struct region *region = interpreter->region = &interpreter->graph->regions[index];
     interpreter->imports = imports;
-    return eager_evaluate(interpreter->graph, (const struct node *const *)region->exports, region->export_count,
-                          symbols, lend_leaf, interpreter, exports, err);
+    return evaluate((struct evaluation){interpreter->graph, symbols, lend_leaf, interpreter, interpreter->watcher},
+                    (const struct node *const *)region->exports, region->export_count, exports, err);
 }
 
 bool eager_run(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
                struct tensor outputs[], struct error *err) {
+    return eager_watch(graph, variables, inputs, INT64_MAX, NULL, outputs, err);
+}
+
+bool eager_watch(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
+                 int64_t deadline_ns, const struct eager_watcher *watcher, struct tensor outputs[], struct error *err) {
     int64_t *symbols = calloc((size_t)dims_symbol_count(graph->dims) + 1, sizeof *symbols);
     if (!symbols) return error_no_memory(err);
     bool ok = graph_bind_tensors(graph, inputs, symbols, err) &&
-              regions_run(graph, symbols, inputs, INT64_MAX, interpret_region, &(struct interpreter){graph, variables},
-                          outputs, err);
+              regions_run(graph, symbols, inputs, deadline_ns, interpret_region,
+                          &(struct interpreter){graph, variables, watcher}, outputs, err);
     free(symbols);
     return ok;
 }

@@ -14,3 +14,13 @@ MUST_USE bool eager_evaluate(const struct graph *graph, const struct node *const
 /* Runs a whole graph. variables[i] is the elements of stored tensor i. */
 MUST_USE bool eager_run(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
                         struct tensor outputs[], struct error *err);
+
+/* Sees each blob that depends on the request, as soon as it is computed. */
+struct eager_watcher {
+    void (*see)(void *context, const struct node *node, const struct tensor *blob);
+    void *context;
+};
+/* As eager_run. A loop that is still turning at `deadline_ns`, by clock_ns, fails. `watcher` may be NULL. */
+MUST_USE bool eager_watch(const struct graph *graph, const void *const variables[], const struct tensor inputs[],
+                          int64_t deadline_ns, const struct eager_watcher *watcher, struct tensor outputs[],
+                          struct error *err);

@@ -17,6 +17,13 @@ struct cut {
     struct text_list watched; /* further blobs, after those */
 };
 
+/* A job that a model's settings add, or put in place of the default. */
+struct job_request {
+    const char *name;
+    const char *file;                 /* optional: another model file, in or under the first one's folder */
+    struct text_list inputs, outputs; /* as in a cut */
+};
+
 /* Which variables may come from their initializers, where their files are missing. */
 struct seeding {
     struct text_list variables; /* patterns, as in a shell */

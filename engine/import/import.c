@@ -91,6 +91,13 @@ bool model_file_open(const char *path, const struct seeding *seeding, struct mod
     return true;
 }
 
+bool model_file_open_beside(struct model_file *first, const char *relative, const struct seeding *seeding,
+                            struct model_file **out, struct error *err) {
+    const struct source *source;
+    *out = NULL;
+    return model_file_source(first, relative, &source, err) && model_file_open(source->path, seeding, out, err);
+}
+
 struct model_file *model_file_retain(struct model_file *file) {
     file->references++;
     return file;

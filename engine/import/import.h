@@ -10,6 +10,9 @@ struct model_file;
 /* Parses all but the large tensors' bytes, which it only finds. `seeding` may be NULL. */
 MUST_USE bool model_file_open(const char *path, const struct seeding *seeding, struct model_file **out,
                               struct error *err);
+/* Opens a further file of the same model, which must lie in or under the folder of `first`. */
+MUST_USE bool model_file_open_beside(struct model_file *first, const char *relative, const struct seeding *seeding,
+                                     struct model_file **out, struct error *err);
 struct model_file *model_file_retain(struct model_file *file);
 /* Accepts NULL. */
 void model_file_release(struct model_file *file);

@@ -3,6 +3,7 @@
  * holds. */
 #include "engine/graph/build.h"
 #include "engine/parallel/rows.h"
+#include <string.h>
 
 int64_t rows_fixed(const struct graph *graph) {
     bool has_matrix = false; /* a lone vector is more likely features than rows */
@@ -60,6 +61,17 @@ static struct node *free_view(const struct freeing *work, const struct node *nod
     return NULL;
 }
 
+/* Small tensors are folded, so padding may have become a constant with a copy for each row. */
+static bool constant_repeats(const struct node *node, int axis) {
+    if (node->op != OP_CONSTANT || node->shape.dim[axis] == 0) return false;
+    size_t part = (size_t)shape_span(&node->shape, axis + 1, node->shape.rank) * dtype_size(node->dtype);
+    size_t whole = part * (size_t)node->shape.dim[axis];
+    const char *at = node->known;
+    for (int64_t i = 0; i < shape_span(&node->shape, 0, axis); i++, at += whole)
+        if (memcmp(at, at + part, whole - part) != 0) return false;
+    return true;
+}
+
 /* A class token, say, that the exporter has already repeated for each row. */
 static struct node *repeat_for_rows(const struct freeing *work, struct node *operand, const struct freed *like) {
     int axis = like->axis - (like->node->shape.rank - operand->shape.rank);
@@ -67,6 +79,8 @@ static struct node *repeat_for_rows(const struct freeing *work, struct node *ope
     struct shape shape = operand->shape;
     shape.dim[axis] = like->node->shape.dim[like->axis];
     if (operand->shape.dim[axis] == 1) return build_expand(work->graph, operand, &shape);
+    if (constant_repeats(operand, axis))
+        return build_expand(work->graph, build_slice(work->graph, operand, axis, 0, 1, 1), &shape);
     if (operand->op != OP_VIEW || operand->as.view.axis[axis] >= 0) return operand;
     return graph_add_shaped(work->graph, OP_VIEW, operand->inputs[0], &operand->as, operand->dtype, &shape);
 }
@@ -78,7 +92,8 @@ static struct node *free_computation(const struct freeing *work, const struct no
     for (int i = 0; i < node->input_count; i++) {
         struct node *input = node->inputs[i];
         if (input) inputs[i] = work->freed[input->index].node;
-        if (input && !inputs[i]) inputs[i] = matches_shapes ? repeat_for_rows(work, input, like) : input;
+        bool is_filled = node->op == OP_MAP && input && work->fixed > 1 && shape_equal(&input->shape, &node->shape);
+        if (input && !inputs[i]) inputs[i] = matches_shapes || is_filled ? repeat_for_rows(work, input, like) : input;
     }
     return graph_add(work->graph, node->op, inputs, node->input_count, &node->as);
 }

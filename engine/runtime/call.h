@@ -10,10 +10,12 @@ struct port_info {
     const char *name;
     enum dtype dtype;
     struct shape shape; /* -1 where it is free */
+    const char *alias;  /* optional: another name that it answers to */
 };
 struct signature {
     int input_count, output_count;
     const struct port_info *inputs, *outputs;
+    int optional_count; /* further inputs, after the others, which no output needs */
 };
 
 const struct signature *job_signature(const struct job *job);

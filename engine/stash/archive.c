@@ -110,7 +110,7 @@ static bool is_lfs_pointer(const struct head *head) { return begins(head, "versi
 
 static bool read_onnx(struct archive *archive, const char *path, struct error *err) {
     struct archive_file file;
-    archive->model = path;
+    if (!POOL_APPEND(&archive->pool, archive->models.items, archive->models.count, path)) return error_no_memory(err);
     return archive_add_file(archive, path, false, &file, err);
 }
 
@@ -176,10 +176,12 @@ struct files {
 /* Whatever else a training run leaves in the folder, such as its configuration or optimizer.pt, is passed over. */
 static bool read_files(struct archive *archive, const struct files found[], struct error *err) {
     const struct files *models = &found[FORMAT_ONNX], *shards = &found[FORMAT_SAFETENSORS];
-    if (models->count > 1 || (models->count && shards->count))
+    if (models->count && shards->count)
         return error_set(err, ERR_INVALID, "both %s and %s hold weights, and either could be meant: keep one",
-                         file_name(models->paths[0]), file_name(shards->count ? shards->paths[0] : models->paths[1]));
-    if (models->count) return read_onnx(archive, models->paths[0], err);
+                         file_name(models->paths[0]), file_name(shards->paths[0]));
+    for (int i = 0; i < models->count; i++)
+        if (!read_onnx(archive, models->paths[i], err)) return false;
+    if (models->count) return true;
     const struct files *indexes = &found[FORMAT_INDEX];
     for (int i = 0; i < indexes->count && shards->count; i++)
         if (!strstr(file_name(indexes->paths[i]), ".bin.")) /* that one lists pickles */

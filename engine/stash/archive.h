@@ -4,6 +4,7 @@
 #include "engine/base/digest.h"
 #include "engine/base/pool.h"
 #include "engine/base/stored.h"
+#include "engine/import/choices.h"
 
 /* Of what Hearth writes. */
 enum { ARCHIVE_VERSION = 1 };
@@ -15,8 +16,8 @@ struct item {
 
 struct archive {
     struct pool pool;
-    const char *model;  /* instead of the rest: the path of a model file */
-    struct item *items; /* sorted by name */
+    struct text_list models; /* instead of the rest: the paths of model files */
+    struct item *items;      /* sorted by name */
     int item_count;
     bool from_hearth;  /* so its names are the job's */
     bool from_oneflow; /* so it may hold optimizer state */

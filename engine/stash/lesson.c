@@ -325,7 +325,7 @@ static bool find_root(struct lesson *lesson, struct error *err) {
 static bool learn(struct study *study, const char *checkpoint, struct error *err) {
     struct lesson *lesson = study->lesson;
     if (!archive_open(checkpoint, &study->archive, err)) return false;
-    if (study->archive.model) return error_set(err, ERR_INVALID, "it is an ONNX file");
+    if (study->archive.models.count) return error_set(err, ERR_INVALID, "it is an ONNX file");
     lesson->parameter_count = study->archive.item_count;
     lesson->parameters = POOL_NEW(&lesson->pool, struct parameter, lesson->parameter_count + 1);
     study->parameters = POOL_NEW(&study->pool, struct parameter_facts, lesson->parameter_count + 1);

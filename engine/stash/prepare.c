@@ -29,8 +29,9 @@ struct arrival {
 };
 
 struct preparation {
-    struct snapshot *snapshot;
-    const struct schema *schema;
+    const struct origin *origin;
+    struct holding *holding;
+    const struct program *program;
     const struct snapshot *base;
     struct device *device; /* NULL if its memory is the host's */
     struct pool pool;
@@ -63,32 +64,33 @@ static struct block *take_block(struct preparation *work, size_t bytes, struct e
 }
 
 static struct buffer **home_of(const struct preparation *work, int position) {
-    return &work->snapshot->buffers[work->schema->weight_count + position];
+    return &work->holding->buffers[work->program->weight_count + position];
 }
 
 static struct digest plain_key(const struct preparation *work, int position) {
-    return buffer_key("plain", work->snapshot->variables[position].content.digest, NULL);
+    return buffer_key("plain", work->holding->variables[position].content.digest, NULL);
 }
 
 static bool may_be_infinite(const struct preparation *work, int position) {
     if (!work->base) return true;
     const struct schema *old = work->base->schema;
-    const struct content *content = &work->snapshot->variables[position].content;
-    int own = work->schema->tensors[position];
-    int tensor =
-        old->origin == work->schema->origin ? own : origin_find(old->origin, work->schema->ports[position].name);
+    const struct content *content = &work->holding->variables[position].content;
+    int own = work->program->tensors[position];
+    int tensor = old->origin == work->origin
+                     ? own
+                     : origin_find(old->origin, work->origin->names[work->program->tensors[position]]);
     if (tensor >= 0 && old->entries[tensor].role == ROLE_VARIABLE)
-        return !work->base->variables[old->entries[tensor].position].content.finite;
+        return !snapshot_variable(work->base, &old->entries[tensor])->content.finite;
     if (tensor >= 0) return !old->origin->contents[tensor].finite;
     /* Another graph has constants of its own, such as the -inf of a mask. */
-    if (content->uniform && work->schema->origin->tensors[own].unnamed) return true;
+    if (content->uniform && work->origin->tensors[own].unnamed) return true;
     for (int i = 0; i < old->origin->tensor_count; i++)
         if (digest_equal(old->origin->contents[i].digest, content->digest)) return true;
     return false;
 }
 
 static bool accept_content(struct preparation *work, int position, struct content content, struct error *err) {
-    struct content *own = &work->snapshot->variables[position].content;
+    struct content *own = &work->holding->variables[position].content;
     if (work->arrivals[position].known && !digest_equal(own->digest, content.digest))
         return error_set(err, ERR_CONFLICT, "its file changed while it was being read");
     *own = content;
@@ -98,7 +100,7 @@ static bool accept_content(struct preparation *work, int position, struct conten
 }
 
 static bool blame(const struct preparation *work, int position, struct error *err) {
-    return error_wrap(err, "variable '%s'", work->schema->ports[position].name);
+    return error_wrap(err, "variable '%s'", work->origin->names[work->program->tensors[position]]);
 }
 
 /* Sets the arrival's elements, in a buffer of the stash if they are to be `kept`. */
@@ -121,7 +123,7 @@ static bool fetch(struct preparation *work, int position, bool kept, struct erro
 }
 
 static bool need_elements(struct preparation *work, int position, struct error *err) {
-    return fetch(work, position, work->schema->places[position].kind == PLACE_PLAIN, err);
+    return fetch(work, position, work->program->places[position].kind == PLACE_PLAIN, err);
 }
 
 static bool need_table(struct preparation *work, int position, struct error *err) {
@@ -158,7 +160,7 @@ static bool weight_key(const struct preparation *work, const struct weight *weig
     struct digest digest = weight->recipe;
     for (int i = 0; i < weight->variable_count; i++) {
         if (!work->arrivals[weight->variables[i]].known) return false;
-        digest_add(&digest, &work->snapshot->variables[weight->variables[i]].content.digest, sizeof digest);
+        digest_add(&digest, &work->holding->variables[weight->variables[i]].content.digest, sizeof digest);
     }
     *key = buffer_key(weight->device->backend->name, digest, device_of(weight));
     return true;
@@ -210,11 +212,11 @@ static bool join_views(struct preparation *work, const struct node *node, void *
 }
 
 static bool compute_weight(struct preparation *work, int index, struct buffer **out, struct error *err) {
-    const struct weight *weight = &work->schema->weights[index];
+    const struct weight *weight = &work->program->weights[index];
     struct strided value;
-    if (work->schema->makings[index] == MAKING_VIEWED)
+    if (work->program->makings[index] == MAKING_VIEWED)
         return view_of(work, weight->node, &value, err) && store_weight(work, weight, &value, out, err);
-    if (work->schema->makings[index] == MAKING_JOINED) {
+    if (work->program->makings[index] == MAKING_JOINED) {
         struct block *block = take_block(work, node_bytes(weight->node), err);
         bool ok = block && join_views(work, weight->node, block->data, &value, err) &&
                   store_weight(work, weight, &value, out, err);
@@ -222,7 +224,7 @@ static bool compute_weight(struct preparation *work, int index, struct buffer **
         return ok;
     }
     struct tensor result;
-    if (!eager_evaluate(job_graph(work->schema->job), &weight->node, 1, NULL, lend_variable, work, &result, err))
+    if (!eager_evaluate(job_graph(work->program->job), &weight->node, 1, NULL, lend_variable, work, &result, err))
         return false;
     value = strided_of(&result);
     bool ok = store_weight(work, weight, &value, out, err);
@@ -231,13 +233,13 @@ static bool compute_weight(struct preparation *work, int index, struct buffer **
 }
 
 static bool make_weight(struct preparation *work, int index, struct buffer **out, struct error *err) {
-    const struct weight *weight = &work->schema->weights[index];
-    if (work->schema->makings[index] == MAKING_SHARED) {
+    const struct weight *weight = &work->program->weights[index];
+    if (work->program->makings[index] == MAKING_SHARED) {
         if (!fetch(work, weight->variables[0], true, err)) return false;
         *out = buffer_retain(work->arrivals[weight->variables[0]].plain);
         return true;
     }
-    if (work->schema->makings[index] == MAKING_PAGES) {
+    if (work->program->makings[index] == MAKING_PAGES) {
         struct buffer **table = home_of(work, weight->variables[0]);
         if (!need_table(work, weight->variables[0], err)) return false;
         if (device_of(weight)) return table_upload(*table, weight->device, out, err);
@@ -253,15 +255,15 @@ static bool make_weight(struct preparation *work, int index, struct buffer **out
 }
 
 static bool settle_variable(struct preparation *work, int position, struct error *err) {
-    const struct place *place = &work->schema->places[position];
+    const struct place *place = &work->program->places[position];
     struct buffer **home = home_of(work, position);
     if (place->kind == PLACE_PAGES && !need_table(work, position, err)) return false;
     if (place->kind == PLACE_PLAIN && !fetch(work, position, true, err)) return false;
     if (place->kind != PLACE_PAGES)
         *home = buffer_retain(place->kind == PLACE_PLAIN ? work->arrivals[position].plain
-                                                         : work->snapshot->buffers[place->weight]);
-    work->snapshot->variables[position].home = *home;
-    work->snapshot->variables[position].place = place;
+                                                         : work->holding->buffers[place->weight]);
+    work->holding->variables[position].home = *home;
+    work->holding->variables[position].place = place;
     return true;
 }
 
@@ -287,14 +289,14 @@ static int find_leader(int leaders[], int index) {
 }
 
 static bool form_groups(struct preparation *work, struct crew *crew, struct error *err) {
-    int count = work->schema->weight_count;
+    int count = work->program->weight_count;
     int *leaders = POOL_NEW(&work->pool, int, count + 1), *lasts = POOL_NEW(&work->pool, int, count + 1);
     crew->firsts = POOL_NEW(&work->pool, int, count + 1);
     crew->nexts = POOL_NEW(&work->pool, int, count + 1);
     if (!leaders || !lasts || !crew->firsts || !crew->nexts) return error_no_memory(err);
     for (int index = 0; index < count; index++) leaders[index] = index;
     for (int index = 0; index < count; index++) {
-        const struct weight *weight = &work->schema->weights[index];
+        const struct weight *weight = &work->program->weights[index];
         for (int i = 0; i < weight->variable_count; i++) {
             int a = find_leader(leaders, index);
             int b = find_leader(leaders, work->arrivals[weight->variables[i]].last_weight);
@@ -315,8 +317,8 @@ static bool replay_group(void *context, int worker, int group) {
     struct error err;
     int index = crew->firsts[group];
     do {
-        const struct weight *weight = &work->schema->weights[index];
-        if (!make_weight(work, index, &work->snapshot->buffers[index], &err)) {
+        const struct weight *weight = &work->program->weights[index];
+        if (!make_weight(work, index, &work->holding->buffers[index], &err)) {
             crew->members[worker].failed_group = group;
             crew->members[worker].error = err;
             return false;
@@ -336,8 +338,8 @@ static bool replay(struct preparation *work, int workers, struct error *err) {
     struct crew crew = {0};
     if (!form_groups(work, &crew, err)) return false;
     for (int i = 0; i < workers; i++)
-        crew.members[i].work =
-            (struct preparation){work->snapshot, work->schema, work->base, work->device, .arrivals = work->arrivals};
+        crew.members[i].work = (struct preparation){work->origin, work->holding, work->program,
+                                                    work->base,   work->device,  .arrivals = work->arrivals};
     pace_spread(workers, crew.group_count, replay_group, &crew);
     int failed = crew.group_count;
     for (int i = 0; i < workers; i++) {
@@ -347,7 +349,7 @@ static bool replay(struct preparation *work, int workers, struct error *err) {
         *err = crew.members[i].error;
     }
     if (failed < crew.group_count) return false;
-    for (int position = 0; position < work->schema->variable_count; position++)
+    for (int position = 0; position < work->program->variable_count; position++)
         if (!settle_variable(work, position, err)) return false;
     return true;
 }
@@ -355,21 +357,21 @@ static bool replay(struct preparation *work, int workers, struct error *err) {
 /* What `replay` would keep, and in `passing` the most that it holds on the way. What is not known counts as new. */
 static bool estimate(const struct preparation *work, bool exact, struct memory_use *need, size_t *passing,
                      struct error *err) {
-    const struct schema *schema = work->schema;
+    const struct program *program = work->program;
     *need = (struct memory_use){0};
     *passing = 0;
-    for (int i = 0; i < schema->variable_count; i++) {
+    for (int i = 0; i < program->variable_count; i++) {
         const struct arrival *arrival = &work->arrivals[i];
-        if (schema->places[i].kind == PLACE_PAGES && !table_estimate(arrival->source, work->device, exact, need, err))
+        if (program->places[i].kind == PLACE_PAGES && !table_estimate(arrival->source, work->device, exact, need, err))
             return blame(work, i, err);
-        if (schema->places[i].kind == PLACE_PLAIN && !(arrival->known && buffer_exists(plain_key(work, i))))
+        if (program->places[i].kind == PLACE_PLAIN && !(arrival->known && buffer_exists(plain_key(work, i))))
             need->host += source_bytes(arrival->source);
     }
-    for (int index = 0; index < schema->weight_count; index++) {
-        const struct weight *weight = &schema->weights[index];
-        enum making making = schema->makings[index];
+    for (int index = 0; index < program->weight_count; index++) {
+        const struct weight *weight = &program->weights[index];
+        enum making making = program->makings[index];
         struct digest key;
-        if (making == MAKING_SHARED && schema->places[weight->variables[0]].kind == PLACE_PAGES &&
+        if (making == MAKING_SHARED && program->places[weight->variables[0]].kind == PLACE_PAGES &&
             !(work->arrivals[weight->variables[0]].known && buffer_exists(plain_key(work, weight->variables[0]))))
             need->host += weight_bytes(weight);
         if (making == MAKING_SHARED || making == MAKING_PAGES || (weight_key(work, weight, &key) && buffer_exists(key)))
@@ -378,7 +380,7 @@ static bool estimate(const struct preparation *work, bool exact, struct memory_u
         size_t bytes = node_bytes(weight->node) * (making == MAKING_EVALUATED ? 2 : making == MAKING_JOINED);
         if (device_of(weight)) bytes += weight_bytes(weight);
         for (int i = 0; i < weight->variable_count; i++)
-            if (schema->places[weight->variables[i]].kind != PLACE_PLAIN)
+            if (program->places[weight->variables[i]].kind != PLACE_PLAIN)
                 bytes += source_bytes(work->arrivals[weight->variables[i]].source);
         *passing = MAX(*passing, bytes);
     }
@@ -386,7 +388,7 @@ static bool estimate(const struct preparation *work, bool exact, struct memory_u
 }
 
 static bool survey(struct preparation *work, struct error *err) {
-    for (int i = 0; i < work->schema->variable_count; i++) {
+    for (int i = 0; i < work->program->variable_count; i++) {
         struct content content;
         if (work->arrivals[i].known) continue;
         if (!source_content(work->arrivals[i].source, &content, err) || !accept_content(work, i, content, err))
@@ -417,21 +419,22 @@ static bool claim_memory(struct preparation *work, struct memory_use *need, int 
     return budget_claim(work->device, *need, err);
 }
 
-bool snapshot_prepare(struct snapshot *snapshot, const struct source sources[], const struct snapshot *base,
+bool snapshot_prepare(struct snapshot *snapshot, int job, const struct source sources[], const struct snapshot *base,
                       struct error *err) {
-    const struct schema *schema = snapshot->schema;
-    struct device *device = job_device(schema->job);
-    struct preparation work = {snapshot, schema, base, device_is_host(device) ? NULL : device};
-    work.arrivals = POOL_NEW(&work.pool, struct arrival, schema->variable_count + 1);
+    const struct program *program = &snapshot->schema->programs[job];
+    struct device *device = job_device(program->job);
+    struct preparation work = {snapshot->schema->origin, &snapshot->holdings[job], program, base,
+                               device_is_host(device) ? NULL : device};
+    work.arrivals = POOL_NEW(&work.pool, struct arrival, program->variable_count + 1);
     if (!work.arrivals) return error_no_memory(err);
-    for (int i = 0; i < schema->variable_count; i++) {
-        const struct source *source = &sources[schema->tensors[i]];
+    for (int i = 0; i < program->variable_count; i++) {
+        const struct source *source = &sources[program->tensors[i]];
         work.arrivals[i] = (struct arrival){.source = source, .known = source_is_resident(source)};
-        if (work.arrivals[i].known) snapshot->variables[i].content = source->resident->content;
+        if (work.arrivals[i].known) work.holding->variables[i].content = source->resident->content;
     }
-    for (int index = 0; index < schema->weight_count; index++)
-        for (int i = 0; i < schema->weights[index].variable_count; i++)
-            work.arrivals[schema->weights[index].variables[i]].last_weight = index;
+    for (int index = 0; index < program->weight_count; index++)
+        for (int i = 0; i < program->weights[index].variable_count; i++)
+            work.arrivals[program->weights[index].variables[i]].last_weight = index;
     struct memory_use need;
     int workers = 1;
     bool ok = claim_memory(&work, &need, &workers, err);
@@ -439,7 +442,7 @@ bool snapshot_prepare(struct snapshot *snapshot, const struct source sources[], 
         ok = replay(&work, workers, err);
         budget_return(need);
     }
-    for (int i = 0; i < schema->variable_count; i++) buffer_release(work.arrivals[i].plain);
+    for (int i = 0; i < program->variable_count; i++) buffer_release(work.arrivals[i].plain);
     free_scratch(&work);
     return ok;
 }

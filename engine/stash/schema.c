@@ -1,41 +1,7 @@
 #include "engine/stash/schema.h"
-#include "engine/stash/lesson.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-struct digest name_key(const char *name) {
-    return digest_of(name, strlen(name));
-}
-
-int origin_find(const struct origin *origin, const char *name) {
-    const char **found = digest_table_find(&origin->by_name, name_key(name));
-    return found ? (int)(found - origin->names) : -1;
-}
-
-static void origin_release(struct origin *origin) {
-    if (!origin || --origin->references > 0) return;
-    lesson_free(origin->lesson);
-    model_file_release(origin->file);
-    digest_table_free(&origin->by_name);
-    pool_free(&origin->pool);
-    free(origin);
-}
-
-static bool origin_open(struct origin *origin, const char *path, struct error *err) {
-    if (!model_file_open(path, NULL, &origin->file, err)) return false;
-    origin->tensors = model_file_tensors(origin->file, &origin->tensor_count);
-    origin->names = POOL_NEW(&origin->pool, const char *, origin->tensor_count + 1);
-    origin->contents = POOL_NEW(&origin->pool, struct content, origin->tensor_count + 1);
-    if (!origin->names || !origin->contents) return error_no_memory(err);
-    for (int i = 0; i < origin->tensor_count; i++) {
-        const char *name = origin->tensors[i].name ? origin->tensors[i].name : "";
-        while (name && (!*name || origin_find(origin, name) >= 0)) name = pool_format(&origin->pool, "%s#%d", name, i);
-        origin->names[i] = name;
-        if (!name || !digest_table_put(&origin->by_name, name_key(name), &origin->names[i]))
-            return error_no_memory(err);
-    }
-    return true;
-}
 
 struct schema *schema_retain(struct schema *schema) {
     schema->references++;
@@ -44,7 +10,7 @@ struct schema *schema_retain(struct schema *schema) {
 
 void schema_release(struct schema *schema) {
     if (!schema || --schema->references > 0) return;
-    job_release(schema->job);
+    for (int i = 0; schema->programs && i < schema->origin->job_count; i++) job_release(schema->programs[i].job);
     origin_release(schema->origin);
     pool_free(&schema->pool);
     free(schema);
@@ -71,42 +37,113 @@ static bool fill_entry(struct schema *schema, int tensor, const struct source *s
     return true;
 }
 
-static bool describe_job(struct schema *schema, const struct binding *binding, struct error *err) {
-    const struct node *const *nodes = job_variables(schema->job, &schema->variable_count);
-    schema->weights = job_weights(schema->job, &schema->weight_count);
-    schema->tensors = POOL_NEW(&schema->pool, int, schema->variable_count + 1);
-    schema->ports = POOL_NEW(&schema->pool, struct port_info, schema->variable_count + 1);
-    schema->places = POOL_NEW(&schema->pool, struct place, schema->variable_count + 1);
-    schema->makings = POOL_NEW(&schema->pool, enum making, schema->weight_count + 1);
-    if (!schema->tensors || !schema->ports || !schema->places || !schema->makings) return error_no_memory(err);
+static bool describe_program(struct schema *schema, int index, const struct binding *binding, struct error *err) {
+    const struct origin *origin = schema->origin;
+    struct program *program = &schema->programs[index];
+    int first = origin->files[origin->jobs[index].file].first_tensor;
+    const struct node *const *nodes = job_variables(program->job, &program->variable_count);
+    program->weights = job_weights(program->job, &program->weight_count);
+    program->tensors = POOL_NEW(&schema->pool, int, program->variable_count + 1);
+    program->places = POOL_NEW(&schema->pool, struct place, program->variable_count + 1);
+    program->makings = POOL_NEW(&schema->pool, enum making, program->weight_count + 1);
+    if (!program->tensors || !program->places || !program->makings) return error_no_memory(err);
     for (int i = 0; i < binding->pinned_count; i++) {
-        struct entry *entry = &schema->entries[binding->pinned[i]];
+        struct entry *entry = &schema->entries[first + binding->pinned[i]];
         if (!entry->stored.bytes)
             return error_set(err, ERR_INTERNAL, "tensor '%s' is pinned, but its value was not kept",
-                             schema->origin->names[binding->pinned[i]]);
-        entry->role = ROLE_PINNED;
+                             origin->names[first + binding->pinned[i]]);
+        entry->role = MAX(entry->role, ROLE_PINNED);
         entry->pinned = true;
     }
-    for (int i = 0; i < schema->variable_count; i++) {
-        int tensor = schema->tensors[i] = binding->stored[i];
+    for (int i = 0; i < program->variable_count; i++) {
+        int tensor = program->tensors[i] = first + binding->stored[i];
         struct entry *entry = &schema->entries[tensor];
-        const char *name = schema->origin->names[tensor];
+        const char *name = origin->names[tensor];
         if (entry->stored.dtype != nodes[i]->dtype || !shape_equal(&entry->stored.shape, &nodes[i]->shape))
             return error_set(err, ERR_INTERNAL, "tensor '%s' differs from its variable in the job", name);
+        if (entry->role == ROLE_VARIABLE) continue;
         entry->role = ROLE_VARIABLE;
+        entry->program = index;
         entry->position = i;
-        schema->ports[i] = (struct port_info){name, nodes[i]->dtype, nodes[i]->shape};
+        schema->tensors[schema->variable_count] = tensor;
+        schema->ports[schema->variable_count++] = (struct port_info){name, nodes[i]->dtype, nodes[i]->shape};
     }
-    job_places(schema->job, schema->makings, schema->places);
+    job_places(program->job, program->makings, program->places);
     return true;
 }
 
-/* `sources` is NULL for the model file's own values. */
-static bool compile(struct schema *schema, const struct source sources[], struct device *device, struct error *err) {
+static struct port_info with_alias(const struct origin *origin, struct port_info port, const char *alias) {
+    bool is_position =
+        alias && (!strncmp(alias, "INPUT_", strlen("INPUT_")) || !strncmp(alias, "OUTPUT_", strlen("OUTPUT_")));
+    port.alias = is_position && origin->options.positional_names ? port.name : alias;
+    if (port.alias == port.name) port.name = alias;
+    return port;
+}
+
+static bool describe_ports(struct schema *schema, struct job_info *info, const struct port_notes *notes,
+                           struct error *err) {
+    const struct signature *own = job_signature(info->job);
+    struct port_info *inputs = POOL_NEW(&schema->pool, struct port_info, own->input_count + notes->count + 1);
+    struct port_info *outputs = POOL_NEW(&schema->pool, struct port_info, own->output_count + 1);
+    if (!inputs || !outputs) return error_no_memory(err);
+    for (int i = 0; i < own->input_count; i++) inputs[i] = own->inputs[i];
+    for (int i = 0; i < own->output_count; i++) outputs[i] = own->outputs[i];
+    info->signature = (struct signature){own->input_count, own->output_count, inputs, outputs};
+    for (const struct port_note *note = notes->items; note && note < notes->items + notes->count; note++) {
+        struct port_info *ports = note->is_input ? inputs : outputs;
+        if (note->unused)
+            inputs[own->input_count + info->signature.optional_count++] =
+                with_alias(schema->origin, (struct port_info){note->name, note->dtype, note->shape}, note->alias);
+        for (int i = 0; note->alias && i < (note->is_input ? own->input_count : own->output_count); i++)
+            if (!ports[i].alias && !strcmp(ports[i].name, note->name))
+                ports[i] = with_alias(schema->origin, ports[i], note->alias);
+    }
+    return true;
+}
+
+static bool compile_job(struct schema *schema, int index, struct error *err) {
     const struct origin *origin = schema->origin;
-    const struct stored **overrides = POOL_NEW(&schema->pool, const struct stored *, origin->tensor_count + 1);
+    const struct origin_job *job = &origin->jobs[index];
+    const struct origin_file *file = &origin->files[job->file];
+    struct job_info *info = &schema->jobs[index];
+    struct port_notes notes = {&schema->pool};
+    struct graph *graph;
+    struct binding binding;
+    info->name = job->name;
+    if (!model_file_build_cut(file->file, &job->cut, schema->overrides + file->first_tensor, &notes, &graph, err)) {
+        if (!job->may_be_refused || err->code != ERR_UNSUPPORTED) return false;
+        return (info->problem = pool_format(&schema->pool, "%s", err->message)) || error_no_memory(err);
+    }
+    /* A placement finds variables by name. */
+    for (int i = 0; i < graph->stored_count; i++) {
+        graph_set_scope(graph, origin->names[file->first_tensor + graph->stored[i]->as.leaf.stored]);
+        graph->stored[i]->name = graph->scope;
+    }
+    if (!job_compile(graph, origin->options.device, origin->options.precision, &schema->programs[index].job, &binding,
+                     err))
+        return false;
+    info->job = schema->programs[index].job;
+    bool ok = describe_program(schema, index, &binding, err) && describe_ports(schema, info, &notes, err);
+    binding_free(&binding);
+    return ok;
+}
+
+static bool blame_job(const struct origin *origin, int index, struct error *err) {
+    return origin->job_count > 1 && error_wrap(err, "job '%s'", origin->jobs[index].name);
+}
+
+/* `sources` is NULL for the model file's own values. */
+static bool compile(struct schema *schema, const struct source sources[], struct error *err) {
+    const struct origin *origin = schema->origin;
+    const struct stored **overrides = schema->overrides =
+        POOL_NEW(&schema->pool, const struct stored *, origin->tensor_count + 1);
     schema->entries = POOL_NEW(&schema->pool, struct entry, origin->tensor_count + 1);
-    if (!overrides || !schema->entries) return error_no_memory(err);
+    schema->tensors = POOL_NEW(&schema->pool, int, origin->tensor_count + 1);
+    schema->ports = POOL_NEW(&schema->pool, struct port_info, origin->tensor_count + 1);
+    schema->programs = POOL_NEW(&schema->pool, struct program, origin->job_count);
+    schema->jobs = POOL_NEW(&schema->pool, struct job_info, origin->job_count);
+    if (!overrides || !schema->entries || !schema->tensors || !schema->ports || !schema->programs || !schema->jobs)
+        return error_no_memory(err);
     for (int i = 0; i < origin->tensor_count; i++) {
         struct source own = source_of(&origin->tensors[i]);
         const struct entry *entry = &schema->entries[i];
@@ -117,28 +154,16 @@ static bool compile(struct schema *schema, const struct source sources[], struct
         if (overrides[i] && entry->stored.bytes && !entry->content.finite && origin->contents[i].finite)
             return error_set(err, ERR_INVALID, "'%s' holds NaN or infinite values", origin->names[i]);
     }
-    struct graph *graph;
-    struct binding binding;
-    if (!model_file_build(origin->file, sources ? overrides : NULL, &graph, err)) return false;
-    /* A placement finds variables by name. */
-    for (int i = 0; i < graph->stored_count; i++) {
-        graph_set_scope(graph, origin->names[graph->stored[i]->as.leaf.stored]);
-        graph->stored[i]->name = graph->scope;
-    }
-    if (!job_compile(graph, device, schema->precision, &schema->job, &binding, err)) return false;
-    bool ok = describe_job(schema, &binding, err);
-    binding_free(&binding);
-    return ok;
+    for (int i = 0; i < origin->job_count; i++)
+        if (!compile_job(schema, i, err)) return blame_job(origin, i, err);
+    return true;
 }
 
-/* Takes a reference to `origin`, even on failure. */
-static struct schema *schema_create(struct origin *origin, enum precision precision) {
-    struct schema *schema = origin ? malloc(sizeof *schema) : NULL;
-    if (origin) origin->references++;
-    if (schema)
-        *schema = (struct schema){.references = 1, .origin = origin, .precision = precision};
-    else
-        origin_release(origin);
+static struct schema *schema_create(struct origin *origin, struct error *err) {
+    struct schema *schema = malloc(sizeof *schema);
+    if (!schema) return error_no_memory(err), NULL;
+    *schema = (struct schema){.references = 1, .origin = origin};
+    origin->references++;
     return schema;
 }
 
@@ -148,12 +173,11 @@ static bool hand_over(bool ok, struct schema *schema, struct schema **out) {
     return ok;
 }
 
-bool schema_open(const char *path, struct device *device, enum precision precision, struct schema **out,
-                 struct error *err) {
-    struct schema *schema = schema_create(calloc(1, sizeof(struct origin)), precision);
-    bool ok = (schema || error_no_memory(err)) && origin_open(schema->origin, path, err) &&
-              compile(schema, NULL, device, err);
-    return hand_over(ok, schema, out);
+bool schema_open(const char *path, const struct model_options *options, struct schema **out, struct error *err) {
+    struct origin *origin;
+    struct schema *schema = origin_open(path, options, &origin, err) ? schema_create(origin, err) : NULL;
+    origin_release(origin);
+    return hand_over(schema && compile(schema, NULL, err), schema, out);
 }
 
 static bool check_ports(const char *kind, const struct port_info old[], int old_count, const struct port_info new[],
@@ -172,10 +196,23 @@ static bool check_ports(const char *kind, const struct port_info old[], int old_
     return true;
 }
 
-bool signature_check(const struct job *old, const struct job *new, bool may_change_outputs, struct error *err) {
-    const struct signature *a = job_signature(old), *b = job_signature(new);
+static bool check_job(const struct job_info *old, const struct job_info *new, bool may_change_outputs,
+                      struct error *err) {
+    const struct signature *a = &old->signature, *b = &new->signature;
+    if (!old->job) return true;
+    if (!new->job) return error_set(err, ERR_INVALID, "%s", new->problem);
     return check_ports("input", a->inputs, a->input_count, b->inputs, b->input_count, err) &&
            (may_change_outputs || check_ports("output", a->outputs, a->output_count, b->outputs, b->output_count, err));
+}
+
+bool schema_check_successor(const struct schema *old, const struct schema *new, bool may_change_outputs,
+                            struct error *err) {
+    if (old->origin->job_count != new->origin->job_count)
+        return error_set(err, ERR_INVALID, "the number of jobs would change from %d to %d", old->origin->job_count,
+                         new->origin->job_count);
+    for (int i = 0; i < old->origin->job_count; i++)
+        if (!check_job(&old->jobs[i], &new->jobs[i], may_change_outputs, err)) return blame_job(old->origin, i, err);
+    return true;
 }
 
 /* The first tensor that the schema's job cannot take as it is, or -1. */
@@ -208,10 +245,10 @@ bool schema_fit(struct schema *from, const struct source sources[], bool may_cha
     *out = NULL;
     if (!find_misfit(from, sources, &misfit, err)) return false;
     if (misfit < 0) return hand_over(true, schema_retain(from), out);
-    struct schema *schema = schema_create(from->origin, from->precision);
-    if (!schema) return error_no_memory(err);
-    bool ok = compile(schema, sources, job_device(from->job), err) && check_available(from, schema, err) &&
-              signature_check(from->job, schema->job, may_change_outputs, err);
+    struct schema *schema = schema_create(from->origin, err);
+    if (!schema) return false;
+    bool ok = compile(schema, sources, err) && check_available(from, schema, err) &&
+              schema_check_successor(from, schema, may_change_outputs, err);
     if (hand_over(ok, schema, out)) return true;
     const char *name = from->origin->names[misfit];
     const struct shape *old = &from->entries[misfit].stored.shape, *new = &sources[misfit].shape;

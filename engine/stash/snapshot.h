@@ -1,4 +1,4 @@
-/* engine/stash/snapshot.h: a job and its variables, resident on a device.
+/* engine/stash/snapshot.h: a model's jobs and their variables, resident on a device.
  * Snapshots never change and are counted, so any thread may use one, and a swap is a pointer flip. Making one blocks,
  * goes at the caller's pace (pace.h), and changes nothing if it fails. */
 #pragma once
@@ -11,7 +11,11 @@ struct snapshot;
 struct model_options {
     struct device *device;
     enum precision precision;
-    const char *checkpoint; /* optional: the safetensors file that the model was exported from */
+    const char *checkpoint;         /* optional: the safetensors file that the model was exported from */
+    const struct job_request *jobs; /* besides those that the file defines */
+    int job_count;
+    struct seeding seeding;
+    bool positional_names; /* ports that answer to INPUT_0 and the like are shown under those names */
 };
 /* Compiles the model file at `path`, with the weights that came with it, and warms it. */
 MUST_USE bool snapshot_open(const char *path, const struct model_options *options, struct snapshot **out,
@@ -31,9 +35,20 @@ struct snapshot *snapshot_retain(struct snapshot *snapshot);
 /* Accepts NULL. */
 void snapshot_release(struct snapshot *snapshot);
 
-/* Both live as long as the snapshot. */
+struct job_info {
+    const char *name;
+    const struct job *job; /* NULL for one of the file's own that cannot be served, and then: */
+    const char *problem;
+    struct signature signature; /* the job's, with its aliases and optional inputs */
+};
+/* The first is the default. These four results live as long as the snapshot. */
+const struct job_info *snapshot_jobs(const struct snapshot *snapshot, int *count);
+struct weights *snapshot_job_weights(struct snapshot *snapshot, int job);
+/* The default job, and its weights. */
 const struct job *snapshot_job(const struct snapshot *snapshot);
 struct weights *snapshot_weights(struct snapshot *snapshot);
+/* The number of a job that can be served. NULL and DEFAULT_JOB mean the first. */
+MUST_USE bool snapshot_find_job(const struct snapshot *snapshot, const char *name, int *out, struct error *err);
 const char *snapshot_platform(const struct snapshot *snapshot);
 /* Whether both have the graph of one model file, as they do unless one stems from an ONNX file with another graph. What
  * is saved from that one must be loaded with it as `base` or `over`. */
@@ -71,5 +86,14 @@ MUST_USE bool snapshot_save_changes(struct snapshot *snapshot, struct snapshot *
                                     struct error *err);
 
 /* report_make, with this snapshot's variables. */
-MUST_USE bool snapshot_report(struct snapshot *snapshot, enum report_kind kind, struct lane *lane,
+MUST_USE bool snapshot_report(struct snapshot *snapshot, int job, enum report_kind kind, struct lane *lane,
                               const struct tensor inputs[], struct report *out, struct error *err);
+
+struct blob_watch {
+    struct text_list blobs; /* to give after the job's outputs */
+    bool finds_non_finite;
+    struct phrase non_finite; /* then set to the first op that yields a NaN or an infinity, or left empty */
+};
+/* Runs a call op by op on the interpreter, with nothing fused, on the caller's thread. The call has a tensor for each
+ * optional input too, with no data if it was not given. `watch` may be NULL. */
+void snapshot_interpret(const struct snapshot *snapshot, int job, struct call *call, struct blob_watch *watch);

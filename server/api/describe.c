@@ -2,10 +2,10 @@
 
 bool find_port(const struct signature *signature, const struct triton_config *config, enum side side, const char *name,
                int *position, struct error *err) {
-    *position = signature_find(signature, side, name);
-    if (*position >= 0 && triton_shows(config, side, name)) return true;
     int count;
     const struct port_info *ports = signature_ports(signature, side, &count);
+    *position = signature_find(signature, side, name);
+    if (*position >= 0 && triton_shows(config, side, ports[*position].name)) return true;
     error_set(err, ERR_INVALID, "there is no %s '%.200s'; the %ss are:", side_name(side), name, side_name(side));
     for (int i = 0; i < count; i++)
         if (triton_shows(config, side, ports[i].name))
@@ -49,7 +49,10 @@ json_t *describe_ports(const struct signature *signature, const struct triton_co
     json_t *list = json_array();
     for (int i = 0; i < count; i++) {
         struct port_info shown = shown_port(config, side, &ports[i]);
-        if (triton_shows(config, side, shown.name)) json_push(&list, describe_tensor(&shown));
+        if (!triton_shows(config, side, shown.name)) continue;
+        json_t *described = describe_tensor(&shown);
+        if (side == SIDE_INPUT && i >= signature->input_count) json_put(&described, "optional", json_true());
+        json_push(&list, described);
     }
     return list;
 }

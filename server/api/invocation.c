@@ -41,17 +41,18 @@ static const char *header_if_set(const struct http_request *request, const char 
 static bool acquire(struct http_request *request, const char *model, bool is_inference, const char *snapshot,
                     struct lease *out, struct error *err) {
     struct repository *repository = http_server(request)->repository;
-    const char *label = http_parameter(request, "label"), *job = http_parameter(request, "job");
+    const char *label = http_parameter(request, "label");
     struct lease_request wanted = {model, VERSION_DEFAULT,
                                    snapshot ? snapshot : header_if_set(request, SNAPSHOT_HEADER),
                                    header_if_set(request, "Hearth-Routing-Key"), .spares_canary = !is_inference};
-    if (!requested_version(request, &wanted.version, err) ||
-        (label && !resolve_label(repository, label, &wanted, err)) ||
-        !repository_acquire(repository, &wanted, out, err))
-        return false;
-    if (!job || strcmp(job, DEFAULT_JOB) == 0) return true;
-    lease_release(out);
-    return error_set(err, ERR_NOT_FOUND, "model '%s' has no job '%s', only '" DEFAULT_JOB "'", wanted.model, job);
+    return requested_version(request, &wanted.version, err) &&
+           (!label || resolve_label(repository, label, &wanted, err)) &&
+           repository_acquire(repository, &wanted, out, err);
+}
+
+const struct signature *lease_signature(const struct lease *lease) {
+    int count;
+    return &snapshot_jobs(lease->snapshot, &count)->signature;
 }
 
 bool lease_requested(struct http_request *request, struct lease *out, struct error *err) {
@@ -76,12 +77,12 @@ bool reply_with_buffer(struct http_request *request, const char *type, struct bu
 
 static bool begin_part(struct invocation *invocation, struct part *part, struct error *err) {
     struct pool *pool = http_pool(invocation->request);
-    invocation->inputs = POOL_NEW(pool, struct tensor, invocation->signature->input_count);
-    invocation->outputs = POOL_NEW(pool, struct tensor, invocation->signature->output_count);
-    if (!part || !invocation->inputs || !invocation->outputs) return error_no_memory(err);
+    invocation->inputs =
+        POOL_NEW(pool, struct tensor, invocation->signature->input_count + invocation->signature->optional_count);
+    if (!part || !invocation->inputs) return error_no_memory(err);
     part->invocation = invocation;
     part->inputs = invocation->inputs;
-    part->outputs = invocation->outputs;
+
     invocation->last_part = part;
     return true;
 }
@@ -91,9 +92,13 @@ bool invocation_add_part(struct invocation *invocation, struct error *err) {
     return begin_part(invocation, last->next = POOL_NEW(http_pool(invocation->request), struct part, 1), err);
 }
 
-static bool take_up_lease(struct invocation *invocation, struct error *err) {
-    invocation->signature = job_signature(snapshot_job(invocation->lease.snapshot));
-    invocation->config = invocation->lease.settings->triton;
+bool invocation_choose_job(struct invocation *invocation, const char *name, struct error *err) {
+    int count;
+    invocation->job_name = name;
+    if (!snapshot_find_job(invocation->lease.snapshot, name, &invocation->job, err))
+        return err->code == ERR_NOT_FOUND && error_wrap(err, "model '%s'", invocation->lease.model);
+    invocation->signature = &snapshot_jobs(invocation->lease.snapshot, &count)[invocation->job].signature;
+    invocation->config = invocation->job ? NULL : invocation->lease.settings->triton;
     return begin_part(invocation, &invocation->first_part, err);
 }
 
@@ -105,7 +110,7 @@ bool invocation_choose_snapshot(struct invocation *invocation, const char *name,
     if (!acquire(invocation->request, invocation->model, true, name, &chosen, err)) return false;
     lease_release(&invocation->lease);
     invocation->lease = chosen;
-    return take_up_lease(invocation, err);
+    return invocation_choose_job(invocation, invocation->job_name, err);
 }
 
 bool invocation_keep(struct invocation *invocation, void *block, size_t bytes, struct error *err) {
@@ -121,7 +126,8 @@ bool invocation_bind(struct invocation *invocation, const char *name, const stru
     struct tensor *input = &invocation->inputs[position];
     if (input->data) return error_set(err, ERR_INVALID, "input '%s' is given twice", name);
     *input = *tensor;
-    return triton_adapt_shape(invocation->config, SIDE_INPUT, name, &input->shape, err);
+    return triton_adapt_shape(invocation->config, SIDE_INPUT, invocation->signature->inputs[position].name,
+                              &input->shape, err);
 }
 
 bool invocation_allocate(struct invocation *invocation, const char *name, struct tensor *tensor, struct error *err) {
@@ -137,8 +143,11 @@ static void free_inputs(struct invocation *invocation) {
 static void release(void *state) {
     struct invocation *invocation = state;
     free_inputs(invocation);
-    for (int i = 0; i < invocation->output_count; i++) tensor_free(&invocation->outputs[i]);
-    for (struct part *part = &invocation->first_part; part; part = part->next) tensor_free(&part->summary);
+    for (struct part *part = &invocation->first_part; part; part = part->next) {
+        for (int i = 0; part->task.finished_at && !part->task.call.error.code && i < invocation->output_count; i++)
+            tensor_free(&part->outputs[i]);
+        tensor_free(&part->summary);
+    }
     lease_release(&invocation->lease);
 }
 
@@ -172,11 +181,19 @@ static bool conclude(struct invocation *invocation, bool ok, struct error *err) 
 }
 
 static bool adapt_outputs(struct invocation *invocation, struct error *err) {
-    for (int i = 0; invocation->config && i < invocation->output_count; i++)
-        if (!triton_adapt_shape(invocation->config, SIDE_OUTPUT, invocation->signature->outputs[i].name,
-                                &invocation->outputs[i].shape, err))
-            return false;
+    for (struct part *part = &invocation->first_part; invocation->config && part; part = part->next)
+        for (int i = 0; i < invocation->output_count; i++)
+            if (!triton_adapt_shape(invocation->config, SIDE_OUTPUT, invocation->signature->outputs[i].name,
+                                    &part->outputs[i].shape, err))
+                return false;
     return true;
+}
+
+/* Only the items of a tensor list are parts that the client knows of. */
+static bool blame_part(const struct invocation *invocation, const struct part *part, struct error *err) {
+    int item = 0;
+    for (const struct part *each = &invocation->first_part; each != part; each = each->next) item++;
+    return invocation->first_part.next && !invocation->protocol->summarize && error_wrap(err, "item %d", item);
 }
 
 static bool answer(struct http_request *request, struct error *err) {
@@ -185,9 +202,9 @@ static bool answer(struct http_request *request, struct error *err) {
         if (!part->task.call.error.code) continue;
         *err = part->task.call.error;
         invocation->reason = part->task.reason;
-        return conclude(invocation, false, err);
+        return conclude(invocation, blame_part(invocation, part, err), err);
     }
-    invocation->output_count = invocation->protocol->summarize ? 0 : invocation->signature->output_count;
+
     return conclude(invocation, adapt_outputs(invocation, err) && invocation->protocol->write(invocation, err), err);
 }
 
@@ -216,19 +233,35 @@ static void on_done(struct task *task) {
     if (--invocation->unfinished_parts == 0) http_resume(invocation->request, answer, has_large_answer(invocation));
 }
 
-static bool check_inputs(const struct invocation *invocation, const struct tensor inputs[], struct error *err) {
+static bool check_inputs(const struct invocation *invocation, const struct task *task, struct error *err) {
+    const struct tensor *inputs = task->call.inputs;
     const struct port_info *ports = invocation->signature->inputs;
     for (int i = 0; i < invocation->signature->input_count; i++)
         if (!inputs[i].data)
             return error_set(err, ERR_INVALID, "input '%s' (%s %s) is missing", ports[i].name,
                              dtype_name(ports[i].dtype), shape_text(&ports[i].shape).text);
-    if (!job_check_inputs(snapshot_job(invocation->lease.snapshot), inputs, err)) return false;
+    if (!job_check_inputs(task_job(task), inputs, err)) return false;
     for (int i = 1; invocation->config && invocation->config->max_batch_size && i < invocation->signature->input_count;
          i++)
         if (inputs[i].shape.dim[0] != inputs[0].shape.dim[0])
             return error_set(err, ERR_INVALID, "inputs '%s' and '%s' differ in batch size: %" PRId64 " and %" PRId64,
                              ports[0].name, ports[i].name, inputs[0].shape.dim[0], inputs[i].shape.dim[0]);
     return true;
+}
+
+static void interpret(struct task *task) {
+    snapshot_interpret(task->snapshot, task->job, &task->call, part_of(task)->invocation->watch);
+}
+
+/* On a worker's thread: the interpreter is slow, and a lane has other requests to serve. */
+static bool answer_watch(struct http_request *request, struct error *err) {
+    for (struct part *part = &((struct invocation *)http_state(request))->first_part; part; part = part->next) {
+        part->task.started_at = clock_ns();
+        interpret(&part->task);
+        part->task.finished_at = clock_ns();
+        part->task.reason = FAILED_BACKEND;
+    }
+    return answer(request, err);
 }
 
 static void prepare_task(const struct invocation *invocation, struct part *part) {
@@ -247,6 +280,8 @@ static void prepare_task(const struct invocation *invocation, struct part *part)
     task->call.max_rows = settings->max_rows;
     task->queue = invocation->lease.attachment;
     task->snapshot = invocation->lease.snapshot;
+    task->job = invocation->job;
+    task->run = http_server(invocation->request)->settings->eager ? interpret : NULL;
     task->max_rows = settings->max_rows;
     task->max_delay_ns = settings->max_delay_us * 1000;
     task->max_queue = config->max_queue ? config->max_queue : http_server(invocation->request)->settings->max_queue;
@@ -262,13 +297,24 @@ static bool run(struct http_request *request, struct error *err) {
     struct invocation *invocation = http_state(request);
     struct part *first = &invocation->first_part;
     if (invocation->image_count && !images_decode(invocation, err)) return conclude(invocation, false, err);
+    invocation->output_count = invocation->protocol->summarize ? 0 : invocation->signature->output_count;
     for (struct part *part = first; part; part = part->next) {
-        if (!check_inputs(invocation, part->inputs, err)) return conclude(invocation, false, err);
+        invocation->outputs = part->outputs =
+            POOL_NEW(http_pool(request), struct tensor, invocation->signature->output_count);
+        if (!part->outputs) return conclude(invocation, error_no_memory(err), err);
         prepare_task(invocation, part);
-        invocation->unfinished_parts++;
+        if (!check_inputs(invocation, &part->task, err))
+            return conclude(invocation, blame_part(invocation, part, err), err);
+        invocation->unfinished_parts = ++invocation->part_count;
+    }
+    if (invocation->watch) {
+        http_defer(request);
+        http_resume(request, answer_watch, true);
+        return true;
     }
     bool has_run = scheduler_run_if_tiny(scheduler, &first->task);
-    if (has_run && !invocation->protocol->summarize && !has_large_answer(invocation)) return answer(request, err);
+    if (has_run && !first->next && !invocation->protocol->summarize && !has_large_answer(invocation))
+        return answer(request, err);
     http_defer(request);
     if (has_run) {
         on_done(&first->task);
@@ -297,7 +343,8 @@ bool invoke_model(struct http_request *request, const struct protocol *protocol,
     invocation->reason = FAILED_OTHER;
     if (!acquire(request, model, true, NULL, &invocation->lease, err)) return false;
     http_set_state(request, invocation, release);
-    if (!take_up_lease(invocation, err) || !protocol->read(invocation, err)) return conclude(invocation, false, err);
+    if (!invocation_choose_job(invocation, http_parameter(request, "job"), err) || !protocol->read(invocation, err))
+        return conclude(invocation, false, err);
     if (!invocation->image_count) return run(request, err);
     http_defer(request); /* Even a small file can take long to decode. */
     http_resume(request, run, true);

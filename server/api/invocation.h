@@ -8,7 +8,7 @@
 
 #define SNAPSHOT_HEADER "Hearth-Snapshot"
 
-/* One call of the job. A request whose inputs have several shapes, as texts do, makes several. */
+/* One call of the job. A request whose inputs have several shapes, as texts and tensor lists do, makes several. */
 struct part {
     struct invocation *invocation;
     struct tensor *inputs, *outputs;
@@ -23,11 +23,14 @@ struct invocation { /* It lives in its request's pool. */
     const struct protocol *protocol;
     void *details; /* the protocol's own */
     struct lease lease;
+    const char *job_name; /* NULL for the default */
+    int job;
     const struct signature *signature;
     const struct triton_config *config;
-    struct tensor *inputs,
-        *outputs; /* the last part's: in the order of the signature, with the shapes that clients see */
+    /* The last part's: in the order of the signature, with the shapes that clients see. */
+    struct tensor *inputs, *outputs;
     int output_count;
+    struct blob_watch *watch;      /* NULL without one. Its blobs are among the signature's outputs */
     uint64_t priority, timeout_us; /* 0 where the request gives none */
 
     void **blocks; /* of input data, to be freed */
@@ -38,6 +41,7 @@ struct invocation { /* It lives in its request's pool. */
     int64_t began_at;
     enum failure_reason reason;
     struct part first_part, *last_part;
+    int part_count;
     atomic_int unfinished_parts;
 };
 
@@ -56,10 +60,12 @@ MUST_USE bool invoke(struct http_request *request, const struct protocol *protoc
 /* The same for a route that has read something already, such as the model's name. Both last as long as the request. */
 MUST_USE bool invoke_model(struct http_request *request, const struct protocol *protocol, const char *model,
                            void *details, struct error *err);
-/* Starts a further part, to which inputs are then bound. Only for a protocol that summarizes. */
+/* Starts a further part, to which inputs are then bound. */
 MUST_USE bool invocation_add_part(struct invocation *invocation, struct error *err);
 /* Changes the snapshot, and perhaps the signature with it, so it comes before any input is bound. */
 MUST_USE bool invocation_choose_snapshot(struct invocation *invocation, const char *name, struct error *err);
+/* Likewise for the job. */
+MUST_USE bool invocation_choose_job(struct invocation *invocation, const char *name, struct error *err);
 /* Takes memory from malloc, also when it fails, and keeps it until the run is over. */
 MUST_USE bool invocation_keep(struct invocation *invocation, void *block, size_t bytes, struct error *err);
 /* Borrows the data, which is not NULL. */
@@ -73,6 +79,8 @@ MUST_USE bool invocation_allocate(struct invocation *invocation, const char *nam
 MUST_USE bool requested_version(const struct http_request *request, int64_t *out, struct error *err);
 /* Leases what the path's model, version or label and the headers ask for, to describe it. */
 MUST_USE bool lease_requested(struct http_request *request, struct lease *out, struct error *err);
+/* The default job's, which is the one that config.pbtxt speaks of. */
+const struct signature *lease_signature(const struct lease *lease);
 /* Answers with what `describe` makes of the requested model. */
 MUST_USE bool reply_about_model(struct http_request *request,
                                 json_t *(*describe)(struct http_request *request, const struct lease *lease),

@@ -59,25 +59,35 @@ static json_t *describe_tensor_info(const struct port_info *port) {
                      dimensions, "unknown_rank", false, "name", json_text(port->name));
 }
 
-static json_t *describe_side(const struct lease *lease, enum side side) {
+static json_t *describe_side(const struct signature *signature, const struct triton_config *config, enum side side) {
     int count;
-    const struct port_info *ports = signature_ports(job_signature(snapshot_job(lease->snapshot)), side, &count);
+    const struct port_info *ports = signature_ports(signature, side, &count);
     json_t *described = json_object();
     for (int i = 0; i < count; i++) {
-        struct port_info port = shown_port(lease->settings->triton, side, &ports[i]);
-        if (triton_shows(lease->settings->triton, side, port.name))
-            json_put(&described, port.name, describe_tensor_info(&port));
+        struct port_info port = shown_port(config, side, &ports[i]);
+        if (triton_shows(config, side, port.name)) json_put(&described, port.name, describe_tensor_info(&port));
     }
     return described;
 }
 
+static json_t *describe_signature(const struct signature *signature, const struct triton_config *config) {
+    return json_pack("{s:o,s:o,s:s}", "inputs", describe_side(signature, config, SIDE_INPUT), "outputs",
+                     describe_side(signature, config, SIDE_OUTPUT), "method_name", "tensorflow/serving/predict");
+}
+
 static json_t *describe_metadata(struct http_request *request, const struct lease *lease) {
     (void)request;
-    json_t *signature = json_pack("{s:o,s:o,s:s}", "inputs", describe_side(lease, SIDE_INPUT), "outputs",
-                                  describe_side(lease, SIDE_OUTPUT), "method_name", "tensorflow/serving/predict");
-    return json_pack("{s:{s:o,s:s,s:o},s:{s:{s:{s:o}}}}", "model_spec", "name", json_text(lease->model),
-                     "signature_name", "", "version", quoted_number(lease->version), "metadata", "signature_def",
-                     "signature_def", DEFAULT_SIGNATURE, signature);
+    int count;
+    const struct job_info *jobs = snapshot_jobs(lease->snapshot, &count);
+    json_t *signatures =
+        json_pack("{s:o}", DEFAULT_SIGNATURE, describe_signature(&jobs->signature, lease->settings->triton));
+    for (int i = 0; i < count; i++)
+        if (jobs[i].job && strcmp(jobs[i].name, DEFAULT_JOB) != 0)
+            json_put(&signatures, jobs[i].name,
+                     describe_signature(&jobs[i].signature, i ? NULL : lease->settings->triton));
+    return json_pack("{s:{s:o,s:s,s:o},s:{s:{s:o}}}", "model_spec", "name", json_text(lease->model), "signature_name",
+                     "", "version", quoted_number(lease->version), "metadata", "signature_def", "signature_def",
+                     signatures);
 }
 
 static bool handle_metadata(struct http_request *request, struct error *err) {

@@ -109,10 +109,28 @@ static bool read_member(struct reading *reading, const char *key, struct error *
         json_decref(cursor_value(cursor));
         return !cursor->failed;
     }
-    const char *name = cursor_string(cursor);
-    if (!name) return error_wrap(err, "'signature_name'");
-    return !*name || strcmp(name, DEFAULT_SIGNATURE) == 0 || strcmp(name, DEFAULT_JOB) == 0 ||
-           error_set(err, ERR_INVALID, "there is no signature '%.200s', only '" DEFAULT_SIGNATURE "'", name);
+    return cursor_string(cursor) || error_wrap(err, "'signature_name'");
+}
+
+/* The signature says how to read the tensors, and may come after them. */
+static bool choose_signature(struct invocation *invocation, struct http_body body, struct error *err) {
+    static const char member[] = "\"signature_name\"";
+    if (!memmem(body.data, body.size, member, strlen(member))) return true;
+    struct error ignored; /* the reading proper meets it again */
+    struct cursor cursor = cursor_open(body.data, body.size, http_pool(invocation->request), &ignored);
+    const char *key, *name = NULL;
+    for (cursor_enter(&cursor, '{'); !name && cursor_next_key(&cursor, &key);)
+        if (strcmp(key, "signature_name") == 0)
+            name = cursor_string(&cursor);
+        else
+            cursor_skip(&cursor);
+    int job;
+    if (!name || !*name) return true;
+    if (snapshot_find_job(invocation->lease.snapshot, name, &job, err))
+        return invocation_choose_job(invocation, name, err);
+    if (strcmp(name, DEFAULT_SIGNATURE) == 0) return true;
+    return err->code == ERR_NOT_FOUND &&
+           error_set(err, ERR_INVALID, "there is no signature '%.200s': the model's metadata lists them", name);
 }
 
 static bool bind_column(struct reading *reading, int position, struct error *err) {
@@ -134,7 +152,8 @@ static bool bind_column(struct reading *reading, int position, struct error *err
 static bool read_request(struct invocation *invocation, struct error *err) {
     struct pool *pool = http_pool(invocation->request);
     struct http_body body = http_body(invocation->request);
-    int count = invocation->signature->input_count;
+    if (!choose_signature(invocation, body, err)) return false;
+    int count = invocation->signature->input_count + invocation->signature->optional_count;
     struct reading reading = {invocation, cursor_open(body.data, body.size, pool, err),
                               POOL_NEW(pool, struct column, count)};
     if (!reading.columns) return error_no_memory(err);
@@ -144,7 +163,7 @@ static bool read_request(struct invocation *invocation, struct error *err) {
     ok = ok && cursor_finish(&reading.cursor) &&
          (reading.form || error_set(err, ERR_INVALID, "the request has neither 'instances' nor 'inputs'"));
     for (int i = 0; i < count; i++) {
-        ok = ok && bind_column(&reading, i, err);
+        if (i < invocation->signature->input_count) ok = ok && bind_column(&reading, i, err);
         free(reading.columns[i].elements.data);
     }
     invocation->details = pool_copy(pool, &reading.form, sizeof reading.form);

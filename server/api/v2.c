@@ -33,10 +33,9 @@ static void list_version(void *versions, const struct version_status *status) {
     if (status->state == MODEL_READY) json_push(versions, json_sprintf("%lld", (long long)status->version));
 }
 
-static json_t *with_ports(json_t *described, const struct lease *lease) {
-    const struct signature *signature = job_signature(snapshot_job(lease->snapshot));
-    json_put(&described, "inputs", describe_ports(signature, lease->settings->triton, SIDE_INPUT));
-    json_put(&described, "outputs", describe_ports(signature, lease->settings->triton, SIDE_OUTPUT));
+static json_t *with_ports(json_t *described, const struct signature *signature, const struct triton_config *config) {
+    json_put(&described, "inputs", describe_ports(signature, config, SIDE_INPUT));
+    json_put(&described, "outputs", describe_ports(signature, config, SIDE_OUTPUT));
     return described;
 }
 
@@ -48,14 +47,23 @@ static json_t *describe_model(struct http_request *request, const struct lease *
         repository_visit(http_server(request)->repository, lease->model, list_version, &versions);
     return with_ports(json_pack("{s:o,s:o,s:s}", "name", json_text(lease->model), "versions", versions, "platform",
                                 snapshot_platform(lease->snapshot)),
-                      lease);
+                      lease_signature(lease), lease->settings->triton);
 }
 
 static json_t *describe_jobs(struct http_request *request, const struct lease *lease) {
     (void)request;
-    json_t *job = json_pack("{s:s,s:b,s:b}", "name", DEFAULT_JOB, "default", true, "batches",
-                            !job_batching_obstacle(snapshot_job(lease->snapshot)));
-    return json_pack("{s:o,s:[o]}", "name", json_text(lease->model), "jobs", with_ports(job, lease));
+    int count;
+    const struct job_info *jobs = snapshot_jobs(lease->snapshot, &count);
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) {
+        json_t *job = json_pack("{s:o,s:b}", "name", json_text(jobs[i].name), "default", i == 0);
+        if (jobs[i].job)
+            json_put(&job, "batches", json_boolean(!job_batching_obstacle(jobs[i].job)));
+        else
+            json_put(&job, "error", json_text(jobs[i].problem));
+        json_push(&list, with_ports(job, &jobs[i].signature, i ? NULL : lease->settings->triton));
+    }
+    return json_pack("{s:o,s:o}", "name", json_text(lease->model), "jobs", list);
 }
 
 static json_t *describe_readiness(struct http_request *request, const struct lease *lease) {
@@ -88,6 +96,8 @@ static const char infer_schema[] = JSON_LITERAL({
         "parameters": {"type": "object", "properties": {
             "snapshot": {"type": "string"},
             "binary_data_output": {"type": "boolean"},
+            "tensor_list": {"type": "boolean", "description": "Inputs may repeat, and outputs then do"},
+            "watch_non_finite": {"type": "boolean", "description": "Needs the admin token"},
             "priority": {"type": "integer", "minimum": 0},
             "timeout": {"type": "integer", "minimum": 0, "description": "Microseconds in the queue"}}},
         "inputs": {"type": "array", "items": {

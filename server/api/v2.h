@@ -5,7 +5,8 @@
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 
 struct wanted_output {
-    int position; /* in the signature */
+    const char *name; /* as it was asked for */
+    int position;     /* in the signature */
     bool binary;
     int64_t classes; /* 0 for the tensor itself */
 };

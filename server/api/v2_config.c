@@ -7,10 +7,11 @@
 static json_t *ports_of(const struct lease *lease, enum side side, bool batched) {
     const struct triton_config *config = lease->settings->triton;
     int count;
-    const struct port_info *ports = signature_ports(job_signature(snapshot_job(lease->snapshot)), side, &count);
+    const struct port_info *ports = signature_ports(lease_signature(lease), side, &count);
     const json_t *declared = config ? json_object_get(config->message, side_name(side)) : NULL;
     json_t *list = declared ? json_deep_copy(declared) : json_array();
-    for (const struct port_info *port = ports; port < ports + count; port++)
+    for (const struct port_info *port = ports;
+         port < ports + count - (side == SIDE_INPUT ? lease_signature(lease)->optional_count : 0); port++)
         if (!triton_port(config, side, port->name) && triton_shows(config, side, port->name))
             json_push(&list,
                       json_pack("{s:o,s:s,s:o}", "name", json_text(port->name), "data_type",

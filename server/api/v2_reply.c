@@ -39,7 +39,8 @@ static bool write_classes(struct writing *writing, const char *name, const struc
     enum { BYTES_A_CLASS = 96 };
     struct invocation *invocation = writing->invocation;
     const struct model_settings *settings = invocation->lease.settings;
-    const struct declared_port *port = triton_port(invocation->config, SIDE_OUTPUT, name);
+    const struct declared_port *port =
+        triton_port(invocation->config, SIDE_OUTPUT, invocation->signature->outputs[wanted->position].name);
     /* Without a config that says otherwise, rows are never ranked against each other. */
     bool has_rows = invocation->config
                         ? shown_batch_size(snapshot_job(invocation->lease.snapshot), settings)
@@ -66,7 +67,8 @@ static bool write_classes(struct writing *writing, const char *name, const struc
     return copy || error_no_memory(err);
 }
 
-static void write_opening(struct buffer *out, const struct lease *lease, const char *id) {
+static void write_opening(struct buffer *out, const struct invocation *invocation, const char *id) {
+    const struct lease *lease = &invocation->lease;
     buffer_add_text(out, "{\"model_name\":");
     buffer_add_quoted(out, lease->model);
     buffer_add_text(out, ",\"model_version\":\"");
@@ -79,22 +81,27 @@ static void write_opening(struct buffer *out, const struct lease *lease, const c
     }
     buffer_add_text(out, "\"parameters\":{\"snapshot\":");
     buffer_add_quoted(out, lease->snapshot_name);
+    if (invocation->watch && invocation->watch->finds_non_finite) {
+        buffer_add_text(out, ",\"first_non_finite\":");
+        buffer_add_quoted(out, invocation->watch->non_finite.text);
+    }
     buffer_add_text(out, "},\"outputs\":[");
 }
 
 static bool write_outputs(struct writing *writing, struct error *err) {
     struct invocation *invocation = writing->invocation;
     const struct v2_details *details = invocation->details;
-    write_opening(&writing->json, &invocation->lease, details->id);
-    for (int i = 0; i < details->output_count; i++) {
-        const struct wanted_output *wanted = &details->outputs[i];
-        const char *name = invocation->signature->outputs[wanted->position].name;
-        const struct tensor *tensor = &invocation->outputs[wanted->position];
-        if (i) buffer_add_text(&writing->json, ",");
-        if (wanted->classes ? !write_classes(writing, name, tensor, wanted, err)
-                            : !write_tensor(writing, name, tensor, wanted->binary, err))
-            return error_wrap(err, "output '%s'", name);
-    }
+    write_opening(&writing->json, invocation, details->id);
+    for (int i = 0; i < details->output_count; i++)
+        for (const struct part *part = &invocation->first_part; part; part = part->next) {
+            const struct wanted_output *wanted = &details->outputs[i];
+            const char *name = wanted->name;
+            const struct tensor *tensor = &part->outputs[wanted->position];
+            if (i || part != &invocation->first_part) buffer_add_text(&writing->json, ",");
+            if (wanted->classes ? !write_classes(writing, name, tensor, wanted, err)
+                                : !write_tensor(writing, name, tensor, wanted->binary, err))
+                return error_wrap(err, "output '%s'", name);
+        }
     buffer_add_text(&writing->json, "]}");
     return !writing->json.failed || error_no_memory(err);
 }
@@ -113,7 +120,10 @@ static bool reply_with_pieces(struct writing *writing, struct error *err) {
 bool v2_write_reply(struct invocation *invocation, struct error *err) {
     struct http_request *request = invocation->request;
     struct writing writing = {
-        invocation, {0}, POOL_NEW(http_pool(request), struct iovec, 1 + invocation->output_count), 1};
+        invocation,
+        {0},
+        POOL_NEW(http_pool(request), struct iovec, 1 + invocation->output_count * invocation->part_count),
+        1};
     bool ok = (writing.pieces || error_no_memory(err)) && write_outputs(&writing, err) &&
               (writing.binary_bytes ? reply_with_pieces(&writing, err)
                                     : reply_with_buffer(request, "application/json", &writing.json, err));

@@ -1,8 +1,11 @@
 #include "server/api/images.h"
 #include "server/api/v2.h"
+#include "server/api/watch.h"
 #include "server/codec/v2_tensor.h"
 #include <stdlib.h>
 #include <string.h>
+
+enum { LONGEST_LIST = 1024 };
 
 struct reading {
     struct invocation *invocation;
@@ -10,7 +13,7 @@ struct reading {
     struct cursor cursor;
     struct v2_tensor *inputs;
     int input_count;
-    bool has_inputs;
+    bool has_inputs, is_list;
     json_t *parameters, *outputs;
     struct http_body binary; /* what follows the JSON, and no input has taken yet */
 };
@@ -75,10 +78,24 @@ static bool read_parameters(struct reading *reading, bool *binary, struct error 
     if (!parameters) return true;
     if (snapshot && !json_is_string(snapshot))
         return error_set(err, ERR_INVALID, "parameter 'snapshot' must be a string");
+    bool finds_non_finite = false;
+    if (!read_flag(parameters, "watch_non_finite", &finds_non_finite, err) ||
+        (finds_non_finite && !watch_begin(invocation, err)))
+        return false;
+    if (finds_non_finite) invocation->watch->finds_non_finite = true;
     return check_object(parameters, err) && read_flag(parameters, "binary_data_output", binary, err) &&
+           read_flag(parameters, "tensor_list", &reading->is_list, err) &&
            read_count(parameters, "priority", &invocation->priority, err) &&
            read_count(parameters, "timeout", &invocation->timeout_us, err) &&
            (!snapshot || invocation_choose_snapshot(invocation, json_string_value(snapshot), err));
+}
+
+/* With the admin token, a name that is no output's is a blob's. */
+static bool find_output(struct invocation *invocation, struct wanted_output *wanted, struct error *err) {
+    struct error refusal;
+    if (signature_find(invocation->signature, SIDE_OUTPUT, wanted->name) < 0 && watch_begin(invocation, &refusal))
+        return watch_add_blob(invocation, wanted->name, &wanted->position, err);
+    return find_port(invocation->signature, invocation->config, SIDE_OUTPUT, wanted->name, &wanted->position, err);
 }
 
 static bool read_output(struct reading *reading, const json_t *output, bool binary, struct error *err) {
@@ -87,9 +104,8 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
     const json_t *parameters = json_object_get(output, "parameters");
     struct wanted_output wanted = {.binary = binary};
     if (!name) return error_set(err, ERR_INVALID, "each of 'outputs' must be an object with a 'name'");
-    if (!find_port(reading->invocation->signature, reading->invocation->config, SIDE_OUTPUT, name, &wanted.position,
-                   err))
-        return false;
+    if (!(wanted.name = pool_format(http_pool(reading->invocation->request), "%s", name))) return error_no_memory(err);
+    if (!find_output(reading->invocation, &wanted, err)) return false;
     for (int i = 0; i < details->output_count; i++)
         if (details->outputs[i].position == wanted.position)
             return error_set(err, ERR_INVALID, "output '%s' is asked for twice", name);
@@ -105,7 +121,8 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
 static bool choose_outputs(struct reading *reading, bool binary, struct error *err) {
     const struct signature *signature = reading->invocation->signature;
     struct v2_details *details = reading->details;
-    details->outputs = POOL_NEW(http_pool(reading->invocation->request), struct wanted_output, signature->output_count);
+    details->outputs = POOL_NEW(http_pool(reading->invocation->request), struct wanted_output,
+                                (size_t)signature->output_count + json_array_size(reading->outputs));
     if (!details->outputs) return error_no_memory(err);
     if (reading->outputs && !json_is_array(reading->outputs))
         return error_set(err, ERR_INVALID, "'outputs' must be an array");
@@ -116,7 +133,7 @@ static bool choose_outputs(struct reading *reading, bool binary, struct error *e
     if (details->output_count) return true;
     for (int i = 0; i < signature->output_count; i++)
         if (triton_shows(reading->invocation->config, SIDE_OUTPUT, signature->outputs[i].name))
-            details->outputs[details->output_count++] = (struct wanted_output){i, binary};
+            details->outputs[details->output_count++] = (struct wanted_output){signature->outputs[i].name, i, binary};
     return true;
 }
 
@@ -168,16 +185,59 @@ static bool bind_input(struct reading *reading, struct v2_tensor *input, struct 
     for (const struct v2_tensor *earlier = reading->inputs; input->is_bytes && earlier < input; earlier++)
         if (strcmp(earlier->name, input->name) == 0)
             return error_set(err, ERR_INVALID, "input '%.200s' is given twice", input->name);
+    if (input->is_bytes && reading->is_list)
+        return error_set(err, ERR_UNSUPPORTED, "input '%.200s': a tensor list cannot hold BYTES", input->name);
     if (input->is_bytes) return take_images(reading, input, err);
     return (input->tensor.data || take_binary_data(reading, input, err)) &&
-           invocation_bind(reading->invocation, input->name, &input->tensor, err);
+           (reading->is_list || invocation_bind(reading->invocation, input->name, &input->tensor, err));
+}
+
+static bool count_items(struct reading *reading, int counts[], int *length, struct error *err) {
+    for (int i = 0, position; i < reading->input_count; i++) {
+        const struct v2_tensor *input = &reading->inputs[i];
+        if (!find_port(reading->invocation->signature, reading->invocation->config, SIDE_INPUT, input->name, &position,
+                       err))
+            return false;
+        counts[position]++;
+        *length = MAX(*length, counts[position]);
+    }
+    return *length <= LONGEST_LIST ||
+           error_set(err, ERR_TOO_LARGE, "a tensor list has more than %d items", LONGEST_LIST);
+}
+
+/* Each item is a part. An input that is given once goes with every item, and any other is given once for each. */
+static bool bind_lists(struct reading *reading, struct error *err) {
+    struct invocation *invocation = reading->invocation;
+    const struct signature *signature = invocation->signature;
+    int width = signature->input_count + signature->optional_count, length = 1;
+    int *counts = POOL_NEW(reading->cursor.pool, int, width + 1),
+        *bound = POOL_NEW(reading->cursor.pool, int, width + 1);
+    if (!counts || !bound) return error_no_memory(err);
+    if (!count_items(reading, counts, &length, err)) return false;
+    struct tensor *items[length];
+    for (int item = 0; item < length; item++) {
+        if (item && !invocation_add_part(invocation, err)) return false;
+        items[item] = invocation->inputs;
+    }
+    for (const struct v2_tensor *input = reading->inputs; input < reading->inputs + reading->input_count; input++) {
+        int position = signature_find(signature, SIDE_INPUT, input->name);
+        if (counts[position] != 1 && counts[position] != length)
+            return error_set(err, ERR_INVALID, "input '%s' is given %d times, but the longest list has %d items",
+                             input->name, counts[position], length);
+        for (int copy = 0; copy < length / counts[position]; copy++) {
+            invocation->inputs = items[bound[position]++];
+            if (!invocation_bind(invocation, input->name, &input->tensor, err)) return false;
+        }
+    }
+    return true;
 }
 
 static bool bind_inputs(struct reading *reading, struct error *err) {
     for (int i = 0; i < reading->input_count; i++)
         if (!bind_input(reading, &reading->inputs[i], err)) return false;
-    return !reading->binary.size ||
-           error_set(err, ERR_INVALID, "%zu bytes after the JSON belong to no input", reading->binary.size);
+    if (reading->binary.size)
+        return error_set(err, ERR_INVALID, "%zu bytes after the JSON belong to no input", reading->binary.size);
+    return !reading->is_list || bind_lists(reading, err);
 }
 
 static bool read_document(struct reading *reading, struct error *err) {

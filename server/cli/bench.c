@@ -20,7 +20,7 @@ struct timing {
 
 static bool run_once(struct workbench *bench, struct call *call, double *milliseconds, struct error *err) {
     int64_t started = clock_ns();
-    lane_run(bench->lane, snapshot_weights(bench->snapshot), &call, 1);
+    lane_run(bench->lane, snapshot_job_weights(bench->snapshot, bench->job_number), &call, 1);
     if (call->error.code) {
         *err = call->error;
         return false;
@@ -34,7 +34,8 @@ static bool run_once(struct workbench *bench, struct call *call, double *millise
 static bool warm_up(struct workbench *bench, struct call *call, struct timing *timing, struct error *err) {
     if (!run_once(bench, call, &timing->first_ms, err)) return false;
     struct report tuned;
-    if (!snapshot_report(bench->snapshot, REPORT_DEVICE, bench->lane, bench->inputs, &tuned, err)) return false;
+    if (!snapshot_report(bench->snapshot, bench->job_number, REPORT_DEVICE, bench->lane, bench->inputs, &tuned, err))
+        return false;
     timing->device_ms = tuned.device_seconds * 1e3;
     report_free(&tuned);
     int fewest_runs = device_is_host(bench->device) ? 2 : 20;
@@ -133,11 +134,11 @@ static bool bench_model(int count, char *arguments[], struct error *err) {
     struct workbench bench;
     struct timing timing = {0};
     struct report profile = {0};
-    bool ok =
-        workbench_open(&bench, table, COUNT(table), count, arguments, err) && workbench_make_inputs(&bench, err) &&
-        measure(&bench, &timing, err) &&
-        (!bench.profile || snapshot_report(bench.snapshot, REPORT_PROFILE, bench.lane, bench.inputs, &profile, err)) &&
-        (!bench.json || print_json(as_json(&bench, &timing, &profile), err));
+    bool ok = workbench_open(&bench, table, COUNT(table), count, arguments, err) &&
+              workbench_make_inputs(&bench, err) && measure(&bench, &timing, err) &&
+              (!bench.profile || snapshot_report(bench.snapshot, bench.job_number, REPORT_PROFILE, bench.lane,
+                                                 bench.inputs, &profile, err)) &&
+              (!bench.json || print_json(as_json(&bench, &timing, &profile), err));
     if (ok && !bench.json) print_text(&bench, &timing, &profile);
     report_free(&profile);
     workbench_close(&bench);

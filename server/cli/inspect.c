@@ -38,16 +38,17 @@ static json_t *devices_json(const struct report *report) {
 static json_t *as_json(const struct workbench *bench, const struct report *report) {
     int variable_count;
     const struct port_info *each = snapshot_variables(bench->snapshot, &variable_count);
-    json_t *variables = json_array(), *steps = json_array();
+    json_t *variables = json_array(), *steps = json_array(), *jobs = json_array();
+    for (int i = 0; i < bench->job_count; i++) json_push(&jobs, json_text(bench->jobs[i].name));
     for (int i = 0; i < variable_count; i++) json_push(&variables, describe_tensor(&each[i]));
     for (int i = 0; report && i < report->step_count; i++) json_push(&steps, step_json(bench, &report->steps[i]));
     struct memory_use all, own;
     snapshot_memory(bench->snapshot, &all, &own);
     const char *obstacle = job_batching_obstacle(bench->job);
-    return json_pack("{s:o,s:s,s:s,s:s,s:[s],s:o,s:o,s:b,s:o,s:o,s:{s:I,s:I,s:I},s:o,s:o,s:o}", //
+    return json_pack("{s:o,s:s,s:s,s:s,s:o,s:o,s:o,s:b,s:o,s:o,s:{s:I,s:I,s:I},s:o,s:o,s:o}", //
                      "file", json_text(bench->location.file), "platform", snapshot_platform(bench->snapshot), "device",
-                     device_name(bench->device), "precision", precision_name(job_precision(bench->job)), "jobs",
-                     DEFAULT_JOB, "inputs", describe_ports(bench->signature, NULL, SIDE_INPUT), "outputs",
+                     device_name(bench->device), "precision", precision_name(job_precision(bench->job)), "jobs", jobs,
+                     "inputs", describe_ports(bench->signature, NULL, SIDE_INPUT), "outputs",
                      describe_ports(bench->signature, NULL, SIDE_OUTPUT), "batches", !obstacle, "batching_obstacle",
                      obstacle ? json_text(obstacle) : json_null(), "variables", variables, "memory", "host_bytes",
                      (json_int_t)all.host, "device_bytes", (json_int_t)all.device, "arena_bytes",
@@ -87,7 +88,14 @@ static void print_text(const struct workbench *bench, const struct report *repor
     printf("Model     %s (%s)\n", bench->location.file, snapshot_platform(bench->snapshot));
     printf("Device    %s (%s), %s\n", device_name(bench->device), device_description(bench->device),
            precision_name(job_precision(bench->job)));
-    printf("Jobs      %s\n", DEFAULT_JOB);
+    for (int i = 0; i < bench->job_count; i++) {
+        const struct job_info *job = &bench->jobs[i];
+        printf("%-10s%s%s%s\n", i ? "" : "Jobs", job->name,
+               job->problem                                     ? " is not served: "
+               : i == bench->job_number && bench->job_count > 1 ? " (shown here)"
+                                                                : "",
+               job->problem ? job->problem : "");
+    }
     printf("Batching  %s%s\n", obstacle ? "no: " : "yes: rows are proved independent", obstacle ? obstacle : "");
     printf("Memory    weights %.1f MiB on the host and %.1f MiB on the device", (double)all.host / mebibyte,
            (double)all.device / mebibyte);
@@ -97,6 +105,9 @@ static void print_text(const struct workbench *bench, const struct report *repor
         printf("  %-7s weights %.1f MiB; arena %.1f MiB\n", report->devices[i].name,
                (double)report->devices[i].weight_bytes / mebibyte, (double)report->devices[i].arena_bytes / mebibyte);
     print_ports("Inputs", bench->signature->inputs, bench->signature->input_count);
+    if (bench->signature->optional_count)
+        print_ports("Optional inputs", bench->signature->inputs + bench->signature->input_count,
+                    bench->signature->optional_count);
     print_ports("Outputs", bench->signature->outputs, bench->signature->output_count);
     print_ports("Variables", variables, variable_count);
     if (report) print_plan(bench, report);
@@ -111,8 +122,8 @@ static bool check_steps(const struct report *report, struct error *err) {
 static bool describe(struct workbench *bench, struct error *err) {
     struct report report = {0};
     bool planned = workbench_make_inputs(bench, err) &&
-                   snapshot_report(bench->snapshot, bench->verify ? REPORT_VERIFY : REPORT_PLAN, bench->lane,
-                                   bench->inputs, &report, err);
+                   snapshot_report(bench->snapshot, bench->job_number, bench->verify ? REPORT_VERIFY : REPORT_PLAN,
+                                   bench->lane, bench->inputs, &report, err);
     if (!planned && (bench->verify || bench->shapes.count)) return false;
     if (!planned) log_warning("no plan is shown, as made-up inputs do not fit; give --shape: %s", err->message);
     bool ok = !bench->json || print_json(as_json(bench, planned ? &report : NULL), err);

@@ -155,11 +155,15 @@ static bool run_download(struct invocation *invocation, struct error *err) {
 static bool check_on(const struct invocation *invocation, struct device *device, const struct model_location *location,
                      struct error *err) {
     const char *path = invocation->operands[1], *over = invocation->over;
-    struct model_options model = {device, .checkpoint = *location->checkpoint ? location->checkpoint : NULL};
+    struct model_settings settings;
+    bool ok = model_settings_read(location->folder, basename(location->folder), NULL, &settings, err);
+    struct model_options model = model_settings_options(&settings, location->checkpoint);
+    model.device = device;
     struct snapshot *base = NULL, *beneath = NULL, *snapshot = NULL;
-    bool ok = snapshot_open(location->file, &model, &base, err) &&
-              (!over || !strcmp(over, "base") || snapshot_load(base, over, &(struct load_options){0}, &beneath, err) ||
-               error_wrap(err, "--over"));
+    ok = ok && snapshot_open(location->file, &model, &base, err) &&
+         (!over || !strcmp(over, "base") || snapshot_load(base, over, &(struct load_options){0}, &beneath, err) ||
+          error_wrap(err, "--over"));
+    model_settings_free(&settings);
     struct load_options options = {.over = beneath || !over ? beneath : base, .job_names = invocation->names != NULL};
     ok = ok && (snapshot_load(base, path, &options, &snapshot, err) || error_wrap(err, "%s would be refused", path));
     if (ok) {

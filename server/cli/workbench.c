@@ -10,8 +10,7 @@ static bool load(struct workbench *bench, struct error *err) {
     const char *slash = strrchr(location->folder, '/');
     if (!model_settings_read(location->folder, slash ? slash + 1 : location->folder, NULL, &bench->settings, err))
         return false;
-    struct model_options options = {NULL, bench->settings.precision,
-                                    location->checkpoint[0] ? location->checkpoint : NULL};
+    struct model_options options = model_settings_options(&bench->settings, location->checkpoint);
     if (bench->precision_name && !precision_parse(bench->precision_name, &options.precision, err)) return false;
     struct placement placement =
         bench->device_name ? (struct placement){&bench->device_name, 1} : bench->settings.placement;
@@ -20,8 +19,10 @@ static bool load(struct workbench *bench, struct error *err) {
     int64_t started = clock_ns();
     if (!snapshot_open(location->file, &options, &bench->snapshot, err)) return false;
     bench->load_seconds = (double)(clock_ns() - started) / 1e9;
-    bench->job = snapshot_job(bench->snapshot);
-    bench->signature = job_signature(bench->job);
+    if (!snapshot_find_job(bench->snapshot, bench->job_name, &bench->job_number, err)) return false;
+    bench->jobs = snapshot_jobs(bench->snapshot, &bench->job_count);
+    bench->job = bench->jobs[bench->job_number].job;
+    bench->signature = &bench->jobs[bench->job_number].signature;
     return lane_open(bench->device, LANE_SERVING, &bench->lane, err);
 }
 
@@ -59,7 +60,7 @@ static bool read_shape_flag(struct workbench *bench, const char *flag, struct sh
 
 bool workbench_make_inputs(struct workbench *bench, struct error *err) {
     int count = bench->signature->input_count;
-    struct shape *shapes = POOL_NEW(&bench->pool, struct shape, count);
+    struct shape *shapes = POOL_NEW(&bench->pool, struct shape, count + bench->signature->optional_count);
     bench->inputs = POOL_NEW(&bench->pool, struct tensor, count);
     if (!shapes || !bench->inputs) return error_no_memory(err);
     for (int i = 0; i < count; i++) shapes[i].rank = -1;

@@ -6,7 +6,7 @@
 
 struct workbench {
     struct text_list models, shapes; /* these come from the flags */
-    const char *device_name, *precision_name;
+    const char *device_name, *precision_name, *job_name;
     int64_t threads;
     bool json, verify, profile;
     double seconds;
@@ -16,6 +16,8 @@ struct workbench {
     struct model_settings settings;
     struct device *device;
     struct snapshot *snapshot;
+    const struct job_info *jobs;
+    int job_count, job_number;
     const struct job *job;
     const struct signature *signature;
     struct lane *lane;
@@ -28,6 +30,7 @@ struct workbench {
     {"model", OPTION_LIST, WORKBENCH_AT(models)},                                                                \
         {"shape", OPTION_LIST, WORKBENCH_AT(shapes), NULL,                                                       \
          "an input's shape, as NAME=1x128; give one for each input"},                                            \
+        {"job", OPTION_TEXT, WORKBENCH_AT(job_name), NULL, "one of the model's jobs, in place of its default"},  \
         {"device", OPTION_TEXT, WORKBENCH_AT(device_name), NULL, "cpu, cuda:N or auto"},                         \
         {"precision", OPTION_TEXT, WORKBENCH_AT(precision_name), NULL, "auto, fp32, tf32, bf16 or fp16"},        \
         {"threads", OPTION_INTEGER, WORKBENCH_AT(threads), NULL, "CPU threads (default one a core)", 0, 1024}, { \

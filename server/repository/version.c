@@ -105,8 +105,8 @@ bool version_open_base(struct version *version, const struct profile *profile, c
                        struct resident **out, struct error *err) {
     const struct repository_options *server = &version->model->repository->options;
     const struct model_settings *settings = &profile->settings;
-    struct model_options options = {.precision = precision_of(version, settings),
-                                    .checkpoint = *location->checkpoint ? location->checkpoint : NULL};
+    struct model_options options = model_settings_options(settings, location->checkpoint);
+    options.precision = precision_of(version, settings);
     struct snapshot *snapshot = NULL;
     *out = NULL;
     bool ok = settings->from ? open_tenant(version, settings->from, location->file, &snapshot, err)
@@ -233,6 +233,7 @@ static bool needs_reopening(const struct version *version, const struct model_se
     const struct sources *then = &version->sources;
     if (precision_of(version, settings) != precision_of(version, old) ||
         !digest_equal(placement_digest(&settings->placement), placement_digest(&old->placement)) ||
+        !digest_equal(model_settings_jobs_digest(settings), model_settings_jobs_digest(old)) ||
         !same_text(settings->from, old->from) || !same_text(settings->model_file, old->model_file))
         return true;
     if (version->model->repository->options.control == CONTROL_POLL || !version->lineup->live)

@@ -55,14 +55,14 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
 static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
     enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
     struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
-    const struct job *job = snapshot_job(first->snapshot);
+    const struct job *job = task_job(first);
     int count = 1, passed_over = 0;
     int64_t room = first->rows ? first->max_rows - first->rows : 0;
     double share = first->share;
     *is_full = false;
     for (; task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER;
          task = TAILQ_NEXT(task, link)) {
-        bool merges = task->snapshot == first->snapshot && task->rows &&
+        bool merges = task->snapshot == first->snapshot && task->job == first->job && task->rows &&
                       job_can_merge(job, first->call.inputs, task->call.inputs);
         if (merges && task->rows <= room && share + task->share <= 1) {
             batch[count++] = task;

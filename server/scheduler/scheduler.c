@@ -45,7 +45,10 @@ static void run_batch(struct runner *runner, struct lane *lane, struct task *con
     struct queue *queue = batch[0]->queue;
     int64_t rows = 0, started_at = clock_ns();
     for (int i = 0; i < count; i++) calls[i] = &batch[i]->call;
-    lane_run(lane, snapshot_weights(batch[0]->snapshot), calls, count);
+    if (batch[0]->run)
+        batch[0]->run(batch[0]);
+    else
+        lane_run(lane, snapshot_job_weights(batch[0]->snapshot, batch[0]->job), calls, count);
     int64_t finished_at = clock_ns(), spent = finished_at - started_at;
     bool failed = false;
     for (int i = 0; i < count; i++) {
@@ -157,12 +160,12 @@ static struct lane *side_lane(struct runner *runner) {
 }
 
 bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
-    const struct job *job = snapshot_job(task->snapshot);
+    const struct job *job = task_job(task);
     struct runner *runner = scheduler->runners;
     while (runner->device != job_device(job)) runner++;
     task->runner = runner;
-    task->rows = job_rows(job, task->call.inputs);
-    bool by_cost = device_is_host(runner->device) && !task->max_delay_ns;
+    task->rows = task->run ? 0 : job_rows(job, task->call.inputs);
+    bool by_cost = device_is_host(runner->device) && !task->max_delay_ns && !task->run;
     double cost = by_cost ? job_cost(job, task->call.inputs) : INFINITY;
     task->is_tiny = cost <= TINY_OPERATIONS;
     task->share = isfinite(cost) ? cost / scheduler->host_batch_operations : 0;

@@ -33,6 +33,7 @@ struct task {
     struct call call; /* with inputs that job_check_inputs has passed */
     struct queue *queue;
     struct snapshot *snapshot;
+    int job; /* among the snapshot's */
     int64_t max_rows, max_delay_ns, max_queue;
     uint64_t priority;  /* lower goes first */
     int64_t timeout_ns; /* the longest that it may wait; 0 for no limit */
@@ -40,6 +41,8 @@ struct task {
     /* Both run on any thread. `abandoned` must be quick, as the scheduler's lock is held. */
     bool (*abandoned)(struct task *task);
     void (*done)(struct task *task);
+    /* Optional: runs on a lane's thread in place of the call, alone, and sets the call's error. */
+    void (*run)(struct task *task);
 
     /* The scheduler sets the rest. */
     int64_t rows; /* 0 for a call that must run alone */
@@ -50,6 +53,11 @@ struct task {
     struct runner *runner;
     TAILQ_ENTRY(task) link;
 };
+
+static inline const struct job *task_job(const struct task *task) {
+    int count;
+    return snapshot_jobs(task->snapshot, &count)[task->job].job;
+}
 
 /* Prepares a task. If running it takes less than handing it over would, runs it on this thread and returns true. */
 bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task);

@@ -64,14 +64,24 @@ def each(*parts):
     return Lambda(lambda *given: tuple(part(given[-1]) for part in given[:-1]), *parts)
 
 
+def small_network():
+    return nn.Sequential(
+        nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0)), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(6, 5, 1), nn.AvgPool2d(2, 1, 1, count_include_pad=False)
+    )
+
+
 def channels_last():
     os.environ["ONEFLOW_ENABLE_NHWC"] = "1"
-    try:
-        return nn.Sequential(
-            nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0)), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(6, 5, 1), nn.AvgPool2d(2, 1, 1, count_include_pad=False)
-        )
-    finally:
-        del os.environ["ONEFLOW_ENABLE_NHWC"]
+    model = small_network()
+    del os.environ["ONEFLOW_ENABLE_NHWC"]
+    return model
+
+
+def with_channels_first(model):
+    """On a CPU, OneFlow's channels_last convolution disagrees with its own channels_first one, and with PyTorch's."""
+    twin = small_network()
+    twin.load_state_dict({name: w.permute(0, 3, 1, 2).contiguous() if w.ndim == 4 else w for name, w in model.state_dict().items()})
+    return lambda x: twin(x.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
 
 
 def unary(x):
@@ -92,7 +102,7 @@ def arithmetic(x, y):
         *(x + y, x - y, x * y, x / (y.abs() + 1), flow.minimum(x, y), flow.maximum(x, y), (x.abs() + 1) ** y),
         *(x + x.exp(), x * x, x + 2, 2 - x, x * 0.3, x / 7, x**2, 2**x, x.abs() ** 0.5, flow.where(x > y, x, y)),
         *(x.masked_fill(y > 0, -3), (x > 0).to(flow.float32), ((x <= y) & (x != 1) | (y >= 1)).to(flow.int32)),
-        *((x * 9).to(flow.int64) * 3 + 1, x + flow.ones(4), x + flow.arange(4), flow.zeros_like(x) + flow.ones_like(x)),
+        *((x * 9).to(flow.int64) * 3 + 1, x + flow.ones(4), x + flow.arange(4), x * flow.zeros_like(x) + flow.ones_like(x)),
     )
 
 
@@ -200,9 +210,13 @@ def save(name, folder):
     model = make().eval()
     unsettle(model, random)
     graph = Graph(model)
-    answers = answers_of("saved.", graph, [draw(random, SAVED_ROWS) for draw in inputs])
+    saved, other = ([draw(random, rows) for draw in inputs] for rows in (SAVED_ROWS, OTHER_ROWS))
+    answers = answers_of("saved.", graph, saved)
     with flow.no_grad():
-        answers |= answers_of("other.", model, [draw(random, OTHER_ROWS) for draw in inputs])
+        if make is channels_last:
+            model = with_channels_first(model)
+            answers = answers_of("saved.", model, saved)
+        answers |= answers_of("other.", model, other)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     flow.save(graph, str(folder / "mlir"))
