@@ -22,6 +22,7 @@ from tests.harness import ROOT, Client, Server, encode_request, free_port, proce
 from tests.models import zoo
 from tests.models.families import Example
 
+WARM_UP_SECONDS = 0.4
 LONGEST_LOAD = "300s"
 
 
@@ -115,7 +116,7 @@ class Traffic:
                     wrk.send_signal(signal.SIGINT)
                 figures: Figures = json.loads(wrk.communicate()[0].splitlines()[-1])
             distinct = replies.read_bytes().split(b"\0")[:-1]
-        if figures["failures"] or not distinct:
+        if figures["failures"]:
             errors = [text for text in distinct if b'"outputs"' not in text]
             raise AssertionError(f"{figures['failures']} of {figures['requests']} requests failed: {errors[:3]}")
         for text in distinct:
@@ -123,4 +124,12 @@ class Traffic:
         return figures
 
     def run_for(self, server: Client, seconds: float) -> Figures:
-        return self.run_during(server, partial(time.sleep, seconds))
+        figures = self.run_during(server, partial(time.sleep, seconds))
+        if not figures["requests"]:
+            raise AssertionError(f"no request was answered in {seconds} s")
+        return figures
+
+    def warm_up(self, server: Client) -> None:
+        self.run_during(server, partial(time.sleep, WARM_UP_SECONDS))
+        # This waits out the requests that were left behind, which would otherwise take from the measured time.
+        server.infer(self.model, self.examples["base"][0].inputs)

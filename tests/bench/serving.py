@@ -14,7 +14,6 @@ from tests.bench.processes import Peer, PeerSetting, Traffic, serve_hearth, serv
 from tests.harness import Result, Server
 
 ROUNDS = 3
-WARM_UP_SECONDS = 0.4
 SECONDS = 2
 PEER_SETTINGS = [PeerSetting(1, spin=True), PeerSetting(1, spin=False), PeerSetting(CORES, spin=False)]
 SENTENCE_LENGTHS = np.random.default_rng(0).permutation(np.linspace(5, 128, 32, dtype=int)).tolist()
@@ -35,9 +34,7 @@ def _traffic(model: str, lengths: list[int], connections: int) -> Traffic:
 
 def _measure_traffic(traffic: Traffic, start: Start) -> Figures:
     with start() as server:
-        traffic.run_for(server, WARM_UP_SECONDS)
-        # Requests that the warm-up left behind would otherwise take from the measured time.
-        server.infer(traffic.model, traffic.examples["base"][0].inputs)
+        traffic.warm_up(server)
         return traffic.run_for(server, SECONDS)
 
 

@@ -87,7 +87,7 @@ def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[]
         while time.monotonic() < end:
             swaps.append(_milliseconds(swap))
 
-    traffic.run_for(server, 0.3)
+    traffic.warm_up(server)
     swapping, steady = alternate(
         partial(traffic.run_during, server, swap_back_to_back), partial(traffic.run_for, server, TRAFFIC_SECONDS), 2
     )
