@@ -46,6 +46,7 @@ test-clients: setup ## Drive the server with other projects' clients and tools
 	$(WITH_HEARTH) PATH=$(abspath $(CLIENTS_VENV))/bin:"$$PATH" python -m pytest tests/clients $(PYTEST_ARGS)
 
 test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes about 20 GB of disk)
+	@$(INSTALL_PACKAGES) chromium/chromium-browser/google-chrome-stable || echo "The status page's tests will be skipped"
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m pytest --timeout 1800 tests/models $(PYTEST_ARGS)
 

@@ -9,8 +9,8 @@
 
 #define SIGNAL_DEVICE_LOST SIGRTMIN
 
-const struct route_table *const route_tables[] = {&v2_routes,         &v1_routes,    &text_routes,
-                                                  &monitoring_routes, &admin_routes, NULL};
+const struct route_table *const route_tables[] = {&v2_routes,     &v1_routes,    &text_routes, &monitoring_routes,
+                                                  &status_routes, &admin_routes, NULL};
 
 static void on_device_lost(void) { kill(getpid(), SIGNAL_DEVICE_LOST); }
 

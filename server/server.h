@@ -12,7 +12,7 @@ struct server {
 };
 
 /* One table a file of server/api. */
-extern const struct route_table admin_routes, v2_routes, v1_routes, text_routes, monitoring_routes;
+extern const struct route_table admin_routes, v2_routes, v1_routes, text_routes, status_routes, monitoring_routes;
 /* All of them, and then NULL. */
 extern const struct route_table *const route_tables[];
 

@@ -15,7 +15,8 @@ static const char frame[] = JSON_LITERAL({
         "responses": {"error": {
             "description": "What went wrong",
             "content": {"application/json": {"schema": {
-                "type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}}}}}}});
+                "type": "object", "required": ["error"], "properties": {"error": {"oneOf": [
+                    {"type": "string"}, {"type": "object", "description": "Only on the route of OpenAI"}]}}}}}}}}});
 
 static const char upload[] = JSON_LITERAL({
     "required": true,

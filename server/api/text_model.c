@@ -90,7 +90,7 @@ bool text_choose_model(struct http_request *request, const struct text_request *
     struct repository *repository = http_server(request)->repository;
     struct search search = {request, text->task};
     /* Otherwise the first model to load would answer for one that fits as well. */
-    if (!repository_settled(repository))
+    if (!repository_settled(repository) && !repository_ready(repository))
         return error_set(err, ERR_UNAVAILABLE, "models are still loading, so the request must name its 'model'");
     repository_visit(repository, NULL, consider, &search);
     /* A model that nearly fits is chosen too, so that the error can say what it lacks. */

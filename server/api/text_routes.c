@@ -280,7 +280,8 @@ static const char tokenize_schema[] = SCHEMA("\"inputs\"", "inputs": {"descripti
 
 /* Vectors hardly compress, and OpenAI's client always offers gzip, so these replies are never compressed. */
 static const struct route routes[] = {
-    {"POST", "[/v1]/embeddings", handle_openai, ROUTE_HEAVY, "Embed text, as OpenAI does", openai_schema},
+    {"POST", "[/v1]/embeddings", handle_openai, ROUTE_HEAVY | ROUTE_OPENAI, "Embed text, as OpenAI does",
+     openai_schema},
     {"POST", "/embed", handle_embed, ROUTE_HEAVY, "Embed text", embed_schema},
     {"POST", "/rerank", handle_rerank, ROUTE_HEAVY, "Rank texts by how well they answer a query", rerank_schema},
     {"POST", "/predict", handle_predict, ROUTE_HEAVY, "Classify a text or a pair", predict_schema},

@@ -108,10 +108,6 @@ static bool handle_models(struct http_request *request, struct error *err) {
     return http_reply_json(request, json_pack("{s:o}", "models", names), err);
 }
 
-static bool handle_alive(struct http_request *request, struct error *err) {
-    return http_reply_json(request, json_pack("{s:s}", "status", "alive"), err);
-}
-
 // clang-format off
 static const char predict_schema[] = JSON_LITERAL({
     "type": "object", "oneOf": [{"required": ["instances"]}, {"required": ["inputs"]}],
@@ -134,7 +130,6 @@ static const struct route routes[] = {
     {"GET", BY_VERSION "/metadata", handle_metadata, 0, "A model's signature"},
     {"GET", BY_LABEL "/metadata", handle_metadata, 0, "A labelled version's signature"},
     {"GET", "/v1/models", handle_models, ROUTE_HEAVY, "The models that serve"},
-    {"GET", "/", handle_alive, ROUTE_PROBE, "Whether the server answers"},
 };
 
 const struct route_table v1_routes = {routes, COUNT(routes)};

@@ -29,6 +29,7 @@ enum route_flag {
     ROUTE_COMPRESS = 1 << 3, /* successful replies follow Accept-Encoding */
     ROUTE_METRICS = 1 << 4,  /* also answered on the metrics port, where it needs no API key */
     ROUTE_HEAVY = 1 << 5,    /* may compute for long, so it runs on a worker thread, as any with a large body does */
+    ROUTE_OPENAI = 1 << 6,   /* its errors are objects, since OpenAI's client shows no other kind */
 };
 
 struct route {

@@ -111,8 +111,12 @@ static bool set_error(struct http_request *request, struct error *err) {
     enum error_code code = request->error.code;
     if (status_of(code) == 500) log_error("%s %s: %s", request->method, request->path, request->error.message);
     struct buffer body = {0};
-    buffer_add_text(&body, "{\"error\":");
+    bool is_nested = request->match.route && request->match.route->flags & ROUTE_OPENAI;
+    buffer_add_text(&body, is_nested ? "{\"error\":{\"message\":" : "{\"error\":");
     buffer_add_quoted(&body, request->error.message);
+    if (is_nested)
+        buffer_format(&body, ",\"type\":\"%s\",\"param\":null,\"code\":null}",
+                      status_of(code) < 500 ? "invalid_request_error" : "server_error");
     buffer_add_text(&body, "}");
     size_t size = body.size;
     return set_bytes(request, json_media_type, buffer_take(&body), size, err) &&

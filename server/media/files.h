@@ -8,8 +8,12 @@ struct media_files {
     json_t *config;                  /* config.json, or NULL */
 };
 
-/* Gives NULL for a file that is in none of the folders. The caller owns a reference. */
+/* Each of these three gives NULL for a file that is in none of the folders. The caller owns a reference to JSON. */
+MUST_USE bool media_file_text(struct media_files *files, const char *name, struct pool *pool, const char **path,
+                              char **out, struct error *err);
 MUST_USE bool media_file_read(struct media_files *files, const char *name, json_t **out, struct error *err);
+/* Makes the contents of a tokenizer.json from vocab.txt. `config` is tokenizer_config.json, or NULL. */
+MUST_USE bool tokenizer_from_list(struct media_files *files, const json_t *config, json_t **out, struct error *err);
 
 /* Each takes NULL for the object, and a null for a missing member. */
 const char *member_text(const json_t *object, const char *key, const char *otherwise);

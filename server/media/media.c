@@ -7,7 +7,7 @@
 
 enum { MOST_LABELS = 1 << 22 };
 
-const char *const media_file_names[] = {"config.json", "tokenizer.json", "preprocessor_config.json", NULL};
+const char *const media_file_names[] = {"config.json", "tokenizer.json", "vocab.txt", "preprocessor_config.json", NULL};
 
 const char *member_text(const json_t *object, const char *key, const char *otherwise) {
     const char *text = json_string_value(json_object_get(object, key));
@@ -27,11 +27,21 @@ int64_t member_count(const json_t *object, const char *key, int64_t otherwise) {
 
 static bool is_there(const char *path) { return lstat(path, &(struct stat){0}) == 0; }
 
-static bool parse_file(const char *path, struct pool *scratch, struct digest *digest, json_t **out, struct error *err) {
-    char *text;
-    if (!text_file_read(path, scratch, &text, err)) return false;
-    digest_add_text(digest, path);
-    digest_add_text(digest, text);
+bool media_file_text(struct media_files *files, const char *name, struct pool *pool, const char **path, char **out,
+                     struct error *err) {
+    *out = NULL;
+    for (size_t i = 0; !*out && i < COUNT(files->folders) && files->folders[i]; i++) {
+        *path = pool_format(pool, "%s/%s", files->folders[i], name);
+        if (!*path) return error_no_memory(err);
+        if (is_there(*path) && !text_file_read(*path, pool, out, err)) return false;
+    }
+    if (!*out) return true;
+    digest_add_text(&files->settings->digest, *path);
+    digest_add_text(&files->settings->digest, *out);
+    return true;
+}
+
+static bool parse_file(const char *path, const char *text, json_t **out, struct error *err) {
     json_error_t problem;
     *out = json_loads(text, 0, &problem);
     if (!*out && json_error_code(&problem) == json_error_numeric_overflow) /* Python's integers have no limit. */
@@ -41,13 +51,10 @@ static bool parse_file(const char *path, struct pool *scratch, struct digest *di
 
 bool media_file_read(struct media_files *files, const char *name, json_t **out, struct error *err) {
     struct pool scratch = {0};
-    bool ok = true;
+    const char *path = NULL;
+    char *text;
     *out = NULL;
-    for (size_t i = 0; ok && !*out && i < COUNT(files->folders) && files->folders[i]; i++) {
-        const char *path = pool_format(&scratch, "%s/%s", files->folders[i], name);
-        ok = path ? !is_there(path) || parse_file(path, &scratch, &files->settings->digest, out, err)
-                  : error_no_memory(err);
-    }
+    bool ok = media_file_text(files, name, &scratch, &path, &text, err) && (!text || parse_file(path, text, out, err));
     pool_free(&scratch);
     return ok;
 }

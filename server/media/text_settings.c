@@ -92,11 +92,13 @@ static bool read_tokenizer(struct media_files *files, struct media *media, struc
               media_file_read(files, "sentence_bert_config.json", &sentences, err) &&
               media_file_read(files, "config_sentence_transformers.json", &prompts, err) &&
               read_prompts(prompts, pool, out, err) && media_file_read(files, "tokenizer.json", &tokenizer, err);
+    const char *source = tokenizer ? "tokenizer.json" : "vocab.txt";
+    ok = ok && (tokenizer || tokenizer_from_list(files, config, &tokenizer, err));
     media->is_described |= tokenizer || !ok;
     out->max_tokens = choose_max_tokens(files, sentences, config);
-    ok = ok && (tokenizer || error_set(err, ERR_INVALID, "its folder has no tokenizer.json")) &&
+    ok = ok && (tokenizer || error_set(err, ERR_INVALID, "its folder has no tokenizer.json or vocab.txt")) &&
          (tokenizer_read(tokenizer, member_flag(sentences, "do_lower_case", false), pool, &out->tokenizer, err) ||
-          error_wrap(err, "tokenizer.json"));
+          error_wrap(err, "%s", source));
     json_decref(tokenizer);
     json_decref(config);
     json_decref(sentences);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from tests.bench import engine, serving, snapshots
+from tests.bench import engine, media, serving, snapshots
 from tests.bench.compare import Case
 from tests.bench.peer_engine import CORES
 from tests.harness import run_hearth
@@ -18,6 +18,7 @@ SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "engine": engine.cases,
     "http": serving.throughput_cases,
     "mirrored": serving.replica_cases,
+    "media": media.cases,
     "startup": serving.startup_cases,
     "snapshots": snapshots.cases,
     "coverage": engine.coverage_cases,

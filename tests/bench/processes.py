@@ -36,7 +36,7 @@ class PeerSetting:
 
 
 class Peer(Client):
-    def __init__(self, model: str, setting: PeerSetting) -> None:
+    def __init__(self, model: str, setting: PeerSetting, module: str) -> None:
         super().__init__(free_port())
         environment = {
             **os.environ,
@@ -46,7 +46,7 @@ class Peer(Client):
         }
         flags = f"--port {self.port} --workers {setting.workers} --loop uvloop --http httptools --log-level warning"
         flags += " --no-access-log --no-proxy-headers --no-server-header"
-        command = [sys.executable, "-m", "uvicorn", "tests.bench.peer_server:app", *flags.split()]
+        command = [sys.executable, "-m", "uvicorn", f"tests.bench.{module}:app", *flags.split()]
         self.process = subprocess.Popen(command, cwd=ROOT, env=environment)
 
     def status(self) -> dict[str, int]:
@@ -54,8 +54,8 @@ class Peer(Client):
 
 
 @contextmanager
-def serve_peer(model: str, setting: PeerSetting) -> Iterator[Peer]:
-    peer = Peer(model, setting)
+def serve_peer(model: str, setting: PeerSetting, module: str = "peer_server") -> Iterator[Peer]:
+    peer = Peer(model, setting, module)
     try:
         wait_until(lambda: peer.answers("/v2/health/ready"))
         if setting.workers > 1:

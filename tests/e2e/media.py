@@ -46,8 +46,8 @@ def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content))
 
 
-def make_tokenizer(vocabulary: dict[str, int] = VOCABULARY, **normalizer: Any) -> Any:
-    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]", max_input_chars_per_word=20))
+def make_tokenizer(vocabulary: dict[str, int] = VOCABULARY, longest_word: int = 20, **normalizer: Any) -> Any:
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]", max_input_chars_per_word=longest_word))
     tokenizer.normalizer = normalizers.BertNormalizer(**normalizer)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.TemplateProcessing(

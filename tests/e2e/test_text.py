@@ -15,6 +15,7 @@ from tests.e2e.media import (
     SPECIALS,
     TABLE,
     TYPE_TABLE,
+    VOCABULARY,
     WIDTH,
     add_text_model,
     logits,
@@ -45,6 +46,7 @@ def variants():
         "accents": make_tokenizer(strip_accents=False, handle_chinese_chars=False),
         "unclean": make_tokenizer(clean_text=False, lowercase=False, strip_accents=True),
         "added": added,
+        "listed": make_tokenizer(lowercase=False, longest_word=100),
         "every-character": make_tokenizer({piece: i for i, piece in enumerate(pieces)}),
     }
 
@@ -57,6 +59,9 @@ def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("text")
     for name, tokenizer in VARIANTS.items():
         add_text_model(root / name, tokenizer=tokenizer)
+    (root / "listed" / "tokenizer.json").unlink()
+    (root / "listed" / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", "utf-8-sig", newline="\r\n")
+    write_json(root / "listed" / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", "do_lower_case": False})
     for mode in POOLINGS:
         write_json(add_text_model(root / mode) / "1_Pooling" / "config.json", {f"pooling_mode_{mode}": True})
     add_text_model(root / "fixed", length=39)
@@ -144,6 +149,8 @@ def test_openai_route(server):
     for index, (item, text) in enumerate(zip(reply["data"], body["input"], strict=True)):
         assert (item["object"], item["index"]) == ("embedding", index)
         assert_close(np.frombuffer(base64.b64decode(item["embedding"]), "<f4"), unit(embedding(text)[:5]))
+    error = server.post("/v1/embeddings", {"model": "uncased"}).json()["error"]
+    assert (error["type"], error["message"][:15]) == ("invalid_request_error", "'input' must be")
 
 
 @pytest.mark.parametrize("model", ["bpe", "broken"])
@@ -215,7 +222,6 @@ def test_prompts_and_truncation_from_settings(server):
         ("/embed", {"inputs": []}, 400, "'inputs' is empty"),
         ("/embed", {"inputs": ["a"] * 2049}, 413, "at most 2048"),
         ("/embed", b'{"inputs": "\xff"}', 400, "invalid JSON"),
-        ("/v1/embeddings", {"model": "uncased"}, 400, "'input' must be"),
         ("/rerank", {"model": "moods", "query": "a", "texts": ["b"]}, 400, "3 scores for a pair"),
         ("/rerank", {"query": "a", "texts": [1]}, 400, "a list of strings"),
         ("/predict", {"model": "moods", "inputs": ["a", "b", "c"]}, 400, "a pair"),
