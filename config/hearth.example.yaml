@@ -11,6 +11,7 @@ port: 8000
 
 device: auto                # cpu, cuda:N, or auto for the first GPU, else the CPU
 precision: auto             # fp32, tf32, bf16 or fp16, for models that choose none
+eager: false                # true answers on the slow reference interpreter
 threads: 0                  # that run models on the CPU; 0 is one a core
 http_threads: 0             # 0 follows the cores
 

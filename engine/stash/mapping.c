@@ -151,8 +151,31 @@ static bool map_names(const struct mapping *mapping, bool trusted, struct error 
     return true;
 }
 
+/* An nn.Graph names variables after the attribute that holds the module, as in "model.fc.weight", and the module's own
+ * state_dict has "fc.weight". Only a prefix that every variable has is supplied, so no name could mean two. */
+static bool supply_prefix(const struct mapping *mapping, struct error *err) {
+    const struct origin *origin = mapping->from->schema->origin;
+    struct archive *archive = mapping->archive;
+    const char *dot = origin->tensor_count ? strchr(origin->names[0], '.') : NULL;
+    size_t length = dot ? (size_t)(dot + 1 - origin->names[0]) : 0;
+    for (int i = 0; i < origin->tensor_count; i++)
+        if (strncmp(origin->names[i], origin->names[0], length) != 0) return true;
+    bool helps = false;
+    const char **names = POOL_NEW(&archive->pool, const char *, archive->item_count + 1);
+    for (int i = 0; names && i < archive->item_count; i++) {
+        if (origin_find(origin, archive->items[i].stored.name) >= 0 || !length) return true;
+        if (!(names[i] =
+                  pool_format(&archive->pool, "%.*s%s", (int)length, origin->names[0], archive->items[i].stored.name)))
+            return error_no_memory(err);
+        helps |= origin_find(origin, names[i]) >= 0;
+    }
+    for (int i = 0; helps && i < archive->item_count; i++) archive->items[i].stored.name = names[i];
+    return names || error_no_memory(err);
+}
+
 bool map_archive(const struct mapping *mapping, struct error *err) {
     const char *missing;
+    if (is_oneflow_job(mapping) && !mapping->archive->from_hearth && !supply_prefix(mapping, err)) return false;
     bool trusted = mapping->archive->from_hearth || mapping->options->job_names || is_oneflow_job(mapping);
     if (trusted || !mapping->from->schema->origin->lesson) return map_names(mapping, trusted, err);
     /* Names that suit both are the checkpoint's: the export may hold other values under them. */

@@ -58,6 +58,14 @@ bool snapshot_same_model(const struct snapshot *a, const struct snapshot *b) {
     return a->schema->origin == b->schema->origin;
 }
 
+static bool same_jobs(const struct schema *a, const struct schema *b) {
+    for (int job = 0; job < a->origin->job_count; job++)
+        if (job == b->origin->job_count || a->programs[job].job != b->programs[job].job) return false;
+    return true;
+}
+
+bool snapshot_same_jobs(const struct snapshot *a, const struct snapshot *b) { return same_jobs(a->schema, b->schema); }
+
 const struct port_info *snapshot_variables(const struct snapshot *snapshot, int *count) {
     *count = snapshot->schema->variable_count;
     return snapshot->schema->ports;
@@ -200,8 +208,7 @@ bool snapshot_open(const char *path, const struct model_options *options, struct
 /* Points the sources of `base` at the tensors that stand in the same places of the same jobs in `schema`. A file that
  * reads one tensor in two places has the job of one that has a tensor for each, but cannot stand for it. */
 static bool bind_by_position(const struct schema *base, const struct schema *schema, struct source sources[]) {
-    for (int job = 0; job < base->origin->job_count; job++)
-        if (schema->programs[job].job != base->programs[job].job) return false;
+    if (!same_jobs(base, schema)) return false;
     for (int job = 0; job < base->origin->job_count; job++)
         for (int i = 0; i < base->programs[job].variable_count; i++) {
             struct source *source = &sources[base->programs[job].tensors[i]];

@@ -53,6 +53,8 @@ const char *snapshot_platform(const struct snapshot *snapshot);
 /* Whether both have the graph of one model file, as they do unless one stems from an ONNX file with another graph. What
  * is saved from that one must be loaded with it as `base` or `over`. */
 bool snapshot_same_model(const struct snapshot *a, const struct snapshot *b);
+/* Whether two snapshots of one model share all of their compiled jobs. */
+bool snapshot_same_jobs(const struct snapshot *a, const struct snapshot *b);
 /* Of the model file's own ops and wiring, and the type, shape and contents of each tensor that it stores, with this
  * snapshot's values in place. It is kept in state folders, so it owes nothing to the job: not to the device, the
  * precision, the lowerings, the passes or the release. */

@@ -170,7 +170,7 @@ static bool check_on(const struct invocation *invocation, struct device *device,
         struct memory_use all, own;
         snapshot_memory(snapshot, &all, &own);
         printf("%s would load %s, with %.1f MB of its own; its hash is %s\n", path,
-               snapshot_job(snapshot) == snapshot_job(base) ? "into the same job" : "as a job of its own",
+               snapshot_same_jobs(snapshot, base) ? "into the same job" : "as a job of its own",
                (double)(own.host + own.device) / 1e6, digest_text(snapshot_digest(snapshot)).text);
     }
     snapshot_release(snapshot);

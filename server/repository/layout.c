@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_VERSION_DIGITS = 18, STAMP_DEPTH = 4 };
+enum { MAX_VERSION_DIGITS = 18, STAMP_DEPTH = 3 };
 
 static const char *const usual_files[] = {"model.onnx", "model.onnx/model.onnx", "onnx/model.onnx"};
 /* Triton's OneFlow backend keeps its files one level down. */

@@ -127,7 +127,7 @@ static bool take_live(struct target target, struct resident **live, char graph[N
     if (!*live) {
         version_explain(version, err);
     } else if (!snapshot_same_model((*live)->snapshot, lineup->base->snapshot) &&
-               snapshot_job((*live)->snapshot) != snapshot_job(lineup->base->snapshot)) {
+               !snapshot_same_jobs((*live)->snapshot, lineup->base->snapshot)) {
         const struct layer *root = ledger_named(&version->ledger, (*live)->name);
         while (root && root->over) root = ledger_layer(&version->ledger, root->over);
         snprintf(graph, NAME_SIZE, "%s", root ? root->name : (*live)->name);

@@ -80,7 +80,9 @@ class Job:
 
     def sign(self, name, inputs, outputs):
         self.signatures[name] = {
-            "inputs": entries({key: {"lbi": blob_id(lbn), "blob_conf": type_of(x)} for key, (lbn, x) in inputs.items()}),
+            "inputs": entries(
+                {key: {"lbi": blob_id(lbn), "blob_conf": type_of(x)} for key, (lbn, x) in inputs.items()}
+            ),
             "outputs": entries({key: {"lbi": blob_id(lbn)} for key, lbn in outputs.items()}),
         }
 

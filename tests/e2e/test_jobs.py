@@ -48,8 +48,12 @@ SHIFT = {"shift": np.float32([1])}
 def check_jobs(server, factor, decoder_factor):
     np.testing.assert_allclose(server.infer("m", {"x": X, **SHIFT})["y"], factor * HIDDEN @ V + 1, atol=1e-3)
     np.testing.assert_allclose(server.infer("m", {"x": X}, job="features")["hidden"], factor * HIDDEN, atol=1e-3)
-    np.testing.assert_allclose(server.infer("m", {"hidden": HIDDEN, **SHIFT}, job="head")["y"], HIDDEN @ V + 1, atol=1e-3)
-    np.testing.assert_allclose(server.infer("m", {"h": HIDDEN}, job="decoder")["z"], decoder_factor * HIDDEN @ U, atol=1e-3)
+    np.testing.assert_allclose(
+        server.infer("m", {"hidden": HIDDEN, **SHIFT}, job="head")["y"], HIDDEN @ V + 1, atol=1e-3
+    )
+    np.testing.assert_allclose(
+        server.infer("m", {"h": HIDDEN}, job="decoder")["z"], decoder_factor * HIDDEN @ U, atol=1e-3
+    )
 
 
 def test_one_load_switches_every_job(model):
@@ -64,7 +68,9 @@ def test_one_load_switches_every_job(model):
             assert "decoder.onnx" in server.load("m", partial).error
         server.load("m", "both").ok()
         check_jobs(server, 2, 2)
-        server.admin("PUT", "m/variables/decoder/w", {"datatype": "FP32", "shape": U.shape, "data": (5 * U).tolist()}).ok()
+        server.admin(
+            "PUT", "m/variables/decoder/w", {"datatype": "FP32", "shape": U.shape, "data": (5 * U).tolist()}
+        ).ok()
         server.admin("POST", "m/snapshots/kept/save").ok()
         server.restart(kill=True)
         check_jobs(server, 2, 5)
@@ -74,11 +80,26 @@ def test_one_load_switches_every_job(model):
         check_jobs(server, 2, 5)
 
 
+def test_a_saved_snapshot_never_loads_into_another_graph_of_a_further_job(model):
+    save_both(model / "snapshots/negated")
+    text = "decoder (float[n, 80] h) => (float[n, 5] z) { p = MatMul(h, w)  z = Neg(p) }"
+    save(model / "snapshots/negated/decoder.onnx", text, w=U)
+    with Server(model) as server:
+        server.load("m", "negated").ok()
+        server.admin("POST", "m/snapshots/kept/save").ok()
+        server.load("m", "base").ok()
+        server.load("m", "kept").ok()
+        check_jobs(server, 1, -1)
+
+
 def test_jobs_are_listed_and_chosen_in_both_protocols(model):
     with Server(model) as server:
         jobs = {job["name"]: job for job in server.get("/v2/models/m/jobs").json()["jobs"]}
         assert list(jobs) == ["default", "features", "head", "decoder"]
-        assert [(port["name"], "optional" in port) for port in jobs["features"]["inputs"]] == [("x", False), ("shift", True)]
+        assert [(port["name"], "optional" in port) for port in jobs["features"]["inputs"]] == [
+            ("x", False),
+            ("shift", True),
+        ]
         assert jobs["features"]["batches"] and jobs["features"]["outputs"][0]["shape"] == [-1, 80]
         reply = server.try_infer("m", {"x": X}, job="nothing")
         assert reply.status == 404 and "'features'" in reply.error
@@ -122,7 +143,9 @@ def test_a_bad_job_is_named(model, job, cause):
 
 
 def test_requests_for_different_jobs_never_share_a_run(model):
-    (model / "model.yaml").write_text("batching: {max_delay_us: 20000}\njobs: {a: {outputs: [hidden]}, b: {outputs: [product]}}")
+    (model / "model.yaml").write_text(
+        "batching: {max_delay_us: 20000}\njobs: {a: {outputs: [hidden]}, b: {outputs: [product]}}"
+    )
     with Server(model) as server, ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda job: server.infer("m", {"x": X}, job=job), "ab" * 8))
     for hidden, product in zip(results[::2], results[1::2], strict=True):
@@ -169,7 +192,9 @@ def test_a_watch_needs_the_token_and_sees_inside_fused_kernels(model):
         np.testing.assert_allclose(result["y"], HIDDEN @ V + 1, atol=1e-3)
         np.testing.assert_array_equal(result["v"], V)
         assert "nothing defines 'absent'" in server.try_infer("m", inputs, outputs=["absent"], headers=admin).error
-        assert "'shift' is missing" in server.try_infer("m", {"x": X}, job="features", outputs=["y"], headers=admin).error
+        assert (
+            "'shift' is missing" in server.try_infer("m", {"x": X}, job="features", outputs=["y"], headers=admin).error
+        )
         for change, op in ({}, ""), ({"shift": np.float32([np.inf])}, "y"), ({"x": np.full_like(X, 3e38)}, "product"):
             result = server.infer("m", inputs | change, parameters=finding, headers=admin, binary=True)
             assert result.json["parameters"]["first_non_finite"] == op

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from tests.e2e.lazy_jobs import Job, Word, reals, save_jobs, write_variables
-from tests.harness import Server, run_hearth
+from tests.harness import Server, run_hearth, safetensors_bytes
 
-SAMPLES = next((path for up in Path(__file__).resolve().parents if (path := up / "shared/samples/oneflow").is_dir()), None)
+SAMPLES = next(
+    (path for up in Path(__file__).resolve().parents if (path := up / "shared/samples/oneflow").is_dir()), None
+)
 needs_samples = pytest.mark.skipif(not SAMPLES, reason="../shared/samples/oneflow is absent")
 X, W, V = reals(2, 4), reals(3, 4), reals(5, 3)
 
@@ -46,11 +48,18 @@ def test_mnist_gives_the_known_logits_and_swaps_variables(form, tmp_path):
                     np.testing.assert_allclose(result[output], [expected] * rows, atol=1e-4, rtol=0)
                 server.load(path, "other").ok()
         label = np.int32([7])
-        np.testing.assert_allclose(server.infer("mnist/versions/1", {"image": image, "label": label}, job="mlp")["output"], [logits["3"]], atol=1e-4)
+        np.testing.assert_allclose(
+            server.infer("mnist/versions/1", {"image": image, "label": label}, job="mlp")["output"],
+            [logits["3"]],
+            atol=1e-4,
+        )
         by_position = server.infer("mnist", {"INPUT_0": image, "INPUT_1": label}, outputs=["OUTPUT_0"])
         np.testing.assert_allclose(by_position["OUTPUT_0"], [logits["1"]], atol=1e-4)
         inputs = server.get("/v2/models/mnist/versions/1").json()["inputs"]
-        assert [(port["name"], port["shape"], "optional" in port) for port in inputs] == [("image", [-1, 1, 28, 28], False), ("label", [-1], True)]
+        assert [(port["name"], port["shape"], "optional" in port) for port in inputs] == [
+            ("image", [-1, 1, 28, 28], False),
+            ("label", [-1], True),
+        ]
 
 
 @needs_samples
@@ -59,16 +68,26 @@ def test_affine_samples_give_their_known_answer(form, tmp_path):
     shutil.copytree(SAMPLES / form / "affine_with_parameter", tmp_path / "repository/with/1/model")
     shutil.copytree(SAMPLES / form / "affine_no_parameter", tmp_path / "repository/without")
     (tmp_path / "repository/with/config.pbtxt").write_text("""backend: "oneflow" max_batch_size: 5
-        input [{name: "INPUT_0" data_type: TYPE_FP32 dims: [3]}] output [{name: "OUTPUT_0" data_type: TYPE_FP32 dims: [4]}]""")
+        input [{name: "INPUT_0" data_type: TYPE_FP32 dims: [3]}]
+        output [{name: "OUTPUT_0" data_type: TYPE_FP32 dims: [4]}]""")
     with Server(tmp_path / "repository") as server:
         for rows in 1, 5:
-            np.testing.assert_array_equal(server.infer("with", {"INPUT_0": np.ones((rows, 3), np.float32)})["OUTPUT_0"], np.full((rows, 4), 4))
+            np.testing.assert_array_equal(
+                server.infer("with", {"INPUT_0": np.ones((rows, 3), np.float32)})["OUTPUT_0"], np.full((rows, 4), 4)
+            )
+        server.upload("with", "state_dict", safetensors_bytes({"a": W, "b": X[0]})).ok()
+        server.load("with", "state_dict").ok()
+        np.testing.assert_allclose(server.infer("with", {"INPUT_0": V})["OUTPUT_0"], V @ W + X[0], atol=1e-5)
         x, a, b = reals(1, 3), reals(3, 2), reals(2)
-        np.testing.assert_allclose(server.infer("without", {"INPUT_0": x, "INPUT_1": a, "INPUT_2": b})["OUTPUT_0"], x @ a + b, atol=1e-6)
+        np.testing.assert_allclose(
+            server.infer("without", {"INPUT_0": x, "INPUT_1": a, "INPUT_2": b})["OUTPUT_0"], x @ a + b, atol=1e-6
+        )
 
 
 @needs_samples
-@pytest.mark.parametrize("file", ["affine-mlir/affine_with_parameter/model.mlir", "affine-job-pb/affine_with_parameter/model.pb"])
+@pytest.mark.parametrize(
+    "file", ["affine-mlir/affine_with_parameter/model.mlir", "affine-job-pb/affine_with_parameter/model.pb"]
+)
 def test_a_damaged_file_is_refused_or_served_but_never_crashes(file, tmp_path):
     shutil.copytree((SAMPLES / file).parent, tmp_path / "m", copy_function=shutil.copyfile)
     content, random = (SAMPLES / file).read_bytes(), np.random.default_rng(0)
@@ -89,7 +108,9 @@ def two_layers():
     hidden = dense(job, batch, "first", W)
     scores = dense(job, hidden, "second", V)
     state = job.variable("first-weight-m", W, stored=False)
-    job.op("adam_update", {"model": "first-weight/out", "m": state, "model_diff": job.op("relu_grad", {"y": scores})}, "")
+    job.op(
+        "adam_update", {"model": "first-weight/out", "m": state, "model_diff": job.op("relu_grad", {"y": scores})}, ""
+    )
     job.sign("classify", {"x": (batch, X)}, {"scores": scores})
     job.sign("embed", {"x": (batch, X)}, {"hidden": hidden})
     job.sign("head", {"h": (hidden, X @ W.T)}, {"scores": scores})
@@ -114,14 +135,19 @@ def test_graphs_and_signatures_are_jobs_on_one_stash(tmp_path):
     with Server(folder) as server:
         jobs = server.get("/v2/models/m/jobs").json()["jobs"]
         assert [job["name"] for job in jobs] == ["train", "classify", "embed", "head", "other", "update", "cut"]
-        assert [v["name"] for v in server.admin("GET", "m/variables").json()["variables"]] == ["first-weight", "second-weight"]
+        assert [v["name"] for v in server.admin("GET", "m/variables").json()["variables"]] == [
+            "first-weight",
+            "second-weight",
+        ]
         for factor in 1, 2:
             hidden = factor * x @ W.T
             np.testing.assert_allclose(server.infer("m", {"x": x})["scores"], hidden @ V.T, atol=1e-4)
             np.testing.assert_allclose(server.infer("m", {"x": x}, job="embed")["hidden"], hidden, atol=1e-4)
             np.testing.assert_allclose(server.infer("m", {"x": x}, job="other")["y"], hidden, atol=1e-4)
             np.testing.assert_allclose(server.infer("m", {"h": hidden}, job="head")["scores"], hidden @ V.T, atol=1e-4)
-            np.testing.assert_allclose(server.infer("m", {"first": hidden}, job="cut")["second/out_0"], hidden @ V.T, atol=1e-4)
+            np.testing.assert_allclose(
+                server.infer("m", {"first": hidden}, job="cut")["second/out_0"], hidden @ V.T, atol=1e-4
+            )
             server.load("m", "doubled").ok()
         reply = server.try_infer("m", {"x": W}, job="update")
         assert reply.status == 400 and "op 'overwrite' assigns to 'first-weight'" in reply.error
@@ -193,9 +219,26 @@ def test_batches_of_any_size_and_dynamic_shapes(mode, tmp_path):
         assert server.try_infer("m", {"x": reals(2, 2, 5)}, job="dynamic").status == 400
 
 
+@pytest.mark.parametrize(("sbp", "share"), [("S(1)", 16), ("B", 32)])
+def test_a_sharded_job_obeys_parallel_cast(sbp, share, tmp_path):
+    job, wide, narrow = Job(), reals(32, 4), reals(3, 32)
+    hidden = job.op("parallel_cast", {"in": dense(job, job.input("x", X), "first", wide)}, sbp_parallel=sbp)
+    job.returns(dense(job, job.op("relu", {"in": hidden}), "second", narrow), "y")
+    folder = save_jobs(tmp_path / "m", job=job)
+    (folder / "model.yaml").write_text(
+        'placement: {devices: ["cpu:0", "cpu:1"], view: consistent, sbp: {first-weight: S(0)}}'
+    )
+    steps = json.loads(run_hearth("inspect", folder, "--json").stdout)["steps"]
+    assert sum(step["detail"].startswith(f"linear of [{share}, 3]") for step in steps) == 2, steps
+    with Server(folder) as server:
+        np.testing.assert_allclose(server.infer("m", {"x": W})["y"], np.maximum(W @ wide.T, 0) @ narrow.T, atol=1e-4)
+
+
 def test_a_negative_index_is_refused(tmp_path):
     job = Job()
-    job.returns(job.op("gather", {"in": job.variable("table", V), "indices": job.input("i", np.int32([[0]]))}, axis=0), "y")
+    job.returns(
+        job.op("gather", {"in": job.variable("table", V), "indices": job.input("i", np.int32([[0]]))}, axis=0), "y"
+    )
     with Server(save_jobs(tmp_path / "m", job=job)) as server:
         np.testing.assert_array_equal(server.infer("m", {"i": np.int32([[4]])})["y"], [[V[4]]])
         assert [server.try_infer("m", {"i": np.int32([[index]])}).status for index in (-1, 5)] == [400, 400]
@@ -203,7 +246,12 @@ def test_a_negative_index_is_refused(tmp_path):
 
 def test_initializers_run_only_where_asked_and_follow_the_seed(tmp_path):
     blank, first = np.zeros((40, 10, 5, 5), np.float32), "channels_first"
-    scaling = {"scale": 3, "variance_norm": Word("kFanOut"), "distribution": Word("kTruncatedNormal"), "data_format": first}
+    scaling = {
+        "scale": 3,
+        "variance_norm": Word("kFanOut"),
+        "distribution": Word("kTruncatedNormal"),
+        "data_format": first,
+    }
     laws = {  # with the mean, the deviation and the largest distance between the two ends
         "constant": ({"value": 2.5}, 2.5, 0, 0),
         "random_uniform": ({"min": -1, "max": 3}, 1, 4 / 12**0.5, 4),
@@ -218,7 +266,9 @@ def test_initializers_run_only_where_asked_and_follow_the_seed(tmp_path):
     for name, (conf, *_) in laws.items():
         job.returns(job.variable(f"new-{name}", blank, stored=False, initializer={f"{name}_conf": conf}), name)
     job.returns(job.variable("new-kept", W, initializer={"constant_conf": {}}), "kept")
-    job.returns(job.variable("new-copied", V, stored=False, initialize_with_snapshot={"path": "old", "key": "v/out"}), "copied")
+    job.returns(
+        job.variable("new-copied", V, stored=False, initialize_with_snapshot={"path": "old", "key": "v/out"}), "copied"
+    )
     job.returns(job.input("x", X))
     folder = save_jobs(tmp_path / "m", job=job)
     write_variables(folder / "old", {"v": V})

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,14 +24,18 @@ def windows(x, size, stride, before, after, fill, dilation=(1, 1)):
 
 def conv(x, weight, stride, padding, dilation=(1, 1), groups=1):
     taps = np.split(windows(x, weight.shape[2:], stride, padding, padding, 0, dilation), groups, 1)
-    return np.hstack([np.einsum("nchwij,ocij->nohw", *pair) for pair in zip(taps, np.split(weight, groups), strict=True)])
+    return np.hstack(
+        [np.einsum("nchwij,ocij->nohw", *pair) for pair in zip(taps, np.split(weight, groups), strict=True)]
+    )
 
 
 def deconv(x, weight):
     """With a stride of 2, and 1 of padding and of output padding."""
     y = np.zeros((len(x), weight.shape[1], 2 * x.shape[2] + 1, 2 * x.shape[3] + 1))
     for i, j in np.ndindex(3, 3):
-        y[:, :, i : i + 2 * x.shape[2] : 2, j : j + 2 * x.shape[3] : 2] += np.einsum("nchw,co->nohw", x, weight[..., i, j])
+        y[:, :, i : i + 2 * x.shape[2] : 2, j : j + 2 * x.shape[3] : 2] += np.einsum(
+            "nchw,co->nohw", x, weight[..., i, j]
+        )
     return y[:, :, 1:, 1:]
 
 
@@ -125,7 +131,10 @@ def plain(job):
     yield job.op("sigmoid_v2", {"x": x}, "y"), lambda x: 1 / (1 + np.exp(-x))
     yield job.op("gelu", {"in": x}), lambda x: x * (1 + erf(x / 2**0.5)) / 2
     yield job.op("amp_white_identity", {"in": job.op("tuple_identity", {"in": [x]}) + ":S0|1"}), np.copy
-    yield job.op("prelu", {"x": x, "alpha": job.variable("slopes", w[:3])}, "y"), lambda x: np.where(x > 0, x, x * w[:3])
+    yield (
+        job.op("prelu", {"x": x, "alpha": job.variable("slopes", w[:3])}, "y"),
+        lambda x: np.where(x > 0, x, x * w[:3]),
+    )
     clipped = job.op("clip_by_scalar", {"x": x}, "y", floating_min=-0.5, floating_max=math.inf)
     yield clipped, lambda x: np.maximum(x, -0.5)
     yield job.op("add_n", {"in": [x, x, clipped]}), lambda x: 2 * x + np.maximum(x, -0.5)
@@ -133,7 +142,10 @@ def plain(job):
     for kind, function in {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}.items():
         yield job.op(f"scalar_{kind}_by_tensor", {"x": x, "scalar": one}, "y"), lambda x, f=function: f(x, 3)
     dense = job.op("broadcast_matmul", {"a": x, "b": matrix}, transpose_b=True, alpha=2.0)
-    yield job.op("broadcast_matmul", {"a": x, "b": matrix, "_add_to_output": dense}, transpose_b=True), lambda x: 3 * x @ w.T
+    yield (
+        job.op("broadcast_matmul", {"a": x, "b": matrix, "_add_to_output": dense}, transpose_b=True),
+        lambda x: 3 * x @ w.T,
+    )
     yield job.op("batch_matmul", {"a": x, "b": x}, transpose_a=True), lambda x: x.swapaxes(1, 2) @ x
 
     def standard(x):
@@ -141,7 +153,10 @@ def plain(job):
 
     operands = {"x": x, "gamma": vector, "beta": job.variable("beta", w[0])}
     norm = {"begin_norm_axis": 1, "begin_params_axis": -1, "epsilon": 0.1}
-    yield job.op("layer_norm", operands, "y mean inv_variance normalized", "ln", **norm), lambda x: standard(x) * v + w[0]
+    yield (
+        job.op("layer_norm", operands, "y mean inv_variance normalized", "ln", **norm),
+        lambda x: standard(x) * v + w[0],
+    )
     yield "ln/normalized_0", standard
     unit = job.op("l2_normalize", {"x": x}, "y square_x_sum", axis=1, epsilon=2.0)
     yield unit, lambda x: x / np.sqrt(np.maximum((x * x).sum(1, keepdims=True), 2))
@@ -150,9 +165,15 @@ def plain(job):
     yield flat, lambda x: x.reshape(-1, 12)
     yield job.op("reshape_like", {"in": flat, "like": x}), np.copy
     yield job.op("reshape", {"in": x}, shape=(6, 4)), lambda x: x.reshape(-1, 4)
-    yield job.system("dynamic_reshape", **{"in": x, "out": "out", "shape": {"dim": [-1, 6]}}), lambda x: x.reshape(-1, 6)
+    yield (
+        job.system("dynamic_reshape", **{"in": x, "out": "out", "shape": {"dim": [-1, 6]}}),
+        lambda x: x.reshape(-1, 6),
+    )
     end = 2**63 - 1
-    yield job.op("logical_slice", {"x": x}, "y", start=[0, -1, 1], stop=[end, -end - 1, 9], step=[1, -2, 2]), lambda x: x[:, ::-2, 1::2]
+    yield (
+        job.op("logical_slice", {"x": x}, "y", start=[0, -1, 1], stop=[end, -end - 1, 9], step=[1, -2, 2]),
+        lambda x: x[:, ::-2, 1::2],
+    )
     best = job.op("argmax", {"in": x})
     yield best, lambda x: x.argmax(2).astype(np.int32)
     yield job.op("top_k", {"in": x}, k=2, sorted=True), lambda x: np.argsort(-x)[..., :2].astype(np.int32)
@@ -160,7 +181,9 @@ def plain(job):
     yield job.op("sparse_softmax_cross_entropy", {"prediction": x, "label": best}, "prob out", "loss", depth=4), softmax
     yield "loss/out_0", lambda x: -np.log(softmax(x).max(2))
     yield job.op("cast", {"in": x}, dtype=Word("kFloat16")), lambda x: x.astype(np.float16)
-    count = job.system("shape_elem_cnt", "count", x=x, y="out", data_type=Word("kFloat"), range_axis_conf={"begin_axis": 1})
+    count = job.system(
+        "shape_elem_cnt", "count", x=x, y="out", data_type=Word("kFloat"), range_axis_conf={"begin_axis": 1}
+    )
     yield job.op("broadcast_div", {"x": x, "y": count}, "z"), lambda x: x / 12
     sevens = job.system("constant_like", like=x, out="out", int_operand=7)
     yield job.op("add_n", {"in": [sevens, x]}), lambda x: x + 7
@@ -168,10 +191,16 @@ def plain(job):
     yield job.op("parallel_cast", {"in": x}, sbp_parallel="S(2)", grad_sbp_parallel="B"), np.copy
     yield job.op("hierarchical_parallel_cast", {"in": x}, parallel_distribution=["B"], grad_mode="restore"), np.copy
     local = job.system("cast_to_mirrored", **{"in": x, "out": "out", "sbp_parallel": {"split_parallel": {"axis": 0}}})
-    yield job.system("cast_from_mirrored", **{"in": local, "out": "out", "sbp_parallel": {"broadcast_parallel": {}}}), np.copy
+    yield (
+        job.system("cast_from_mirrored", **{"in": local, "out": "out", "sbp_parallel": {"broadcast_parallel": {}}}),
+        np.copy,
+    )
     job.system("distribute_split", "split", **{"in": x, "out": ["a", "b"], "axis": 1})
     yield "split/a", lambda x: x[:, :2]
-    yield job.system("distribute_concat", **{"in": ["split/b", "split/a"], "out": "out", "axis": 1}), lambda x: x[:, [2, 0, 1]]
+    yield (
+        job.system("distribute_concat", **{"in": ["split/b", "split/a"], "out": "out", "axis": 1}),
+        lambda x: x[:, [2, 0, 1]],
+    )
     job.system("distribute_clone", "clone", **{"in": x, "out": ["a", "b"]})
     yield job.system("distribute_add", **{"in": ["clone/a", "clone/b"], "out": "out"}), lambda x: 2 * x
 
@@ -202,7 +231,9 @@ CASES = {
 def test_ops_give_what_numpy_does(name, mode, tmp_path):
     build, inputs, channels = CASES[name]
     job = Job()
-    expected = {job.returns(blob, blob.replace("/", ":")).split("/")[0]: function for blob, function in list(build(job))}
+    expected = {
+        job.returns(blob, blob.replace("/", ":")).split("/")[0]: function for blob, function in list(build(job))
+    }
     with Server(save_jobs(tmp_path / "m", job=job), mode) as server:
         for x in inputs:
             result = server.infer("m", {"x": np.ascontiguousarray(np.moveaxis(x, 1, channels))}, binary=True)
@@ -222,10 +253,23 @@ def test_a_residual_block_is_one_kernel_a_convolution_in_either_order(order, tmp
         window = {"data_format": order, "kernel_size": [3, 3], "padding_before": [1, 1]}
         y = job.op("conv2d", {"in": x, "weight": weight}, **window)
         y = job.op("bias_add", {"a": y, "b": job.variable(f"{layer}-bias", reals(8))}, axis=axis)
-        given = {slot: job.variable(layer + slot, reals(8) ** 2) for slot in ("moving_mean", "moving_variance", "gamma", "beta")}
+        given = {
+            slot: job.variable(layer + slot, reals(8) ** 2)
+            for slot in ("moving_mean", "moving_variance", "gamma", "beta")
+        }
         y = job.op("normalization", {"x": y, **given}, "y", axis=axis, training=False)
         x = job.op("relu", {"in": job.op("add_n", {"in": [y, x]})})
     job.returns(x)
     report = json.loads(run_hearth("inspect", save_jobs(tmp_path / "m", job=job), "--json", "--device", "cpu").stdout)
     steps = [step["detail"] for step in report["steps"] if not step["detail"].startswith("copy")]
     assert len(steps) == 2 and all("+bias +residual relu" in step for step in steps), report["steps"]
+
+
+def test_the_manual_lists_only_ops_that_import(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/oneflow.md").read_text()
+    names = re.findall(r"`([a-z_0-9]+)`", "".join(re.findall(r"(?m)^\|.*", manual.split("## Ops")[1].split("###")[0])))
+    job = Job()
+    for name in [*names, "fft"]:
+        job.returns(job.op(name, {}))
+    assert len(names) > 100
+    assert run_hearth("inspect", save_jobs(tmp_path / "m", job=job)).stderr.endswith("unsupported ops: fft\n")

@@ -1,7 +1,7 @@
 """Runs under OneFlow 0.9.0: saves graphs, in both forms, beside the answers that OneFlow gives.
 
-    save_graphs.py FOLDER [NAME...]      writes FOLDER/<name>/{mlir,job}/ and FOLDER/<name>/answers.npz
-    save_graphs.py --read SNAPSHOT NPZ   copies what flow.load finds in SNAPSHOT to NPZ
+save_graphs.py FOLDER [NAME...]      writes FOLDER/<name>/{mlir,job}/ and FOLDER/<name>/answers.npz
+save_graphs.py --read SNAPSHOT NPZ   copies what flow.load finds in SNAPSHOT to NPZ
 """
 
 import os
@@ -40,7 +40,7 @@ class BertLayer(nn.Module):
 
     def forward(self, ids, mask):
         x = self.norms[0](self.words(ids) + self.positions[:, : ids.shape[1]])
-        rows, length, width = x.shape
+        rows, length = ids.shape
         q, k, v = (
             part(x).view(rows, length, self.heads, -1).permute(0, 2, 1, 3)
             for part in (self.query, self.key, self.value)
@@ -66,7 +66,11 @@ def each(*parts):
 
 def small_network():
     return nn.Sequential(
-        nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0)), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(6, 5, 1), nn.AvgPool2d(2, 1, 1, count_include_pad=False)
+        nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 0)),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(6, 5, 1),
+        nn.AvgPool2d(2, 1),
     )
 
 
@@ -80,12 +84,15 @@ def channels_last():
 def with_channels_first(model):
     """On a CPU, OneFlow's channels_last convolution disagrees with its own channels_first one, and with PyTorch's."""
     twin = small_network()
-    twin.load_state_dict({name: w.permute(0, 3, 1, 2).contiguous() if w.ndim == 4 else w for name, w in model.state_dict().items()})
+    twin.load_state_dict(
+        {name: w.permute(0, 3, 1, 2).contiguous() if w.ndim == 4 else w for name, w in model.state_dict().items()}
+    )
     return lambda x: twin(x.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
 
 
 def unary(x):
-    names = "tanh exp erf erfc abs neg square sigmoid relu gelu silu selu mish softsign sin cos atan floor ceil round sign expm1"
+    names = "tanh exp erf erfc abs neg square sigmoid relu gelu silu selu mish softsign"
+    names += " sin cos atan floor ceil round sign expm1"
     positive = x.abs() + 0.5
     return (
         *(getattr(flow, name)(x) for name in names.split()),
@@ -102,7 +109,12 @@ def arithmetic(x, y):
         *(x + y, x - y, x * y, x / (y.abs() + 1), flow.minimum(x, y), flow.maximum(x, y), (x.abs() + 1) ** y),
         *(x + x.exp(), x * x, x + 2, 2 - x, x * 0.3, x / 7, x**2, 2**x, x.abs() ** 0.5, flow.where(x > y, x, y)),
         *(x.masked_fill(y > 0, -3), (x > 0).to(flow.float32), ((x <= y) & (x != 1) | (y >= 1)).to(flow.int32)),
-        *((x * 9).to(flow.int64) * 3 + 1, x + flow.ones(4), x + flow.arange(4), x * flow.zeros_like(x) + flow.ones_like(x)),
+        *(
+            (x * 9).to(flow.int64) * 3 + 1,
+            x + flow.ones(4),
+            x + flow.arange(4),
+            x * flow.zeros_like(x) + flow.ones_like(x),
+        ),
     )
 
 
@@ -121,7 +133,14 @@ def layout(x):
 def reductions(x, label):
     return (
         *(x.sum(1), x.mean((1, 2), keepdim=True), x.amax(2), x.amin(1), x.prod(2), x.var(2), x.cumsum(1)),
-        *(x.argmax(2), x.argmax(1), *x.topk(3, 2), flow.softmax(x, 1), flow.log_softmax(x, 2), functional.normalize(x, dim=2)),
+        *(
+            x.argmax(2),
+            x.argmax(1),
+            *x.topk(3, 2),
+            flow.softmax(x, 1),
+            flow.log_softmax(x, 2),
+            functional.normalize(x, dim=2),
+        ),
         flow.gather(x, 2, label[:, None, None].expand(-1, 4, 1)),
         functional.sparse_softmax_cross_entropy(label, x[:, 0]),
     )
@@ -133,7 +152,11 @@ def products(dense, x, y):
 
 def upsampling():
     sizes = [{"scale_factor": 2}, {"scale_factor": (1.5, 0.6)}, {"size": (11, 5)}]
-    modes = [{"mode": "nearest"}, {"mode": "bilinear", "align_corners": False}, {"mode": "bilinear", "align_corners": True}]
+    modes = [
+        {"mode": "nearest"},
+        {"mode": "bilinear", "align_corners": False},
+        {"mode": "bilinear", "align_corners": True},
+    ]
     return each(*(nn.Upsample(**size, **mode) for size in sizes for mode in modes))
 
 
@@ -166,7 +189,9 @@ GRAPHS = {
         IMAGE,
     ),
     "norms": (
-        lambda: each(nn.BatchNorm2d(4), nn.LayerNorm([9, 10]), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.PReLU(4), nn.PReLU()),
+        lambda: each(
+            nn.BatchNorm2d(4), nn.LayerNorm([9, 10]), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.PReLU(4), nn.PReLU()
+        ),
         IMAGE,
     ),
     "upsampling": (upsampling, IMAGE),
@@ -199,7 +224,9 @@ def answers_of(prefix, run, inputs):
     outputs = run(*map(flow.tensor, inputs))
     return {
         **{f"{prefix}INPUT_{i}": array for i, array in enumerate(inputs)},
-        **{f"{prefix}OUTPUT_{i}": y.numpy() for i, y in enumerate(outputs if isinstance(outputs, tuple) else [outputs])},
+        **{
+            f"{prefix}OUTPUT_{i}": y.numpy() for i, y in enumerate(outputs if isinstance(outputs, tuple) else [outputs])
+        },
     }
 
 

@@ -1,4 +1,4 @@
-"""Holds Hearth to OneFlow 0.9.0 itself, on graphs that it saves. ONEFLOW_PYTHON runs it, and GRAPHS keeps its files."""
+"""Holds Hearth to OneFlow 0.9.0 itself, on graphs that it saves. ONEFLOW_VENV has it, and GRAPHS keeps its files."""
 
 import json
 import os
@@ -14,11 +14,25 @@ from tests.harness import Server, relative_error, run_hearth
 
 SCRIPT = Path(__file__).with_name("save_graphs.py")
 MODELS = ["resnet50", "mobilenet_v2", "bert_layer"]
-OPS = "convolutions channels_last pools norms upsampling unary arithmetic layout reductions products".split()
+OPS = [
+    "convolutions",
+    "channels_last",
+    "pools",
+    "norms",
+    "upsampling",
+    "unary",
+    "arithmetic",
+    "layout",
+    "reductions",
+    "products",
+]
 
 
 def oneflow(*arguments):
-    subprocess.run([os.environ["ONEFLOW_PYTHON"], SCRIPT, *arguments], check=True, timeout=600)
+    home = Path(os.environ["ONEFLOW_VENV"]).absolute()
+    libraries = ":".join(map(str, home.glob("lib/*/site-packages/nvidia/*/lib")))
+    environment = os.environ | {"LD_LIBRARY_PATH": libraries}
+    subprocess.run([home / "bin/python", SCRIPT, *arguments], env=environment, check=True, timeout=600)
 
 
 def saved(name):
@@ -65,7 +79,8 @@ def test_oneflow_reads_a_snapshot_that_hearth_saved(tmp_path):
         server.admin("PUT", "mlir/variables/model.merge.bias", tensor).ok()
         server.admin("POST", "mlir/snapshots/kept/save", {"format": "oneflow"}).ok()
         archive = server.admin("GET", "mlir/snapshots/kept/file").ok().body
-    tarfile.open(fileobj=BytesIO(archive)).extractall(tmp_path / "kept")
+    with tarfile.open(fileobj=BytesIO(archive)) as tar:
+        tar.extractall(tmp_path / "kept")
     oneflow("--read", next(tmp_path.rglob("snapshot_done")).parent, tmp_path / "read.npz")
     read = np.load(tmp_path / "read.npz")
     assert sorted(read) == sorted(path.parent.name for path in folder.glob("*/out"))
