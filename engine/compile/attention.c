@@ -7,7 +7,7 @@ enum { MAX_WRAPPERS = 8 };
 /* The operands of some scores. q and k keep their own leading axes, and the mask broadcasts to the scores' shape. */
 struct scores {
     struct node *q, *k_transposed, *mask;
-    double scale;
+    double scale, fill; /* the highest of the mask's fills as scaled since, or -inf */
     struct pins pins;
 };
 
@@ -57,7 +57,7 @@ static bool match_added_mask(struct graph *graph, struct node *node, struct scor
     return false;
 }
 
-/* masked_fill with a value so low that, in FP32, adding it replaces the score just the same. */
+/* masked_fill with a value so low that, once it is deepened, adding it replaces the score just the same. */
 static bool match_filled_mask(struct graph *graph, struct node *node, struct scores *scores, int depth) {
     for (int kept = 1; kept <= 2; kept++) {
         double fill;
@@ -67,7 +67,8 @@ static bool match_filled_mask(struct graph *graph, struct node *node, struct sco
             return false;
         struct node *branches[3];
         branches[kept] = scores->mask ? scores->mask : build_scalar(graph, DTYPE_F32, 0);
-        branches[3 - kept] = build_scalar(graph, DTYPE_F32, fmin(fill, -1e30));
+        branches[3 - kept] = build_scalar(graph, DTYPE_F32, fill);
+        scores->fill = fmax(scores->fill, fill);
         scores->mask = build_select(graph, node->inputs[0], branches[1], branches[2]);
         return true;
     }
@@ -94,9 +95,22 @@ static bool match_scores(struct graph *graph, struct node *node, struct scores *
     struct node *inner = match_scaling(node, &scores->pins, &factor);
     if (!inner || !match_scores(graph, inner, scores, depth + 1)) return false;
     scores->scale *= factor;
+    scores->fill *= factor;
     if (scores->mask)
         scores->mask = build_binary(graph, FORMULA_MULTIPLY, scores->mask, build_scalar(graph, DTYPE_F32, factor));
-    return true;
+    return scores->fill <= -1e7;
+}
+
+/* Lowers the filled entries until FP32 lets them swallow any score. It keeps their order among other low entries,
+ * which decides a row that is masked all over. */
+static struct node *deepened(struct graph *graph, struct node *mask, double fill) {
+    const double deep = -1e30;
+    if (fill <= deep) return mask;
+    struct node *lowered = build_binary(
+        graph, FORMULA_MAXIMUM, build_binary(graph, FORMULA_MULTIPLY, mask, build_scalar(graph, DTYPE_F32, 0x1p40)),
+        build_binary(graph, FORMULA_MINIMUM, mask, build_scalar(graph, DTYPE_F32, deep)));
+    return build_select(graph, build_binary(graph, FORMULA_LESS, mask, build_scalar(graph, DTYPE_F32, fill / 2)),
+                        lowered, mask);
 }
 
 /* PyTorch's scaled_dot_product_attention turns the NaNs of a row that is masked all over into zeros. */
@@ -147,7 +161,7 @@ static struct node *with_heads(struct graph *graph, struct node *node, const str
 
 struct node *fuse_attention(struct graph *graph, struct node *node) {
     if (node->op != OP_MATMUL || node->dtype != DTYPE_F32) return NULL;
-    struct scores scores = {.scale = 1};
+    struct scores scores = {.scale = 1, .fill = -INFINITY};
     struct node *weights = node->inputs[0];
     if (reshapes_leading_axes(weights)) weights = weights->inputs[0];
     struct node *raw = match_zeroed_nans(weights, &scores.pins), *softmax = raw ? raw : weights;
@@ -155,6 +169,7 @@ struct node *fuse_attention(struct graph *graph, struct node *node) {
         !match_scores(graph, softmax->inputs[0], &scores, 0) || graph_failed(graph))
         return NULL;
     pin_all(&scores.pins);
+    scores.mask = deepened(graph, scores.mask, scores.fill);
     if (scores.mask && hides_nothing(scores.mask)) scores.mask = NULL;
 
     /* Where batch and heads were merged for a 3-D product, parting them again undoes that reshape. */

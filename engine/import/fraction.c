@@ -40,11 +40,11 @@ static bool apply(struct dims *dims, const struct node *node, struct fraction a,
     case FORMULA_SUBTRACT: out->top = dim_subtract(dims, left, right); return !(a.rounded && b.rounded);
     case FORMULA_MINIMUM: out->top = dim_min(dims, left, right); return true;
     case FORMULA_MAXIMUM: out->top = dim_max(dims, left, right); return true;
-    /* A product of rounded numbers may fall just short of the integer that it should be. */
+    /* A product of rounded numbers, or a quotient by one, may fall just short of the integer that it should be. */
     case FORMULA_MULTIPLY: out->top = dim_multiply(dims, a.top, b.top); return !out->rounded;
     case FORMULA_QUOTIENT:
         *out = (struct fraction){left, right, out->rounded || !dim_is_number(right) || (right & (right - 1))};
-        return right != 0 && dim_proves_at_most(dims, 0, right);
+        return !b.rounded && right != 0 && dim_proves_at_most(dims, 0, right);
     default: return false;
     }
 }

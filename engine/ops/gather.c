@@ -45,7 +45,10 @@ static struct node *select_from_flattened(struct graph *graph, const struct node
     if (axis + 1 >= whole->rank || whole->dim[axis + 1] != width) return NULL;
     for (int i = 0; i < MAX_RANK; i++) {
         int64_t columns = node->inputs[1]->shape.dim[i];
-        if (coordinates[1].step[i] != 0 && (coordinates[1].step[i] != 1 || dim_less(graph->dims, width, columns) == 1))
+        /* Rows of a fixed width are as likely to be the hops of overlapping windows. */
+        int64_t overruns = dim_less(graph->dims, width, columns);
+        if (coordinates[1].step[i] != 0 &&
+            (coordinates[1].step[i] != 1 || overruns == 1 || (overruns != 0 && dim_is_number(width))))
             return NULL;
     }
     struct shape grid = flat->shape;

@@ -43,6 +43,15 @@ static bool is_uniform(const struct range_attributes *range) {
     return true;
 }
 
+/* Dims saturate where INT64 wraps, as it does in a hash of positions. */
+static bool is_modest(const struct range_attributes *range) {
+    for (int axis = -1; axis < MAX_RANK; axis++) {
+        int64_t dim = axis < 0 ? range->start : range->step[axis];
+        if (dim_is_number(dim) && MAX(dim, -dim) > MAX_ELEMENTS) return false;
+    }
+    return true;
+}
+
 /* a + factor * b */
 static struct range_attributes combine(struct dims *dims, struct range_attributes a, int64_t factor,
                                        const struct range_attributes *b) {
@@ -78,7 +87,7 @@ static struct node *simplify_map(struct graph *graph, const struct node *node) {
         result = combine(graph->dims, zero, b.start, &a);
     else
         return NULL;
-    return range_build(graph, &result, &node->shape);
+    return is_modest(&result) ? range_build(graph, &result, &node->shape) : NULL;
 }
 
 static struct node *simplify_view(struct graph *graph, const struct node *node, const struct range_attributes *source) {
@@ -136,10 +145,14 @@ struct node *range_view(struct graph *graph, struct node *x, const struct view_a
                         const struct shape *shape) {
     for (int axis = 0; axis < x->shape.rank; axis++) {
         int64_t end = dim_add(graph->dims, view->start[axis], 1);
-        for (int i = 0; i < shape->rank; i++)
-            if (view->axis[i] == axis)
-                end = dim_add(graph->dims, end,
-                              dim_multiply(graph->dims, view->step[i], dim_add(graph->dims, shape->dim[i], -1)));
+        for (int i = 0; i < shape->rank; i++) {
+            if (view->axis[i] != axis) continue;
+            int64_t before_first = dim_subtract(graph->dims, end, view->step[i]);
+            end = dim_add(graph->dims, before_first, dim_multiply(graph->dims, view->step[i], shape->dim[i]));
+            /* An empty range reaches nothing, wherever it starts. */
+            if (!dim_proves_at_most(graph->dims, before_first, 0))
+                end = dim_select(graph->dims, dim_less(graph->dims, 0, shape->dim[i]), end, 0);
+        }
         graph_require(graph, end, RELATION_AT_MOST, x->shape.dim[axis], "the reach of an index");
     }
     return graph_add_shaped(graph, OP_VIEW, x, &(union attributes){.view = *view}, x->dtype, shape);

@@ -59,6 +59,13 @@ static struct node *gather_own_rows(struct graph *graph, const struct node *node
     int64_t extent = node->inputs[0]->shape.dim[axis];
     struct node *zero = build_scalar(graph, DTYPE_I64, 0), *nothing = build_scalar(graph, node->dtype, 0);
     if (!rows || !indices || rows->shape.dim[axis] == 0) return build_expand(graph, nothing, &node->shape);
+    if (!dim_is_number(
+            rows->shape.dim[axis])) { /* A short request may leave it no row for the others' indices to read. */
+        struct shape one = rows->shape;
+        one.dim[axis] = 1;
+        rows = build_concat(graph, (struct node *[]){rows, build_expand(graph, nothing, &one)}, 2, axis);
+        if (!rows) return NULL;
+    }
     /* This checks each index against the whole table, whichever rank it belongs to. */
     struct node *valid =
         build_gather(graph, build_expand(graph, build_scalar(graph, DTYPE_BOOL, 1), &SHAPE(extent)), indices, 0);

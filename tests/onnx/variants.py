@@ -89,9 +89,7 @@ IMAGE = Fed("b 4 h w")
 
 def layouts() -> Iterator[Variant]:
     bounds = (-END, -20, -3, -1, 0, 1, 6, END)
-    for start, end, step in itertools.product(bounds, bounds[:-1], (-1, -2)):
-        yield one("Slice", Fed("2 s"), [start], [end], [1], [step])
-    for start, end, step in itertools.product(bounds, bounds, (1, 3)):
+    for start, end, step in itertools.product(bounds, bounds, (-1, -2, 1, 3)):
         yield one("Slice", Fed("2 s"), [start], [end], [1], [step])
     yield one("Slice", IMAGE, opset=9, starts=[1, -4], ends=[3, 1000], axes=[1, 2])
     for mode in ("constant", "reflect", "edge", "wrap"):
@@ -282,6 +280,44 @@ def programs() -> Iterator[Variant]:
         n = Gather(real, i) y = Range(a, n, d)""",
         x=Fed("b s"),
     )
+    yield written(
+        "a size over a rounded number, which falls short of a whole one",
+        f"{size} k = Constant<value_floats=[0.3]>() ratio = Div(real, k) y = Cast<to=7>(ratio)",
+        x=Fed("b w"),
+    )
+    length = "n = Size(z) zero = Constant<value_int=0>() one = Constant<value_int=1>()"
+    yield written(
+        "a gather by an empty range that starts past the end",
+        f"{length} far = Constant<value_int=6>() at = Range(far, n, one) y = Gather(z, at)",
+        z=Fed("s"),
+    )
+    yield written(
+        "windows that overlap the rows that they were flattened from",
+        f"""{length} all = Constant<value_ints=[-1]>() flat = Reshape(x, all) taps = Range(zero, n, one)
+        starts = Constant<value=int64[3, 1] {{0, 2, 4}}>() at = Add(starts, taps) y = Gather(flat, at)""",
+        x=Fed("s 2"),
+        z=Fed("t"),
+    )
+    yield written(
+        "a hash of positions, which wraps",
+        f"""{length} k = Constant<value_int=1103515245>() at = Range(zero, n, one) p = Mul(at, k) q = Mul(p, k)
+        y = Mul(q, k)""",
+        z=Fed("s"),
+    )
+    for second in ("Where(later, low, first)", "Add(first, bias)"):
+        yield written(
+            f"attention whose rows are masked all over, by a fill and then {second}",
+            f"""k = Transpose<perm=[0, 2, 1]>(x) raw = MatMul(x, k) lowest = Constant<value_float=-1e10>()
+            low = Constant<value_float=-1e9>() first = Where(padded, {"lowest" if "Where" in second else "low"}, raw)
+            zero = Constant<value_float=0.0>() bias = Where(later, low, zero) scores = {second}
+            weights = Softmax(scores) y = MatMul(weights, x)""",
+            x=Fed("b s d"),
+            padded=Fed("b 1 s", np.bool_, 1, 2),
+            later=Fed("s s", np.bool_, 0, 2),
+        )
+    sloppy = written("one name for two sides of an image", "y = Relu(x)", x=IMAGE)
+    sloppy.model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "h"
+    yield sloppy
     yield written(
         "a range as old exporters spell it",
         "n = Shape(x) ones = ConstantOfShape<value=int64[1] {1}>(n) y = NonZero(ones)",

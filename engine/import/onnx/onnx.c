@@ -24,11 +24,14 @@ static bool port_dtype(struct graph *graph, const char *side, const Onnx__ValueI
     return !graph_failed(graph);
 }
 
-static int64_t declared_dim(struct dims *dims, const Onnx__Dimension *dimension) {
+static int64_t declared_dim(struct dims *dims, const Onnx__Shape *shape, int axis) {
+    const Onnx__Dimension *dimension = shape->dim[axis];
     if (dimension->has_dim_value && dimension->dim_value >= 0) return dim_number(dimension->dim_value);
     /* These say "any size", not "the same size as the other one". */
     const char *name = dimension->dim_param;
     bool anonymous = !name[0] || word_position("? * _ -1 None none null unknown dynamic", name) >= 0;
+    /* Nor does one name for an image's height and width mean a square: ONNX Runtime never checks it. */
+    for (int earlier = 0; earlier < axis; earlier++) anonymous |= !strcmp(shape->dim[earlier]->dim_param, name);
     return dim_symbol(dims, anonymous ? NULL : name);
 }
 
@@ -42,7 +45,7 @@ static void define_input(const struct order *order, struct scope *scope, const O
         return;
     }
     struct shape shape = {(int)declared->n_dim};
-    for (int i = 0; i < shape.rank; i++) shape.dim[i] = declared_dim(graph->dims, declared->dim[i]);
+    for (int i = 0; i < shape.rank; i++) shape.dim[i] = declared_dim(graph->dims, declared, i);
     if (!needed) {
         for (int i = 0; i < shape.rank; i++) shape.dim[i] = dim_is_number(shape.dim[i]) ? shape.dim[i] : -1;
         order_note(order, (struct port_note){port->name, .is_input = true, .unused = true, dtype, shape});

@@ -83,6 +83,20 @@ START_TEST(random_placements_equal_one_device) {
 }
 END_TEST
 
+static void build_lookup(struct trial *trial, const void *context) {
+    (void)context;
+    struct node *table = INPUT(-1, 4);
+    trial_output(trial, build_gather(trial->graph, table, trial_input(trial, DTYPE_I64, SHAPE(-2)), 0));
+}
+
+START_TEST(a_gather_allows_a_rank_no_rows) {
+    struct device *device =
+        open_placement((struct placement){NULL, 3, true, &(struct placement_rule){"input0", "S(0)"}, 1});
+    compare_with_one_device(build_lookup, NULL, 1, device, (int64_t[]){2, 5}, 2);
+    device_close(device);
+}
+END_TEST
+
 enum { LAYERS = 2, WIDTH = 48, HEADS = 12, WORDS = 50 };
 
 static struct node *dense(struct trial *trial, const char *name, struct node *x, int64_t columns) {
@@ -249,6 +263,7 @@ END_TEST
 TEST_CASE(sharding) {
     use_cpu(tests);
     tcase_add_loop_test(tests, random_placements_equal_one_device, 0, 15);
+    tcase_add_test(tests, a_gather_allows_a_rank_no_rows);
     tcase_add_loop_test(tests, an_encoder_is_boxed_only_where_it_must_be, 0, 3 * COUNT(schemes));
     tcase_add_loop_test(tests, a_recast_is_obeyed, 0, 3);
     tcase_add_loop_test(tests, an_impossible_placement_names_its_cause, 0, 3);

@@ -114,7 +114,9 @@ static struct node *resize(struct step *step) {
     /* The innermost axis is the slowest to gather along, so it goes first, while an image that grows is still small. */
     for (int i = count - 1; i >= 0; i--) {
         double scale;
-        if (old) how.rounding = node_scalar(stretches[i].scale, &scale) && scale < 1 ? CEILING : FLOOR;
+        bool known = old && node_scalar(stretches[i].scale, &scale);
+        if (known) graph_pin(stretches[i].scale);
+        if (old) how.rounding = known && scale < 1 ? CEILING : FLOOR;
         x = resize_axis(&how, &stretches[i], x);
     }
     return dtype_of(x) == step->in[0]->dtype ? x : to_integers(&how, x, step->in[0]->dtype);

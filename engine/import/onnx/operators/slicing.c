@@ -62,9 +62,12 @@ static struct node *slice(struct step *step) {
                      (!axes.count || axes.count == count) && (!steps.count || steps.count == count),
                  "the starts, ends, axes and steps must have one entry for each sliced axis"))
         return NULL;
-    for (int i = 0; i < count; i++)
-        x = slice_axis(step->graph, x, axes.count ? (int)axes.at[i] : i, starts.at[i], ends.at[i],
-                       steps.count ? steps.at[i] : 1);
+    for (int i = 0; i < count; i++) {
+        int64_t stride = steps.count ? steps.at[i] : 1, end = ends.at[i];
+        /* As in ONNX Runtime, a type's largest number means "all the way" going backward too. */
+        if (stride < 0 && (end == INT32_MAX || end == DIM_LIMIT)) end = -DIM_LIMIT;
+        x = slice_axis(step->graph, x, axes.count ? (int)axes.at[i] : i, starts.at[i], end, stride);
+    }
     return x;
 }
 
