@@ -155,8 +155,10 @@ struct node *order_cut_input(const struct order *order, int index) {
     const struct port *port = order->probe->outputs, *last = port + order->probe->output_count - 1;
     while (port < last && strcmp(port->name, name) != 0) port++;
     struct shape shape = port->node->shape;
+    /* By name, a size stays the one that the other inputs have, and fusions rely on that. */
     for (int axis = 0; axis < shape.rank; axis++)
-        if (!dim_is_number(shape.dim[axis])) shape.dim[axis] = dim_symbol(order->graph->dims, NULL);
+        if (!dim_is_number(shape.dim[axis]))
+            shape.dim[axis] = dim_symbol(order->graph->dims, dim_text(order->probe->dims, shape.dim[axis]).text);
     return graph_input(order->graph, name, port->node->dtype, &shape);
 }
 
