@@ -5,7 +5,7 @@ const SECONDS = 60, WIDTH = 300, HEIGHT = 96, LEFT = 36, TOP = 6, BOTTOM = 80;
 const PLOTS = [
   ["Requests a second", { rate: ["ember", "served"], failures: ["bad", "failed"] }],
   ["Latency, ms", { mean: ["ember", "mean"], p99: ["cool", "p99"] }],
-  ["Batch size", { batch: ["ember", "rows a run"] }],
+  ["Batch size, rows", { batch: ["ember", "mean"] }],
 ];
 
 // Interpolates within a bucket, as Prometheus does.

@@ -134,7 +134,7 @@ def test_an_api_key_hides_the_models_and_allows_no_change(page):
     expect(page.get_by_role("link")).to_have_count(0)
     page.get_by_label("Token").fill("sesame")
     expect(page.get_by_role("link")).to_have_count(6)
-    expect(page.locator("#locked")).to_contain_text("Authorization")
+    expect(page.locator("#locked")).to_contain_text("the admin token is wrong")
     expect(page.get_by_role("button", name="Roll back")).to_be_hidden()
 
 
