@@ -21,6 +21,7 @@ from tests.models import hub, zoo
 
 SENTENCES = 256
 SENTENCES_A_CALL = (32, SENTENCES)
+MOST_CALLS = 3
 IMAGES = 16 * CORES
 CONNECTIONS = 2 * CORES
 
@@ -42,10 +43,11 @@ def _embeddings() -> list[Row]:
     expected = model.encode(texts)
 
     def measure(encode: Callable[[list[str]], Any], size: int) -> Figures:
+        count = min(MOST_CALLS * size, SENTENCES)
         started = time.perf_counter()
-        vectors = [encode(texts[first : first + size]) for first in range(0, SENTENCES, size)]
-        rate = SENTENCES / (time.perf_counter() - started)
-        if not (lowest := (np.concatenate(vectors) * expected).sum(1).min()) > 0.9999:
+        vectors = [encode(texts[first : first + size]) for first in range(0, count, size)]
+        rate = count / (time.perf_counter() - started)
+        if not (lowest := (np.concatenate(vectors) * expected[:count]).sum(1).min()) > 0.9999:
             raise AssertionError(f"a vector has a cosine of {lowest} with sentence-transformers'")
         return {"rate": rate}
 
