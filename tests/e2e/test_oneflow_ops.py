@@ -130,6 +130,20 @@ def plain(job):
     yield job.op("sigmoid", {"in": x}), lambda x: 1 / (1 + np.exp(-x))
     yield job.op("sigmoid_v2", {"x": x}, "y"), lambda x: 1 / (1 + np.exp(-x))
     yield job.op("gelu", {"in": x}), lambda x: x * (1 + erf(x / 2**0.5)) / 2
+    tanh_form = job.op("fast_gelu", {"in": x})
+    yield tanh_form, lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
+    yield job.op("dropout", {"in": x, "_add_to_output": x}, "out mask", rate=0.5), lambda x: 2 * x
+    spread = job.op("broadcast_like", {"x": vector, "like": x}, "y", broadcast_axes=[0, 1])
+    yield job.op("add_n", {"in": [x, spread]}), lambda x: x + v
+    rows = job.op("embedding", {"weight": matrix, "indices": job.variable("rows", np.int64([4, 0, 4]))})
+    yield job.op("broadcast_add", {"x": x, "y": rows}, "z"), lambda x: x + w[[4, 0, 4]]
+    affine = {"beta": job.variable("group_beta", w[0, :3]), "gamma": job.variable("group_gamma", w[1, :3])}
+    yield (
+        job.op("group_norm", {"x": x, **affine}, "y", num_groups=3, epsilon=0.01),
+        lambda x: (
+            (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 0.01) * w[1, :3, None] + w[0, :3, None]
+        ),
+    )
     yield job.op("amp_white_identity", {"in": job.op("tuple_identity", {"in": [x]}) + ":S0|1"}), np.copy
     yield (
         job.op("prelu", {"x": x, "alpha": job.variable("slopes", w[:3])}, "y"),
