@@ -25,7 +25,7 @@ exit_on_error: false        # exit if one of them fails to load
 # tls_certificate: /etc/hearth/certificate.pem
 # tls_key: /etc/hearth/key.pem
 
-max_body_bytes: 64MiB
+max_body_bytes: 256MiB
 max_upload_bytes: 64GiB
 # max_request_memory: 4GiB  # for all requests together; by default a quarter of the memory free at start-up
 max_connections: 4096

@@ -68,6 +68,9 @@ bool labels_read(struct model_settings *settings, const char *path, struct text_
         while (end > label && (end[-1] == ' ' || end[-1] == '\t')) end--;
         *end = '\0';
         rest += ending;
+        if (utf8_fault(label))
+            return error_set(err, ERR_INVALID, "%s: line %d is not UTF-8: save the file as UTF-8", path,
+                             out->count + 1);
         if (!POOL_APPEND(&settings->pool, out->items, out->count, label)) return error_no_memory(err);
     }
     return true;

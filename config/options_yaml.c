@@ -13,14 +13,23 @@ struct reader {
     struct error *err;
 };
 
+/* Bytes that are not text are found ahead of the parser, which then knows only their offset. */
+static bool refuse_bytes(struct reader *reader) {
+    const yaml_parser_t *parser = &reader->parser;
+    for (size_t i = 0; i < parser->problem_offset; i++) reader->line += parser->input.string.start[i] == '\n';
+    return error_set(reader->err, ERR_INVALID, "%s: save the file as UTF-8", parser->problem);
+}
+
 static bool advance(struct reader *reader) {
     yaml_parser_t *parser = &reader->parser;
     yaml_event_delete(&reader->event);
     bool ok = yaml_parser_parse(parser, &reader->event);
     reader->line = 1 + (ok ? reader->event.start_mark.line : parser->problem_mark.line);
     if (ok) return true;
+    if (!parser->problem) return error_no_memory(reader->err);
+    if (parser->error == YAML_READER_ERROR) return refuse_bytes(reader);
     bool is_tab = parser->buffer.pointer && *parser->buffer.pointer == '\t';
-    return error_set(reader->err, ERR_INVALID, "%s%s", parser->problem ? parser->problem : "out of memory",
+    return error_set(reader->err, ERR_INVALID, "%s%s", parser->problem,
                      is_tab ? " (YAML is indented with spaces, not tabs)" : "");
 }
 

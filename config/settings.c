@@ -33,7 +33,7 @@ static const struct option table[] = {
     {"tls_certificate", OPTION_TEXT, AT(tls_certificate), NULL, "a PEM file; with --tls-key, every port uses HTTPS"},
     {"tls_key", OPTION_TEXT, AT(tls_key), NULL, "the certificate's PEM key"},
 
-    {"max_body_bytes", OPTION_BYTES, AT(max_body_bytes), "64MiB", "the largest request", 1, LARGEST_SIZE},
+    {"max_body_bytes", OPTION_BYTES, AT(max_body_bytes), "256MiB", "the largest request", 1, LARGEST_SIZE},
     {"max_upload_bytes", OPTION_BYTES, AT(max_upload_bytes), "64GiB", "the largest snapshot upload", 1, LARGEST_SIZE},
     {"max_request_memory", OPTION_BYTES, AT(max_request_memory), NULL,
      "what all requests may hold (default a quarter of the free memory)", 1, LARGEST_SIZE},

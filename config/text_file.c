@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 static bool read_open_file(int file, struct pool *pool, char **out, size_t *size, struct error *err) {
     struct stat status;
@@ -33,4 +34,11 @@ bool text_file_read(const char *path, struct pool *pool, char **out, struct erro
         return error_set(err, ERR_INVALID, "%s holds NUL bytes, as UTF-16 does: save it as UTF-8", path);
     if (strncmp(*out, "\xef\xbb\xbf", 3) == 0) *out += 3;
     return true;
+}
+
+const char *utf8_fault(const char *text) {
+    utf8proc_int32_t character;
+    for (utf8proc_ssize_t length; *text; text += length)
+        if ((length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &character)) < 0) return text;
+    return NULL;
 }

@@ -241,9 +241,8 @@ static bool interpret(struct reading *reading) {
 }
 
 static bool parse_json(const char *text, json_t **out, struct error *err) {
-    json_error_t problem;
-    json_t *given = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
-    if (!given) return error_set(err, ERR_INVALID, "invalid JSON at byte %d: %s", problem.position, problem.text);
+    json_t *given;
+    if (!json_read(text, strlen(text), JSON_REJECT_DUPLICATES, &given, NULL, err)) return false;
     bool ok = message_from_json(&inference__model_config__descriptor, given, out, err);
     json_decref(given);
     return ok;

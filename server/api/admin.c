@@ -6,8 +6,12 @@
 
 bool admin_target(const struct http_request *request, struct target *out, struct error *err) {
     *out = (struct target){http_server(request)->repository, http_parameter(request, "model"), VERSION_DEFAULT};
-    const char *version = http_parameter(request, "version");
-    return !version || version_parse(version, &out->version, err);
+    /* Ignored, "load?traffic=0.1" would switch all of it. */
+    return http_check_query(request, err) && requested_version(request, &out->version, err);
+}
+
+bool admin_report_change(struct http_request *request, json_t *reply, struct error *err) {
+    return http_reply_json(request, reply, err) || error_wrap(err, CHANGE_MADE ", but its reply was not");
 }
 
 static const char *snapshot_name(const struct http_request *request) { return http_parameter(request, "snapshot"); }
@@ -75,7 +79,8 @@ static bool load(struct http_request *request, struct error *err) {
     struct load_request options;
     json_t *reply;
     return admin_target(request, &target, err) && read_load_request(request, &options, err) &&
-           control_load(target, snapshot_name(request), &options, &reply, err) && http_reply_json(request, reply, err);
+           control_load(target, snapshot_name(request), &options, &reply, err) &&
+           admin_report_change(request, reply, err);
 }
 
 static bool roll_back(struct http_request *request, struct error *err) {
@@ -85,21 +90,21 @@ static bool roll_back(struct http_request *request, struct error *err) {
     const char *if_live;
     return admin_target(request, &target, err) && read_body(request, keys, keys[0], &body, err) &&
            read_text(body, "if_live", &if_live, err) && control_rollback(target, if_live, &reply, err) &&
-           http_reply_json(request, reply, err);
+           admin_report_change(request, reply, err);
 }
 
 static bool unload(struct http_request *request, struct error *err) {
     struct target target;
     json_t *reply;
     return admin_target(request, &target, err) && control_unload(target, snapshot_name(request), &reply, err) &&
-           http_reply_json(request, reply, err);
+           admin_report_change(request, reply, err);
 }
 
 static bool delete_snapshot(struct http_request *request, struct error *err) {
     struct target target;
     json_t *reply;
     return admin_target(request, &target, err) && control_delete(target, snapshot_name(request), &reply, err) &&
-           http_reply_json(request, reply, err);
+           admin_report_change(request, reply, err);
 }
 
 static bool save(struct http_request *request, struct error *err) {
@@ -115,7 +120,7 @@ static bool save(struct http_request *request, struct error *err) {
         return error_set(err, ERR_INVALID, "unknown format '%.100s': expected safetensors or oneflow", format);
     return control_save(target, snapshot_name(request), oneflow ? SNAPSHOT_ONEFLOW : SNAPSHOT_SAFETENSORS, &reply,
                         err) &&
-           http_reply_json(request, reply, err);
+           admin_report_change(request, reply, err);
 }
 
 static bool download(struct http_request *request, struct error *err) {
@@ -149,7 +154,7 @@ static void close_upload(void *state) { intake_close(state); }
 
 static bool finish_upload(struct http_request *request, struct error *err) {
     json_t *reply;
-    return intake_finish(http_state(request), &reply, err) && http_reply_json(request, reply, err);
+    return intake_finish(http_state(request), &reply, err) && admin_report_change(request, reply, err);
 }
 
 static const struct http_sink upload_sink = {open_upload, start_upload_file, write_upload, close_upload};
@@ -192,9 +197,14 @@ static const struct route routes[] = {
     {"POST", MODEL "/rollback", roll_back, ADMIN, "Go one step back in the history", rollback_body},
     {"GET", MODEL "/variables", admin_list_variables, ADMIN, "The live snapshot's variables"},
     {"GET", MODEL "/variables/{name...}", admin_read_variable, ADMIN | ROUTE_COMPRESS, "Read a variable, or a slice",
-     .query = "slice"},
-    {"PUT", MODEL "/variables/{name...}", admin_assign_variable, ADMIN,
-     "Assign to a variable or a slice, which makes a new live snapshot", tensor_body, "slice"},
+     .query = {"slice"}},
+    {"PUT",
+     MODEL "/variables/{name...}",
+     admin_assign_variable,
+     ADMIN,
+     "Assign to a variable or a slice, which makes a new live snapshot",
+     tensor_body,
+     {"slice", "if_live"}},
     {"POST", "/v2/repository/index", admin_index, 0, "The state of every model version", index_body},
     {"POST", "/v2/repository/models/{model}/load", admin_load_model, ADMIN, "Load a model, or read it afresh",
      model_body},

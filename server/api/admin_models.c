@@ -31,8 +31,9 @@ static bool find_parameters(const json_t *body, json_t **out, struct error *err)
 
 static bool add_file(struct overrides *overrides, const char *key, const json_t *value, struct error *err) {
     gnutls_datum_t text = {(unsigned char *)json_string_value(value), (unsigned)json_string_length(value)}, bytes = {0};
-    if (text.size && gnutls_base64_decode2(&text, &bytes) != 0)
-        return error_set(err, ERR_INVALID, "parameter '%.200s' is not base64", key);
+    int problem = text.size ? gnutls_base64_decode2(&text, &bytes) : 0;
+    if (problem == GNUTLS_E_MEMORY_ERROR) return error_no_memory(err);
+    if (problem) return error_set(err, ERR_INVALID, "parameter '%.200s' is not base64", key);
     overrides->files[overrides->file_count++] =
         (struct override_file){key + strlen(FILE_PREFIX), bytes.data, bytes.size};
     return true;
@@ -63,7 +64,7 @@ bool admin_load_model(struct http_request *request, struct error *err) {
     for (int i = 0; i < overrides.file_count; i++) gnutls_free(overrides.files[i].data);
     free(overrides.files);
     json_decref(body);
-    return ok && http_reply_json(request, json_object(), err);
+    return ok && admin_report_change(request, json_object(), err);
 }
 
 /* `unload_dependents` is about ensembles, which do not load here. A tenant holds what it needs of its model. */
@@ -73,5 +74,5 @@ bool admin_unload_model(struct http_request *request, struct error *err) {
     bool ok = find_parameters(body, &parameters, err) &&
               control_unload_model(http_server(request)->repository, http_parameter(request, "model"), err);
     json_decref(body);
-    return ok && http_reply_json(request, json_object(), err);
+    return ok && admin_report_change(request, json_object(), err);
 }

@@ -13,18 +13,13 @@ static bool take_snapshot(struct http_request *request, struct snapshot **out, s
     struct target target;
     struct lease lease;
     if (!admin_target(request, &target, err)) return false;
-    struct lease_request wanted = {target.model, target.version, http_header(request, "Hearth-Snapshot"),
+    struct lease_request wanted = {target.model, target.version, http_header(request, SNAPSHOT_HEADER),
                                    .spares_canary = true};
     if (!repository_acquire(target.repository, &wanted, &lease, err)) return false;
-    bool ok = http_add_header(request, "Hearth-Snapshot", lease.snapshot_name, err);
+    bool ok = http_add_header(request, SNAPSHOT_HEADER, lease.snapshot_name, err);
     *out = ok ? snapshot_retain(lease.snapshot) : NULL;
     lease_release(&lease);
     return ok;
-}
-
-static bool reply_with(struct http_request *request, struct buffer *text, struct error *err) {
-    size_t size = text->size;
-    return http_reply_bytes(request, "application/json", buffer_take(text), size, err);
 }
 
 bool admin_list_variables(struct http_request *request, struct error *err) {
@@ -42,7 +37,7 @@ bool admin_list_variables(struct http_request *request, struct error *err) {
     }
     buffer_add_text(&text, "]}");
     snapshot_release(snapshot);
-    return reply_with(request, &text, err);
+    return http_reply_buffer(request, "application/json", &text, err);
 }
 
 static bool check_size(int64_t elements, const char *name, struct error *err) {
@@ -73,7 +68,8 @@ bool admin_read_variable(struct http_request *request, struct error *err) {
     struct buffer text = {0};
     if (ok) v2_tensor_write(&text, name, &tensor);
     tensor_free(&tensor);
-    return ok ? reply_with(request, &text, err) : error_wrap(err, "model '%s'", http_parameter(request, "model"));
+    return ok ? http_reply_buffer(request, "application/json", &text, err)
+              : error_wrap(err, "model '%s'", http_parameter(request, "model"));
 }
 
 bool admin_assign_variable(struct http_request *request, struct error *err) {
@@ -85,5 +81,5 @@ bool admin_assign_variable(struct http_request *request, struct error *err) {
     bool ok = control_assign(target, http_parameter(request, "name"), http_query(request, "slice"), &value,
                              http_query(request, "if_live"), &reply, err);
     tensor_free(&value);
-    return ok && http_reply_json(request, reply, err);
+    return ok && admin_report_change(request, reply, err);
 }

@@ -64,14 +64,18 @@ bool images_add_packed(struct invocation *invocation, int position, struct span 
 static bool decode_base64(struct span quoted, gnutls_datum_t *out, struct error *err) {
     const char *end = memrchr(quoted.data, '"', quoted.size);
     struct span text = {quoted.data + 1, (size_t)(end - quoted.data) - 1};
-    json_t *unescaped =
-        memchr(text.data, '\\', text.size) ? json_loadb(quoted.data, quoted.size, JSON_DECODE_ANY, NULL) : NULL;
+    json_t *unescaped = NULL;
+    if (memchr(text.data, '\\', text.size) &&
+        !json_read(quoted.data, quoted.size, JSON_DECODE_ANY, &unescaped, NULL, err))
+        return false;
     if (unescaped) text = (struct span){json_string_value(unescaped), json_string_length(unescaped)};
     const char *comma = strncmp(text.data, "data:", 5) == 0 ? memchr(text.data, ',', text.size) : NULL;
     if (comma) text = (struct span){comma + 1, text.size - (size_t)(comma + 1 - text.data)};
-    int problem = text.size > INT32_MAX ||
-                  gnutls_base64_decode2(&(gnutls_datum_t){(unsigned char *)text.data, (unsigned)text.size}, out);
+    int problem = text.size > INT32_MAX
+                      ? GNUTLS_E_BASE64_DECODING_ERROR
+                      : gnutls_base64_decode2(&(gnutls_datum_t){(unsigned char *)text.data, (unsigned)text.size}, out);
     json_decref(unescaped);
+    if (problem == GNUTLS_E_MEMORY_ERROR) return error_no_memory(err);
     return !problem || error_set(err, ERR_INVALID, "the text is not an image in base64");
 }
 
@@ -164,7 +168,7 @@ static bool write_classify(struct invocation *invocation, struct error *err) {
     size_t top = *(size_t *)invocation->details;
     struct buffer out = {0};
     scores_write(&out, scores->data, scores->shape.dim[1], (int64_t)top, &invocation->lease.media->labels);
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 bool handle_classify(struct http_request *request, struct error *err) {

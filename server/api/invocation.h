@@ -1,12 +1,9 @@
 /* server/api/invocation.h: the one way from a request to a model's answer. A protocol only reads and writes bodies. */
 #pragma once
 #include "server/api/describe.h"
+#include "server/api/leasing.h"
 #include "server/codec/tensor_json.h"
-#include "server/repository/repository.h"
 #include "server/scheduler/scheduler.h"
-#include "server/server.h"
-
-#define SNAPSHOT_HEADER "Hearth-Snapshot"
 
 /* One call of the job. A request whose inputs have several shapes, as texts and tensor lists do, makes several. */
 struct part {
@@ -74,15 +71,3 @@ MUST_USE bool invocation_bind(struct invocation *invocation, const char *name, c
 /* Gives a tensor memory, and binds it. The caller fills it. */
 MUST_USE bool invocation_allocate(struct invocation *invocation, const char *name, struct tensor *tensor,
                                   struct error *err);
-
-/* The version in the path, or VERSION_DEFAULT. */
-MUST_USE bool requested_version(const struct http_request *request, int64_t *out, struct error *err);
-/* Leases what the path's model, version or label and the headers ask for, to describe it. */
-MUST_USE bool lease_requested(struct http_request *request, struct lease *out, struct error *err);
-/* The default job's, which is the one that config.pbtxt speaks of. */
-const struct signature *lease_signature(const struct lease *lease);
-/* Answers with what `describe` makes of the requested model. */
-MUST_USE bool reply_about_model(struct http_request *request,
-                                json_t *(*describe)(struct http_request *request, const struct lease *lease),
-                                struct error *err);
-MUST_USE bool reply_with_buffer(struct http_request *request, const char *type, struct buffer *body, struct error *err);

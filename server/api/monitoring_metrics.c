@@ -205,5 +205,5 @@ bool handle_metrics(struct http_request *request, struct error *err) {
         free(page.samples[family].data);
     }
     free(page.labels.data);
-    return reply_with_buffer(request, "text/plain; version=0.0.4; charset=utf-8", &out, err);
+    return http_reply_buffer(request, "text/plain; version=0.0.4; charset=utf-8", &out, err);
 }

@@ -51,9 +51,9 @@ static json_t *describe_parameters(const struct route *route, const char *path) 
         json_push(&parameters, json_pack("{s:s%,s:s,s:b,s:{s:s,s:s*}}", "name", name, length, "in", "path", "required",
                                          true, "schema", "type", "string", "pattern", pattern));
     }
-    if (route->query)
+    for (int i = 0; i < MOST_QUERY_NAMES && route->query[i]; i++)
         json_push(&parameters,
-                  json_pack("{s:s,s:s,s:{s:s}}", "name", route->query, "in", "query", "schema", "type", "string"));
+                  json_pack("{s:s,s:s,s:{s:s}}", "name", route->query[i], "in", "query", "schema", "type", "string"));
     return parameters;
 }
 

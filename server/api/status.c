@@ -129,7 +129,7 @@ static bool handle_figures(struct http_request *request, struct error *err) {
 static const struct route routes[] = {
     {"GET", "/", handle_root, ROUTE_PROBE, "Whether the server answers; for a browser, the status page"},
     {"GET", "/status/{file}", handle_asset, ROUTE_PROBE, "A file of the status page"},
-    {"GET", "/status.json", handle_figures, ROUTE_HEAVY, "What the status page shows", .query = "model"},
+    {"GET", "/status.json", handle_figures, ROUTE_HEAVY, "What the status page shows", .query = {"model"}},
 };
 
 const struct route_table status_routes = {routes, COUNT(routes)};

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    LARGEST_BODY = 4 << 20,
+    LARGEST_BODY = 16 << 20,
     TREE_BYTES = 32, /* that jansson may take for each byte of text */
     BYTES_A_LABEL = 96,
 };
@@ -22,12 +22,10 @@ static bool handle_text(struct http_request *request, enum text_task task, text_
     struct text_request *text = POOL_NEW(http_pool(request), struct text_request, 1);
     if (!text) return error_no_memory(err);
     if (!http_reserve(request, body.size * TREE_BYTES, err)) return false;
-    size_t mark = strncmp(body.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t problem;
-    json_t *tree = json_loadb(body.data + mark, body.size - mark, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    json_t *tree;
+    bool ok = json_read(body.data, body.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &tree, NULL, err);
     *text = (struct text_request){task, tree, .normalizes = true};
-    bool ok = (tree || error_set(err, ERR_INVALID, "invalid JSON at byte %d: %s", problem.position, problem.text)) &&
-              handle(request, text, err);
+    ok = ok && handle(request, text, err);
     json_decref(tree);
     http_unreserve(request, body.size * TREE_BYTES);
     return ok;
@@ -101,7 +99,7 @@ static bool write_openai(struct invocation *invocation, struct error *err) {
     buffer_add_quoted(&out, invocation->lease.model);
     buffer_format(&out, ",\"usage\":{\"prompt_tokens\":%" PRId64 ",\"total_tokens\":%" PRId64 "}}", text->token_count,
                   text->token_count);
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 static bool serve_openai(struct http_request *request, struct text_request *text, struct error *err) {
@@ -126,7 +124,7 @@ static bool write_embed(struct invocation *invocation, struct error *err) {
         write_vector(&out, vectors[i], width, false);
     }
     buffer_add_text(&out, "]");
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 static bool serve_embed(struct http_request *request, struct text_request *text, struct error *err) {
@@ -153,14 +151,14 @@ static bool write_rerank(struct invocation *invocation, struct error *err) {
     }
     buffer_add_text(&out, "]");
     free(ranking);
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 static bool keep_echoes(struct pool *pool, struct text_request *text, struct error *err) {
     text->echoes = POOL_NEW(pool, const char *, text->count);
     bool ok = text->echoes;
     for (int i = 0; ok && i < text->count; i++) {
-        char *quoted = json_dumps(text->inputs[i].second, JSON_ENCODE_ANY);
+        char *quoted = json_write(text->inputs[i].second, JSON_ENCODE_ANY);
         ok = quoted && (text->echoes[i] = pool_format(pool, "%s", quoted));
         free(quoted);
     }
@@ -193,7 +191,7 @@ static bool write_predict(struct invocation *invocation, struct error *err) {
         scores_write(&out, scores[i], width, width, &invocation->lease.media->labels);
     }
     if (text->is_batch) buffer_add_text(&out, "]");
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 static bool serve_predict(struct http_request *request, struct text_request *text, struct error *err) {
@@ -226,7 +224,7 @@ static bool write_tokens(struct http_request *request, const struct text_request
         buffer_add_text(&out, "]");
     }
     buffer_add_text(&out, "]");
-    return reply_with_buffer(request, "application/json", &out, err);
+    return http_reply_buffer(request, "application/json", &out, err);
 }
 
 static bool serve_tokenize(struct http_request *request, struct text_request *text, struct error *err) {

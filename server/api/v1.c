@@ -123,8 +123,8 @@ static const char predict_schema[] = JSON_LITERAL({
 static const struct route routes[] = {
     {"POST", BY_VERSION ":predict", handle_predict, ROUTE_COMPRESS, "Run a model, as TF Serving does", predict_schema},
     {"POST", BY_LABEL ":predict", handle_predict, ROUTE_COMPRESS, "Run a labelled version or snapshot", predict_schema},
-    {"POST", BY_VERSION ":classify", handle_classify, 0, "Label the JPEG or PNG in the body", .query = "top"},
-    {"POST", BY_LABEL ":classify", handle_classify, 0, "Label an image with a labelled version", .query = "top"},
+    {"POST", BY_VERSION ":classify", handle_classify, 0, "Label the JPEG or PNG in the body", .query = {"top"}},
+    {"POST", BY_LABEL ":classify", handle_classify, 0, "Label an image with a labelled version", .query = {"top"}},
     {"GET", BY_VERSION, handle_status, 0, "The state of a model's versions"},
     {"GET", BY_LABEL, handle_status, 0, "The state of a labelled version"},
     {"GET", BY_VERSION "/metadata", handle_metadata, 0, "A model's signature"},

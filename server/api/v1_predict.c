@@ -232,7 +232,7 @@ static bool write_reply(struct invocation *invocation, struct error *err) {
         write_named(&out, invocation, -1);
     }
     buffer_add_text(&out, "}");
-    return reply_with_buffer(invocation->request, "application/json", &out, err);
+    return http_reply_buffer(invocation->request, "application/json", &out, err);
 }
 
 const struct protocol v1_predict = {read_request, write_reply};

@@ -126,7 +126,7 @@ bool v2_write_reply(struct invocation *invocation, struct error *err) {
         1};
     bool ok = (writing.pieces || error_no_memory(err)) && write_outputs(&writing, err) &&
               (writing.binary_bytes ? reply_with_pieces(&writing, err)
-                                    : reply_with_buffer(request, "application/json", &writing.json, err));
+                                    : http_reply_buffer(request, "application/json", &writing.json, err));
     free(writing.json.data);
     return ok;
 }

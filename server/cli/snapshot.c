@@ -4,6 +4,7 @@
 #include "server/cli/snapshot_client.h"
 #include "server/repository/repository.h"
 #include "server/repository/state.h"
+#include "server/repository/token.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -45,14 +45,6 @@ static bool check_port(const struct http_request *request, struct error *err) {
     return true;
 }
 
-static bool read_framing(struct http_request *request, struct error *err) {
-    const char *length = http_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    if (length && !http_parse_size(length, &request->claimed)) request->claimed = SIZE_MAX / 2;
-    if (!length || !http_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)) return true;
-    /* A proxy in front might believe the other one, and so see different requests. */
-    return error_set(err, ERR_INVALID, "the request has both Content-Length and Transfer-Encoding");
-}
-
 static bool read_codings(struct http_request *request, struct error *err) {
     const struct route *route = request->match.route;
     const char *offer = route->flags & ROUTE_COMPRESS ? http_header(request, MHD_HTTP_HEADER_ACCEPT_ENCODING) : NULL;
@@ -68,6 +60,8 @@ static bool read_codings(struct http_request *request, struct error *err) {
 
 bool request_admit(struct http_request *request, struct error *err) {
     struct http_service *service = request->service;
+    struct error misframing;
+    bool is_framed = head_read_framing(request, &misframing); /* Whatever refuses a request must know its length. */
     if (service->options.settings->access_log) {
         /* The library's own copies may be gone by the time that the request is logged. */
         request->method = pool_format(&request->pool, "%s", request->method);
@@ -75,10 +69,12 @@ bool request_admit(struct http_request *request, struct error *err) {
         if (!request->method || !request->path) return error_no_memory(err);
         if (!assign_id(request, err)) return false;
     }
-    if (!read_framing(request, err) ||
+    if (!is_framed) *err = misframing;
+    if (!is_framed ||
         !route_find(service->options.tables, request->method, request->path, &request->pool, &request->match, err))
         return false;
     if (service->draining && !(request->match.route->flags & ROUTE_PROBE))
         return error_set(err, ERR_UNAVAILABLE, "the server is shutting down");
-    return check_port(request, err) && authorize(request, err) && read_codings(request, err) && body_open(request, err);
+    return check_port(request, err) && authorize(request, err) && head_read_query(request, err) &&
+           read_codings(request, err) && body_open(request, err);
 }

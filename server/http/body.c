@@ -1,4 +1,4 @@
-/* Gathers a request's body, and keeps count of the memory that all requests hold. */
+/* Gathers a request's body. */
 #include "server/codec/number.h"
 #include "server/http/internal.h"
 #include <stdlib.h>
@@ -6,50 +6,11 @@
 
 _Static_assert((int)HTTP_BODY_PADDING >= (int)TEXT_PADDING, "the codec reads past the end of a body");
 
-/* A request's first bytes are not counted: the limit on connections bounds them, and small requests never wait. */
-enum { UNCOUNTED_BYTES = 32 << 10 };
-
-static size_t counted(size_t bytes) { return bytes > UNCOUNTED_BYTES ? bytes - UNCOUNTED_BYTES : 0; }
-
-bool memory_fits(const struct http_request *request, size_t bytes, struct error *err) {
-    size_t limit = (size_t)request->service->options.settings->max_request_memory;
-    size_t more = counted(request->held + bytes) - counted(request->held);
-    if (counted(request->held + bytes) > limit)
-        return error_set(err, ERR_TOO_LARGE, "the request needs %zu bytes of memory, but max_request_memory is %zu",
-                         request->held + bytes, limit);
-    return !more || request->service->held_bytes + more <= limit ||
-           error_set(err, ERR_BUSY, "other requests hold the %zu bytes that max_request_memory allows", limit);
-}
-
-void memory_hold(struct http_request *request, size_t bytes) {
-    size_t more = counted(request->held + bytes) - counted(request->held);
-    if (more) request->service->held_bytes += more;
-    request->held += bytes;
-}
-
-bool http_reserve(struct http_request *request, size_t bytes, struct error *err) {
-    if (!memory_fits(request, bytes, err)) return false;
-    memory_hold(request, bytes);
-    return true;
-}
-
-void http_unreserve(struct http_request *request, size_t bytes) {
-    request->service->held_bytes -= counted(request->held) - counted(request->held - bytes);
-    request->held -= bytes;
-}
-
 void body_release(struct http_request *request) {
     free(request->body.data);
     request->body = (struct buffer){0};
-    if (counted(request->held)) request->service->held_bytes -= counted(request->held);
-    request->held = request->body_offset = 0;
-}
-
-bool http_parse_size(const char *text, size_t *out) {
-    size_t digits = strspn(text, "0123456789");
-    if (!digits || text[digits + strspn(text + digits, " \t")]) return false;
-    *out = strtoull(text, NULL, 10);
-    return *out <= SIZE_MAX / 2;
+    request->body_offset = 0;
+    http_unreserve(request, request->held);
 }
 
 static bool is_upload(const struct http_request *request) { return request->match.route && request->match.route->sink; }
@@ -105,14 +66,9 @@ bool http_body_object(const struct http_request *request, json_t **out, struct e
     *out = NULL;
     if (body.size > LARGEST_OPEN_OBJECT && !(request->match.route->flags & ROUTE_ADMIN))
         return error_set(err, ERR_TOO_LARGE, "this route takes a body of at most %d bytes", LARGEST_OPEN_OBJECT);
-    const char *end = body.data + body.size, *text = body.data;
-    text = skip_space(text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
-    if (text == end) return (*out = json_object()) || error_no_memory(err);
-    json_error_t problem;
-    json_t *value = json_loadb(text, (size_t)(end - text), JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
-    if (!value)
-        return error_set(err, ERR_INVALID, "invalid JSON at byte %td: %s", text - body.data + problem.position,
-                         problem.text);
+    if (skip_space(body.data) == body.data + body.size) return (*out = json_object()) || error_no_memory(err);
+    json_t *value;
+    if (!json_read(body.data, body.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &value, NULL, err)) return false;
     if (json_is_object(value)) return (*out = value);
     json_decref(value);
     return error_set(err, ERR_INVALID, "the body must be a JSON object");

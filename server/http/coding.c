@@ -53,6 +53,7 @@ static bool inflate_all(struct http_request *request, z_stream *stream, const ch
         if (!http_reserve(request, made, err)) return false;
         if (status == Z_STREAM_END && (const char *)stream->next_in == end) return true;
         if (status == Z_STREAM_END) status = inflateReset(stream); /* gzip files may be joined end to end */
+        if (status == Z_MEM_ERROR) return error_no_memory(err);
         if (status != Z_OK)
             return error_set(err, ERR_INVALID, "the body is not valid %s: %s", names[request->body_coding],
                              stream->msg ? stream->msg : "it is cut off");

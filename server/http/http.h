@@ -1,8 +1,8 @@
 /* server/http/http.h: routes, and what their handlers may ask of a request.
  * One thread at a time uses a request. Text that it lends lasts until it is answered. */
 #pragma once
-#include "engine/engine.h"
-#include <jansson.h>
+#include "engine/base/json.h"
+#include "server/codec/buffer.h"
 #include <sys/uio.h>
 
 struct http_request;
@@ -32,6 +32,8 @@ enum route_flag {
     ROUTE_OPENAI = 1 << 6,   /* its errors are objects, since OpenAI's client shows no other kind */
 };
 
+enum { MOST_QUERY_NAMES = 2 };
+
 struct route {
     const char *method;
     /* "/v2/models/{model}[/versions/{version}]/infer". Brackets are optional, and a parameter takes one segment, up to
@@ -39,9 +41,9 @@ struct route {
     const char *pattern;
     http_handler *handle;
     unsigned flags;
-    const char *summary;     /* for /openapi.json, like the next two */
-    const char *body_schema; /* optional: a JSON schema, as text */
-    const char *query;       /* optional: the name of a query parameter */
+    const char *summary;                 /* for /openapi.json, like the next two */
+    const char *body_schema;             /* optional: a JSON schema, as text */
+    const char *query[MOST_QUERY_NAMES]; /* the parameters that it reads from there */
     const struct http_sink *sink;
     const char *split_header; /* optional: a header that says where in the body its aligned part begins */
 };
@@ -57,6 +59,8 @@ struct server *http_server(const struct http_request *request);
 const char *http_parameter(const struct http_request *request, const char *name);
 const char *http_query(const struct http_request *request, const char *name);
 const char *http_header(const struct http_request *request, const char *name);
+/* Refuses a query with names that the route does not list. */
+MUST_USE bool http_check_query(const struct http_request *request, struct error *err);
 /* The client's address, for records. */
 struct phrase http_client(const struct http_request *request);
 void *http_state(const struct http_request *request);
@@ -81,9 +85,8 @@ MUST_USE bool http_add_header(struct http_request *request, const char *name, co
 
 /* These answer 200. Each takes what it is given, also when it fails, and takes NULL to mean that memory ran out. */
 MUST_USE bool http_reply_json(struct http_request *request, json_t *body, struct error *err);
-/* `data` comes from malloc; `type` is a literal. */
-MUST_USE bool http_reply_bytes(struct http_request *request, const char *type, void *data, size_t size,
-                               struct error *err);
+/* Leaves the buffer empty. `type` is a literal. */
+MUST_USE bool http_reply_buffer(struct http_request *request, const char *type, struct buffer *body, struct error *err);
 /* Sends pieces of memory that last until the request ends, with no copy. */
 MUST_USE bool http_reply_pieces(struct http_request *request, const char *type, const struct iovec pieces[], int count,
                                 struct error *err);

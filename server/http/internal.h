@@ -1,7 +1,8 @@
 /* server/http/internal.h: what the files of this folder share.
  *
  * The listener's thread accepts connections and deals them to loops. A loop is one thread with a libmicrohttpd daemon
- * of its own, and only that thread calls the library about its connections. Others reach it through its mailbox. */
+ * of its own, and only that thread acts on its connections. Others reach it through its mailbox, and at most read the
+ * headers of a request that is suspended. */
 #pragma once
 #include "server/codec/buffer.h"
 #include "server/http/route.h"
@@ -62,7 +63,7 @@ enum phase {
     PHASE_ANSWERING, /* the next call from the library sends the reply */
 };
 
-struct reply_header {
+struct field {
     const char *name, *value;
 };
 
@@ -72,6 +73,9 @@ struct http_request {
     struct connection *connection;
     const char *method, *path, *id;
     struct route_match match;
+    struct field *query; /* decoded */
+    int query_count;
+    bool is_chunked, is_misframed;
     struct pool pool;
     int64_t started;
     enum phase phase;
@@ -92,7 +96,7 @@ struct http_request {
     size_t reply_bytes;
     bool reply_is_file;
     int status;
-    struct reply_header *headers;
+    struct field *headers;
     int header_count;
     struct error error;
 };
@@ -123,17 +127,23 @@ void request_end(void *loop, struct MHD_Connection *handle, void **slot, enum MH
 /* admission.c: finds the route, and checks all that the headers allow. */
 MUST_USE bool request_admit(struct http_request *request, struct error *err);
 
+/* head.c: learns how the body is framed, and decodes the query. */
+MUST_USE bool head_read_framing(struct http_request *request, struct error *err);
+MUST_USE bool head_read_query(struct http_request *request, struct error *err);
+
 /* body.c */
 MUST_USE bool body_open(struct http_request *request, struct error *err);
 MUST_USE bool body_add(struct http_request *request, const char *data, size_t size, struct error *err);
 MUST_USE bool body_close(struct http_request *request, struct error *err);
 bool body_refuse_size(const struct http_request *request, struct error *err);
 size_t body_limit(const struct http_request *request);
+/* Frees the body, and gives back all that was reserved. */
+void body_release(struct http_request *request);
+
+/* memory.c */
 /* Whether `bytes` more would fit in the memory that all requests share. */
 MUST_USE bool memory_fits(const struct http_request *request, size_t bytes, struct error *err);
 void memory_hold(struct http_request *request, size_t bytes);
-/* Frees the body, and gives back all that was reserved. */
-void body_release(struct http_request *request);
 
 /* upload.c: all but the first run on a worker. */
 MUST_USE bool upload_create(struct http_request *request, struct error *err);

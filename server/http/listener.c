@@ -125,6 +125,8 @@ static bool accept_one(struct listener *listener, enum port_role role) {
     struct connection *connection = open < limit ? malloc(sizeof *connection) : NULL;
     if (connection)
         loop_adopt(emptiest, memcpy(connection, &accepted, sizeof accepted));
+    else if (open < limit)
+        close(accepted.socket);
     else
         turn_away(listener, accepted.socket);
     return true;

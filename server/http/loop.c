@@ -44,6 +44,8 @@ static void read_mail(struct loop *loop) {
 }
 
 static void shorten_patience(struct connection *connection) {
+    /* The library counts from the last activity, and starts afresh only where there was no timeout. */
+    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)SHORT_PATIENCE_SECONDS);
 }
 

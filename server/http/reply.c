@@ -29,11 +29,16 @@ void http_set_status(struct http_request *request, int status) { request->status
 bool http_add_header(struct http_request *request, const char *name, const char *value, struct error *err) {
     struct pool *pool = &request->pool;
     char *copy = pool_copy(pool, value, strlen(value) + 1);
-    struct reply_header header = {pool_copy(pool, name, strlen(name) + 1), copy};
+    struct field header = {pool_copy(pool, name, strlen(name) + 1), copy};
     for (char *at = copy; at && *at; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f) *at = '?';
     return (header.name && copy && POOL_APPEND(pool, request->headers, request->header_count, header)) ||
            error_no_memory(err);
+}
+
+/* To the response in hand, and not to an error that takes its place. */
+static bool attach_header(struct http_request *request, const char *name, const char *value, struct error *err) {
+    return MHD_add_response_header(request->response, name, value) == MHD_YES || error_no_memory(err);
 }
 
 static bool set_response(struct http_request *request, struct MHD_Response *response, const char *type, size_t bytes,
@@ -41,8 +46,7 @@ static bool set_response(struct http_request *request, struct MHD_Response *resp
     if (request->response) MHD_destroy_response(request->response);
     request->response = response;
     request->reply_bytes = bytes;
-    return (response && MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type) == MHD_YES) ||
-           error_no_memory(err);
+    return response ? attach_header(request, MHD_HTTP_HEADER_CONTENT_TYPE, type, err) : error_no_memory(err);
 }
 
 static bool set_bytes(struct http_request *request, const char *type, void *data, size_t size, struct error *err) {
@@ -57,7 +61,7 @@ static bool set_compressed(struct http_request *request, const char *type, const
     coding_compress(request->reply_coding, pieces, count, &packed);
     size_t size = packed.size;
     return set_bytes(request, type, buffer_take(&packed), size, err) &&
-           http_add_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING, coding_name(request->reply_coding), err);
+           attach_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING, coding_name(request->reply_coding), err);
 }
 
 /* zlib is slower than a local network, so a client that has not really chosen it is spared a long wait. */
@@ -67,11 +71,17 @@ static bool should_compress(const struct http_request *request, size_t size) {
            (!request->coding_is_habit || size <= LARGEST_COMPRESSED_BY_HABIT);
 }
 
-bool http_reply_bytes(struct http_request *request, const char *type, void *data, size_t size, struct error *err) {
+static bool reply_with_bytes(struct http_request *request, const char *type, void *data, size_t size,
+                             struct error *err) {
     if (!data || !should_compress(request, size)) return set_bytes(request, type, data, size, err);
     bool ok = set_compressed(request, type, &(struct iovec){data, size}, 1, err);
     free(data);
     return ok;
+}
+
+bool http_reply_buffer(struct http_request *request, const char *type, struct buffer *body, struct error *err) {
+    size_t size = body->size;
+    return reply_with_bytes(request, type, buffer_take(body), size, err);
 }
 
 bool http_reply_pieces(struct http_request *request, const char *type, const struct iovec pieces[], int count,
@@ -93,9 +103,9 @@ bool http_reply_pieces(struct http_request *request, const char *type, const str
 }
 
 bool http_reply_json(struct http_request *request, json_t *body, struct error *err) {
-    char *text = json_dumps(body, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    char *text = json_write(body, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_decref(body);
-    return http_reply_bytes(request, json_media_type, text, text ? strlen(text) : 0, err);
+    return reply_with_bytes(request, json_media_type, text, text ? strlen(text) : 0, err);
 }
 
 bool http_reply_file(struct http_request *request, const char *type, int descriptor, struct error *err) {
@@ -132,7 +142,7 @@ enum MHD_Result reply_send(struct http_request *request) {
     if (request->service->draining && !http_add_header(request, MHD_HTTP_HEADER_CONNECTION, "close", &err))
         return MHD_NO;
     for (int i = 0; i < request->header_count; i++)
-        MHD_add_response_header(request->response, request->headers[i].name, request->headers[i].value);
+        if (!attach_header(request, request->headers[i].name, request->headers[i].value, &err)) return MHD_NO;
     if (!request->status) request->status = status_of(request->error.code);
     /* From here on, a client that reads slowly holds only its reply. */
     body_release(request);

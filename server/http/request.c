@@ -1,6 +1,5 @@
 /* The life of a request: headers, body, handlers on whichever thread suits them, reply, end. */
 #include "server/http/internal.h"
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -119,10 +118,10 @@ static enum MHD_Result on_body_data(struct http_request *request, const char *da
 }
 
 static enum MHD_Result on_headers_judged(struct http_request *request) {
-    bool is_small = request->claimed <= LARGEST_DROPPED_BODY && !http_header(request, MHD_HTTP_HEADER_EXPECT);
     request->phase = PHASE_BODY;
-    if (!request->error.code ||
-        (is_small && request->error.code != ERR_TOO_LARGE && !http_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)))
+    if (!request->error.code) return MHD_YES;
+    bool is_small = request->claimed <= LARGEST_DROPPED_BODY && !request->is_chunked && !request->is_misframed;
+    if (is_small && request->error.code != ERR_TOO_LARGE && !http_header(request, MHD_HTTP_HEADER_EXPECT))
         return MHD_YES;
     request->connection->unread_body = true;
     request->phase = PHASE_ANSWERING;
@@ -197,30 +196,4 @@ bool http_abandoned(const struct http_request *request) { return request->connec
 void http_set_state(struct http_request *request, void *state, void (*release)(void *state)) {
     request->state = state;
     request->release_state = release;
-}
-
-const char *http_parameter(const struct http_request *request, const char *name) {
-    size_t length = strlen(name);
-    for (int i = 0; i < request->match.count; i++) {
-        const struct route_parameter *each = &request->match.parameters[i];
-        if (each->name_length == length && memcmp(each->name, name, length) == 0) return each->value;
-    }
-    return NULL;
-}
-
-const char *http_header(const struct http_request *request, const char *name) {
-    return MHD_lookup_connection_value(request->connection->handle, MHD_HEADER_KIND, name);
-}
-
-const char *http_query(const struct http_request *request, const char *name) {
-    const char *sent = MHD_lookup_connection_value(request->connection->handle, MHD_GET_ARGUMENT_KIND, name);
-    const char *decoded = sent ? percent_decode((struct pool *)&request->pool, sent, strlen(sent)) : NULL;
-    return decoded ? decoded : sent; /* What cannot be decoded is still there, for its reader to refuse. */
-}
-
-struct phrase http_client(const struct http_request *request) {
-    struct phrase host = {"unknown"};
-    getnameinfo((const struct sockaddr *)&request->connection->address, request->connection->address_size, host.text,
-                sizeof host.text, NULL, 0, NI_NUMERICHOST);
-    return host;
 }

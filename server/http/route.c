@@ -27,25 +27,32 @@ static bool matches(const char *pattern, const char *path, struct route_match *m
     return !*path;
 }
 
-char *percent_decode(struct pool *pool, const char *text, size_t length) {
+bool percent_decode(struct pool *pool, const char *text, size_t length, const char **out, struct error *err) {
     char *copy = pool_allocate(pool, length + 1, 1);
-    if (!copy) return NULL;
-    memcpy(copy, text, length);
+    if (!copy) return error_no_memory(err);
+    *out = memcpy(copy, text, length);
     size_t decoded = MHD_http_unescape(copy);
-    return decoded == strlen(copy) ? copy : NULL;
+    return decoded == strlen(copy) || error_set(err, ERR_INVALID, "the URL holds a NUL character");
 }
 
 static bool decode_parameters(struct route_match *match, struct pool *pool, struct error *err) {
-    for (struct route_parameter *each = match->parameters; each < match->parameters + match->count; each++) {
-        each->value = percent_decode(pool, each->value, each->value_length);
-        if (!each->value) return error_set(err, ERR_INVALID, "the path holds a NUL character");
-    }
+    for (struct route_parameter *each = match->parameters; each < match->parameters + match->count; each++)
+        if (!percent_decode(pool, each->value, each->value_length, &each->value, err)) return false;
     return true;
+}
+
+/* A client that takes us for a proxy sends the whole URL, which the library passes on as it is. */
+static const char *without_origin(const char *target) {
+    const char *host = *target == '/' ? NULL : strstr(target, "://");
+    if (!host) return target;
+    const char *path = strchr(host + 3, '/');
+    return path ? path : "/";
 }
 
 bool route_find(const struct route_table *const tables[], const char *method, const char *path, struct pool *pool,
                 struct route_match *out, struct error *err) {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    path = without_origin(path);
     out->allowed[0] = '\0';
     for (; *tables; tables++)
         for (const struct route *route = (*tables)->routes; route < (*tables)->routes + (*tables)->count; route++) {

@@ -19,5 +19,5 @@ struct route_match {
 /* `path` is as it was sent, so that an escaped slash stays within its segment. HEAD finds GET's routes. */
 MUST_USE bool route_find(const struct route_table *const tables[], const char *method, const char *path,
                          struct pool *pool, struct route_match *out, struct error *err);
-/* NULL if memory runs out or the text holds %00. */
-char *percent_decode(struct pool *pool, const char *text, size_t length);
+/* Refuses %00. */
+MUST_USE bool percent_decode(struct pool *pool, const char *text, size_t length, const char **out, struct error *err);

@@ -1,5 +1,6 @@
 /* Feeds a body to its route's sink, a chunk at a time. */
 #include "server/http/internal.h"
+#include <errno.h>
 #include <string.h>
 
 struct upload {
@@ -17,7 +18,7 @@ static enum MHD_Result on_part_data(void *context, enum MHD_ValueKind kind, cons
     struct upload *upload = request->upload;
     const struct http_sink *sink = request->match.route->sink;
     const char *name = file ? file : field ? field : "";
-    if (!upload->err) return MHD_NO;
+    if (!upload->err || errno == ENOMEM) return MHD_NO;
     /* A part may be announced with no bytes, and then begin again with some. */
     bool starts = offset == 0 && !(upload->empty_part && strcmp(upload->empty_part, name) == 0);
     if (starts && !sink->start_file(request->state, name, upload->err)) return MHD_NO;
@@ -32,7 +33,9 @@ bool upload_create(struct http_request *request, struct error *err) {
     if (!upload) return error_no_memory(err);
     const char *type = http_header(request, MHD_HTTP_HEADER_CONTENT_TYPE);
     if (!type || strncasecmp(type, multipart, strlen(multipart)) != 0) return true;
+    errno = 0;
     upload->parts = MHD_create_post_processor(request->connection->handle, PART_BUFFER, on_part_data, request);
+    if (!upload->parts && errno == ENOMEM) return error_no_memory(err);
     return upload->parts || error_set(err, ERR_INVALID, "the multipart Content-Type has no usable boundary");
 }
 
@@ -53,8 +56,11 @@ bool upload_flush(struct http_request *request, struct error *err) {
     if (!size) return true;
     if (!upload->parts) return request->match.route->sink->write(request->state, request->body.data, size, err);
     upload->err = err;
+    errno = 0;
     bool ok = MHD_post_process(upload->parts, request->body.data, size) == MHD_YES;
     upload->err = NULL;
+    /* Without memory for a part's name, the library goes on as if it had none. */
+    if (errno == ENOMEM && (ok || !err->code)) return error_no_memory(err);
     return ok || refuse_parts(err);
 }
 

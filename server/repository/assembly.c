@@ -1,5 +1,6 @@
 /* Makes the snapshots that a ledger describes, and checks each against its recorded hash. */
 #include "server/repository/records.h"
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -7,16 +8,18 @@ struct path upload_folder(const struct version *version, const char *name) {
     return path_join(path_join(version->state_folder.text, "uploads").text, name);
 }
 
-bool upload_needs_graph(const struct version *version, const char *name, char graph[NAME_SIZE]) {
-    struct error absent;
-    return file_read_line(path_join(upload_folder(version, name).text, GRAPH_NOTE).text, graph, NAME_SIZE, &absent);
+bool upload_graph(const struct version *version, const char *name, char graph[NAME_SIZE], struct error *err) {
+    struct path note = path_join(upload_folder(version, name).text, GRAPH_NOTE);
+    *graph = '\0';
+    return !is_file(note.text) || file_read_line(note.text, graph, NAME_SIZE, err);
 }
 
 bool snapshot_find(const struct version *version, const char *name, struct path *out, struct error *err) {
     if (!name_check("snapshot", name, err)) return false;
     *out = upload_folder(version, name);
+    if (!is_folder(out->text)) return layout_find_snapshot(version->folder.text, name, out, err);
     struct listing listing;
-    if (!listing_read(out->text, &listing)) return layout_find_snapshot(version->folder.text, name, out, err);
+    if (!listing_read(out->text, &listing)) return error_from_errno(err, errno, "cannot read %s", out->text);
     /* An upload is always a folder. If that holds one file or one folder, the snapshot is that. */
     if (listing.count == 1) {
         struct path only = path_join(out->text, listing_name(&listing, 0));
@@ -32,7 +35,8 @@ bool assemble_file(const struct assembly *assembly, const struct layer *layer, s
     struct path path = ledger_changes_file(assembly->version->state_folder.text, layer->id);
     if (layer->kind == LAYER_FILE && !snapshot_find(assembly->version, layer->name, &path, err)) return false;
     char graph[NAME_SIZE];
-    if (!over && upload_needs_graph(assembly->version, layer->name, graph))
+    if (!upload_graph(assembly->version, layer->name, graph, err)) return false;
+    if (!over && *graph)
         return error_set(err, ERR_CONFLICT, "snapshot '%s' needs the graph of '%s': load it by name", layer->name,
                          graph);
     struct load_options options = {.over = over ? over->snapshot : NULL, .job_names = layer->job_names};

@@ -120,33 +120,36 @@ struct objector catalog_objector(struct repository *repository) {
     return (struct objector){object_once, repository};
 }
 
-static void note_model(void *context, const char *name, const char *folder) {
+static bool note_model(void *context, const char *name, const char *folder, struct error *err) {
     struct repository *repository = context;
     struct model *model;
-    struct error err;
-    if (!catalog_add(repository, name, &model, &err)) return;
+    if (!catalog_add(repository, name, &model, err)) return false;
     pthread_mutex_lock(&repository->lock);
     bool repeated = model->seen_in_scan == repository->scans;
-    if (!repeated && (!model->home || strcmp(model->home, folder) != 0)) {
+    bool moved = !repeated && (!model->home || strcmp(model->home, folder) != 0);
+    char *home = moved ? strdup(folder) : NULL;
+    if (home) {
         free(model->home);
-        model->home = strdup(folder);
+        model->home = home;
     }
     model->seen_in_scan = repository->scans;
     pthread_mutex_unlock(&repository->lock);
     if (repeated) object_once(repository, folder, "an earlier folder holds a model of the same name");
+    return !moved || home || error_no_memory(err);
 }
 
 /* A model that V2's load made from files has no folder in the repository. */
-static void note_controlled_models(struct repository *repository) {
+static bool note_controlled_models(struct repository *repository, struct error *err) {
     struct listing listing;
-    listing_read(path_join(repository->state.text, "controls").text, &listing);
-    for (int i = 0; i < listing.count; i++) {
+    bool ok = listing_read_optional(path_join(repository->state.text, "controls").text, &listing, err);
+    for (int i = 0; ok && i < listing.count; i++) {
         struct model *model;
-        struct error err;
+        struct error invalid;
         const char *name = listing_name(&listing, i);
-        if (name_check("model", name, &err) && !catalog_add(repository, name, &model, &err)) break;
+        ok = !name_check("model", name, &invalid) || catalog_add(repository, name, &model, err);
     }
     listing_free(&listing);
+    return ok;
 }
 
 bool catalog_scan(struct repository *repository, struct error *err) {
@@ -158,7 +161,7 @@ bool catalog_scan(struct repository *repository, struct error *err) {
     bool ok = true;
     for (int i = 0; i < options->folder_count; i++)
         ok &= layout_find_models(options->folders[i], note_model, catalog_objector(repository), err);
-    note_controlled_models(repository);
+    ok &= note_controlled_models(repository, err);
 
     /* A folder that cannot be read just now says nothing about which models are gone. */
     pthread_mutex_lock(&repository->lock);

@@ -92,23 +92,20 @@ bool change_commit(struct change *change, json_t *event, json_t **reply, struct 
     json_t *surplus = tidies ? uploads_choose_surplus(change) : NULL;
     bool ok = ledger_collect(&change->ledger, err) && reassemble_lineup(&change->assembly, &lineup, &whole, err);
     if (ok) *reply = describe_standing(version->model->name, version->number, lineup, &change->ledger);
-    ok =
+    const char *folder = version->state_folder.text;
+    change->is_made =
         ok && (!json_array_size(surplus) || !json_object_set(event, "pruned", surplus) || error_no_memory(err)) &&
         (json_object_update(*reply, event) == 0 || error_no_memory(err)) &&
-        ledger_commit(&change->ledger, version->state_folder.text, json_deep_copy(event), &version->ledger_digest, err);
-    if (ok) {
+        ledger_commit(&change->ledger, folder, json_deep_copy(event), &version->ledger_digest, err);
+    ok = change->is_made && (path_sync(folder, err) || error_wrap(err, CHANGE_MADE ", but may not outlast a crash"));
+    if (change->is_made)
         publish(change, lineup, whole);
-        json_object_set_new(*reply, "seconds", json_real((double)(clock_ns() - change->began) / 1e9));
-        discard_uploads(version, surplus);
-    } else {
+    else
         lineup_release(lineup);
-        json_decref(*reply);
-        *reply = NULL;
-    }
-    /* After a failure the ledger on disk may be either, if only its last sync failed. */
-    struct error unreadable;
-    if (tidies && (ok || version_follow(version, &unreadable)))
-        ledger_sweep(&version->ledger, version->state_folder.text);
+    json_put(reply, "seconds", ok ? json_real((double)(clock_ns() - change->began) / 1e9) : NULL);
+    if (ok) discard_uploads(version, surplus);
+    /* A crash may bring back the record before one that is not synced, so the files of both stay. */
+    if (tidies && ok == change->is_made) ledger_sweep(&version->ledger, folder);
     json_decref(surplus);
     json_decref(event);
     return ok;

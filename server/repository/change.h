@@ -14,6 +14,7 @@ struct change {
     struct ledger ledger;
     struct assembly assembly; /* the change owns its `base` and `fresh` */
     int lock;
+    bool is_made; /* it has taken effect, which it may have even though the commit failed */
     int64_t began;
 };
 
@@ -32,5 +33,8 @@ json_t *describe_standing(const char *model, int64_t version, const struct lineu
 
 /* Whether the name belongs to a snapshot of any kind. */
 bool snapshot_name_is_taken(const struct version *version, const struct ledger *ledger, const char *name);
+
+/* removal.c */
+
 /* Applies `keep` to the ledger, and gives the names of the uploads to remove once that is committed. */
 json_t *uploads_choose_surplus(struct change *change);

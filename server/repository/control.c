@@ -60,22 +60,29 @@ static void adopt(struct model *model, struct control *control) {
     *control = old;
 }
 
-bool model_follow_control(struct model *model) {
+bool model_follow_control(struct model *model, bool *changed, struct error *err) {
     struct digest stamp = is_recorded(model) ? stamp_control(model) : model->control_stamp;
-    if (digest_equal(stamp, model->control_stamp)) return false;
-    model->control_stamp = stamp;
+    *changed = false;
+    if (digest_equal(stamp, model->control_stamp)) return true;
     struct control control;
-    struct error err;
-    bool ok = read_control(model, &control, &err);
-    if (ok) {
+    *changed = read_control(model, &control, err);
+    if (*changed) {
         adopt(model, &control);
         model_set_wanted(model, !model->control.unloaded);
         if (!model->wanted) model_retire(model, UNLOADED);
-    } else {
-        log_error("model '%s': %s", model->name, err.message);
     }
     control_free(&control);
-    return ok;
+    if (!*changed && may_pass(err)) return false;
+    if (!*changed) log_error("model '%s': %s", model->name, err->message);
+    model->control_stamp = stamp;
+    return true;
+}
+
+static json_t *describe_control(const struct control *control) {
+    json_t *document = json_pack("{sb}", UNLOADED, control->unloaded);
+    if (control->config) json_put(&document, "config", json_string(control->config));
+    if (control->files) json_put(&document, "files", json_string(control->files));
+    return document;
 }
 
 /* A model as the repository has it needs no record. */
@@ -85,12 +92,9 @@ static bool record(struct model *model, const struct control *control, struct er
     if (!is_recorded(model) || (plain && !is_file(path.text))) return true;
     int lock;
     if (!state_lock(model->repository->state.text, folder.text, &lock, err)) return false;
-    bool ok = plain ? (unlink(path.text) == 0 || error_from_errno(err, errno, "cannot remove %s", path.text)) &&
-                          path_sync(folder.text, err)
-                    : document_write(path.text,
-                                     json_pack("{sb ss* ss*}", UNLOADED, control->unloaded, "config", control->config,
-                                               "files", control->files),
-                                     NULL, err);
+    bool ok = (plain ? unlink(path.text) == 0 || error_from_errno(err, errno, "cannot remove %s", path.text)
+                     : document_write(path.text, describe_control(control), NULL, err)) &&
+              path_sync(folder.text, err);
     if (ok) model->control_stamp = stamp_control(model);
     close(lock);
     return ok;
@@ -175,9 +179,9 @@ bool control_load_model(struct repository *repository, const char *name, const s
     if (!find_model(repository, name, overrides->file_count > 0, &model, err)) return false;
     pthread_mutex_lock(&model->changing);
     pace_begin(&repository->activity);
-    model_follow_control(model);
-    bool ok = load(model, overrides, err);
-    sweep_overrides(model);
+    bool changed, is_current = model_follow_control(model, &changed, err),
+                  ok = is_current && load(model, overrides, err);
+    if (is_current) sweep_overrides(model);
     pace_end();
     pthread_mutex_unlock(&model->changing);
     /* The model exists, so whatever is missing is a fault in it. */

@@ -1,10 +1,13 @@
 /* server/repository/control.h: changes to what is served, and the listings that show them.
  *
  * Any thread may call these, but they wait for disks and for each other, so not one that serves. A change that succeeds
- * is durable, and one that fails has changed nothing. The caller owns each `reply`, a JSON object. */
+ * is durable. One that fails has changed nothing, unless its error says CHANGE_MADE. The caller owns each `reply`: a
+ * JSON object, or NULL if the change left no memory for one. */
 #pragma once
 #include "server/repository/repository.h"
 #include <jansson.h>
+
+#define CHANGE_MADE "the change was made"
 
 struct target {
     struct repository *repository;

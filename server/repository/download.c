@@ -1,103 +1,16 @@
 /* A snapshot as one file: its own, a tar archive of its folder, or its variables written out. */
 #include "server/repository/change.h"
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
+#include "server/repository/tar.h"
 #include <string.h>
-#include <sys/sendfile.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-enum { BLOCK = 512, MAX_TAR_DEPTH = 8 };
-
-/* GNU tar's header, which takes long names and large sizes. */
-struct tar_header {
-    char name[100], mode[8], user[8], group[8], size[12], time[12], checksum[8], type, link[100], magic[8], rest[247];
-};
-_Static_assert(sizeof(struct tar_header) == BLOCK, "a header is one block");
-
-static bool tar_pad(int tar, uint64_t bytes, struct error *err) {
-    static const char zeros[BLOCK];
-    return write_fully(tar, "the archive", zeros, ROUND_UP(bytes, BLOCK) - bytes, err);
-}
-
-static bool tar_begin_entry(int tar, const char *name, char type, uint64_t bytes, time_t modified, struct error *err) {
-    struct tar_header header = {
-        .mode = "0000644", .user = "0000000", .group = "0000000", .type = type, .magic = "ustar  "};
-    memcpy(header.name, name, MIN(strlen(name), sizeof header.name));
-    snprintf(header.time, sizeof header.time, "%011llo", (unsigned long long)modified & 077777777777);
-    if (bytes >> 33 == 0) {
-        snprintf(header.size, sizeof header.size, "%011llo", (unsigned long long)bytes);
-    } else {
-        header.size[0] = (char)0x80;
-        for (int i = 0; i < 8; i++) header.size[11 - i] = (char)(bytes >> 8 * i);
-    }
-    memset(header.checksum, ' ', sizeof header.checksum);
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof header; i++) sum += ((const unsigned char *)&header)[i];
-    snprintf(header.checksum, sizeof header.checksum, "%06o", sum);
-    return write_fully(tar, "the archive", &header, sizeof header, err);
-}
-
-static bool tar_add_long_name(int tar, const char *name, struct error *err) {
-    size_t size = strlen(name) + 1;
-    return size <= sizeof((struct tar_header *)NULL)->name ||
-           (tar_begin_entry(tar, "././@LongLink", 'L', size, 0, err) &&
-            write_fully(tar, "the archive", name, size, err) && tar_pad(tar, size, err));
-}
-
-static bool open_for_reading(const char *path, int *descriptor, struct error *err) {
-    *descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    return *descriptor >= 0 || error_from_errno(err, errno, "cannot open %s", path);
-}
-
-static bool tar_add_file(int tar, const char *path, const char *name, struct error *err) {
-    int file;
-    struct stat status;
-    if (!open_for_reading(path, &file, err)) return false;
-    bool ok = (fstat(file, &status) == 0 || error_from_errno(err, errno, "cannot read %s", path)) &&
-              tar_add_long_name(tar, name, err) &&
-              tar_begin_entry(tar, name, '0', (uint64_t)status.st_size, status.st_mtime, err);
-    for (off_t done = 0; ok && done < status.st_size;) {
-        ssize_t sent = sendfile(tar, file, &done, (size_t)(status.st_size - done));
-        if (sent <= 0) ok = error_from_errno(err, sent ? errno : EIO, "cannot copy %s", path);
-    }
-    close(file);
-    return ok && tar_pad(tar, (uint64_t)status.st_size, err);
-}
-
-static bool tar_add_folder(int tar, const char *folder, const char *prefix, int depth, struct error *err) {
-    struct listing listing;
-    if (depth == 0) return error_set(err, ERR_INVALID, "%s lies too many folders deep", folder);
-    if (!listing_read(folder, &listing)) return error_from_errno(err, errno, "cannot read %s", folder);
-    bool ok = true;
-    for (int i = 0; ok && i < listing.count; i++) {
-        struct path path = path_join(folder, listing_name(&listing, i));
-        struct path name = path_format("%s%s%s", prefix, *prefix ? "/" : "", listing_name(&listing, i));
-        if (is_folder(path.text))
-            ok = tar_add_folder(tar, path.text, name.text, depth - 1, err);
-        else if (is_file(path.text))
-            ok = tar_add_file(tar, path.text, name.text, err);
-    }
-    listing_free(&listing);
-    return ok;
-}
-
-static bool write_tar(const char *folder, const char *into, const char *name, struct error *err) {
-    static const char end[2 * BLOCK];
-    int tar;
-    if (!file_create_under(into, name, &tar, err)) return false;
-    bool ok =
-        tar_add_folder(tar, folder, "", MAX_TAR_DEPTH, err) && write_fully(tar, "the archive", end, sizeof end, err);
-    close(tar);
-    return ok;
-}
 
 /* Gives a path or else, for `base` and for edits, which have no file of their own, the snapshot itself. */
 static bool find_source(struct version *version, const char *name, struct path *path, struct resident **resident,
                         struct error *err) {
     struct lineup *lineup = version->lineup;
-    if (strcmp(name, BASE_NAME) != 0 && snapshot_find(version, name, path, err)) return true;
+    if (strcmp(name, BASE_NAME) != 0) {
+        if (snapshot_find(version, name, path, err)) return true;
+        if (may_pass(err)) return false;
+    }
     if ((*resident = lineup_find(lineup, name, NULL))) return resident_retain(*resident) != NULL;
     struct layer *layer = ledger_named(&version->ledger, name);
     struct assembly assembly = {version, lineup->profile, lineup->base, &version->ledger, lineup};
@@ -111,8 +24,8 @@ static bool open_copy(const char *state, const char *folder, struct resident *re
     if (!staging_open(state, &staging, err)) return false;
     struct path copy = path_join(staging.content.text, "copy");
     bool ok = (resident ? snapshot_save(resident->snapshot, SNAPSHOT_SAFETENSORS, copy.text, err)
-                        : write_tar(folder, staging.content.text, "copy", err)) &&
-              open_for_reading(copy.text, descriptor, err);
+                        : tar_write(folder, staging.content.text, "copy", err)) &&
+              file_open(copy.text, descriptor, err);
     staging_close(&staging);
     return ok;
 }
@@ -127,7 +40,7 @@ bool control_download(struct target target, const char *name, int *descriptor, b
     version_unclaim(version);
     *is_archive = ok && !resident && is_folder(path.text);
     ok = ok && (resident || *is_archive ? open_copy(target.repository->state.text, path.text, resident, descriptor, err)
-                                        : open_for_reading(path.text, descriptor, err));
+                                        : file_open(path.text, descriptor, err));
     resident_release(resident);
     pace_end();
     return ok || error_wrap(err, "model '%s'", target.model);

@@ -59,17 +59,11 @@ static const char *name_fault(const char *name) {
     if (length >= NAME_SIZE) return "is longer than 200 bytes";
     if (name[0] == '.') return "begins with a dot";
     if (name[0] == ' ' || name[length - 1] == ' ') return "begins or ends with a space";
-    bool ascii = true;
     for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
         if (*at == '/' || *at == '\\') return "holds a slash";
         if (*at < ' ' || *at == 0x7f) return "holds a control character";
-        ascii &= *at < 0x80;
     }
-    if (ascii) return NULL;
-    json_t *text = json_string(name);
-    bool valid = text != NULL;
-    json_decref(text);
-    return valid ? NULL : "is not UTF-8";
+    return utf8_fault(name) ? "is not UTF-8" : NULL;
 }
 
 bool name_check(const char *what, const char *name, struct error *err) {
@@ -97,6 +91,13 @@ bool listing_read(const char *folder, struct listing *out) {
     if (out->count >= 0) return true;
     *out = (struct listing){0};
     return false;
+}
+
+/* A state folder that is closed to us must not stop the serving. */
+static bool means_absent(int number) { return number == ENOENT || number == ENOTDIR || number == EACCES; }
+
+bool listing_read_optional(const char *folder, struct listing *out, struct error *err) {
+    return listing_read(folder, out) || means_absent(errno) || error_from_errno(err, errno, "cannot read %s", folder);
 }
 
 const char *listing_name(const struct listing *listing, int index) { return listing->entries[index]->d_name; }
@@ -180,6 +181,11 @@ bool write_fully(int descriptor, const char *path, const void *data, size_t byte
     return true;
 }
 
+bool file_open(const char *path, int *descriptor, struct error *err) {
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    return *descriptor >= 0 || error_from_errno(err, errno, "cannot open %s", path);
+}
+
 bool file_create_under(const char *folder, const char *name, int *descriptor, struct error *err) {
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++)
         (void)mkdir(path_format("%s/%.*s", folder, (int)(slash - name), name).text, 0777); /* open reports failure */
@@ -191,7 +197,7 @@ bool file_create_under(const char *folder, const char *name, int *descriptor, st
 }
 
 bool file_replace(const char *path, const char *text, struct error *err) {
-    struct path folder = path_parent(path), partial = path_format("%s/.%s.partial", folder.text, path_last(path));
+    struct path partial = path_format("%s/.%s.partial", path_parent(path).text, path_last(path));
     int descriptor = open(partial.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (descriptor < 0) return error_from_errno(err, errno, "cannot write %s", path);
     bool ok = write_fully(descriptor, path, text, strlen(text), err) &&
@@ -199,14 +205,13 @@ bool file_replace(const char *path, const char *text, struct error *err) {
                error_from_errno(err, errno, "cannot write %s", path));
     close(descriptor);
     if (!ok) unlink(partial.text);
-    return ok && path_sync(folder.text, err);
+    return ok;
 }
 
 bool file_read_text(const char *path, char **out, struct error *err) {
     *out = NULL;
     struct stat status;
-    if (stat(path, &status) != 0 && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
-        return error_from_errno(err, ENOENT, "cannot read %s", path);
+    if (stat(path, &status) != 0 && means_absent(errno)) return error_from_errno(err, ENOENT, "cannot read %s", path);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return error_from_errno(err, errno, "cannot read %s", path);
     char *text = NULL;
@@ -221,15 +226,18 @@ bool file_read_text(const char *path, char **out, struct error *err) {
 }
 
 bool file_read_line(const char *path, char *out, size_t size, struct error *err) {
-    char *text;
-    if (!file_read_text(path, &text, err)) return false;
-    const char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    line += strspn(line, " \t\r\n");
-    size_t length = strcspn(line, "\r\n");
-    while (length && strchr(" \t", line[length - 1])) length--;
-    snprintf(out, size, "%.*s", (int)MIN(length, size), line);
-    free(text);
-    return length < size || error_set(err, ERR_INVALID, "the line in %s is longer than %zu bytes", path, size - 1);
+    struct pool pool = {0};
+    char *line;
+    bool ok = text_file_read(path, &pool, &line, err);
+    if (ok) {
+        line += strspn(line, " \t\r\n");
+        size_t length = strcspn(line, "\r\n");
+        while (length && strchr(" \t", line[length - 1])) length--;
+        snprintf(out, size, "%.*s", (int)MIN(length, size), line);
+        ok = length < size || error_set(err, ERR_INVALID, "the line in %s is longer than %zu bytes", path, size - 1);
+    }
+    pool_free(&pool);
+    return ok;
 }
 
 bool digest_parse(const char *text, struct digest *out) {

@@ -1,6 +1,6 @@
 /* server/repository/files.h: paths, names, and writes that outlast a crash. Any thread may call these. */
 #pragma once
-#include "engine/engine.h"
+#include "config/text_file.h"
 #include "server/codec/json_tree.h"
 #include <limits.h>
 
@@ -32,6 +32,8 @@ struct listing {
 };
 /* False, with errno set and an empty listing, if it cannot be read. */
 bool listing_read(const char *folder, struct listing *out);
+/* The same where the folder need not exist, and is then empty. */
+MUST_USE bool listing_read_optional(const char *folder, struct listing *out, struct error *err);
 const char *listing_name(const struct listing *listing, int index);
 void listing_free(struct listing *listing);
 
@@ -48,14 +50,20 @@ MUST_USE bool tree_sync(const char *path, struct error *err);
 MUST_USE bool folder_make(const char *path, struct error *err);
 MUST_USE bool path_sync(const char *path, struct error *err);
 MUST_USE bool write_fully(int descriptor, const char *path, const void *data, size_t bytes, struct error *err);
+/* For reading. */
+MUST_USE bool file_open(const char *path, int *descriptor, struct error *err);
 /* Creates `name`, a checked relative path, and its folders. It must be new. */
 MUST_USE bool file_create_under(const char *folder, const char *name, int *descriptor, struct error *err);
-/* After a crash the file, of mode 0600, is wholly the old or the new one. Writers of one path must take turns. */
+/* After a crash the file, of mode 0600, is wholly the old or the new one; once its folder is synced, the new. A failure
+ * leaves the old. Writers of one path must take turns. */
 MUST_USE bool file_replace(const char *path, const char *text, struct error *err);
 /* The caller frees *out. Fails with ERR_NOT_FOUND if the path leads nowhere. */
 MUST_USE bool file_read_text(const char *path, char **out, struct error *err);
 /* The first line without the space around it. */
 MUST_USE bool file_read_line(const char *path, char *out, size_t size, struct error *err);
+
+/* Memory and disks can recover with no file changing. */
+static inline bool may_pass(const struct error *err) { return err->code == ERR_NO_MEMORY || err->code == ERR_IO; }
 
 /* The reverse of digest_text. */
 bool digest_parse(const char *text, struct digest *out);

@@ -1,7 +1,7 @@
 /* server/repository/fleet.h: what each of the replicas that share a state folder is serving.
  * Each holds a locked folder there for as long as it lives, so one that has crashed drops out with no time-out. */
 #pragma once
-#include "server/repository/state.h"
+#include "server/repository/staging.h"
 
 struct repository;
 

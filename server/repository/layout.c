@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MAX_VERSION_DIGITS = 18, STAMP_DEPTH = 3 };
 
@@ -65,10 +66,10 @@ static bool has_settings(const char *folder) {
     return has_any_file(folder, settings_files, COUNT(settings_files), &path);
 }
 
-/* Counts the entries that match, and gives the first. */
-static int find_matches(const char *folder, const char *pattern, struct path *first) {
+/* Counts the entries that match, and gives the first; -1 on an error. */
+static int find_matches(const char *folder, const char *pattern, struct path *first, struct error *err) {
     struct listing listing;
-    listing_read(folder, &listing);
+    if (!listing_read_optional(folder, &listing, err)) return -1;
     int count = 0;
     for (int i = 0; i < listing.count; i++)
         if (fnmatch(pattern, listing_name(&listing, i), 0) == 0 && count++ == 0)
@@ -80,10 +81,11 @@ static int find_matches(const char *folder, const char *pattern, struct path *fi
 /* Always false: with ERR_UNSUPPORTED and advice for a known format, else with ERR_NOT_FOUND. */
 static bool explain_absence(const char *folder, const char *expected, struct error *err) {
     for (size_t i = 0; i < COUNT(foreign_formats); i++) {
-        struct path found, neighbour;
+        struct path found;
         const char *beside = foreign_formats[i].beside;
-        if (!find_matches(folder, foreign_formats[i].pattern, &found)) continue;
-        if (beside && !find_matches(folder, beside, &neighbour)) continue;
+        int count = find_matches(folder, foreign_formats[i].pattern, &found, err);
+        if (count < 0) return false;
+        if (!count || (beside && !is_file(path_join(folder, beside).text))) continue;
         return error_set(err, ERR_UNSUPPORTED, "%s is %s, which Hearth does not read: %s", found.text,
                          foreign_formats[i].format, foreign_formats[i].advice);
     }
@@ -101,8 +103,9 @@ static bool find_model_file(const char *folder, const char *named, struct path *
     if (has_any_file(folder, usual_files, COUNT(usual_files), out) ||
         has_any_file(folder, oneflow_files, COUNT(oneflow_files), out))
         return true;
-    int count = find_matches(folder, "*.onnx", out);
-    if (count == 0) count = find_matches(path_join(folder, "onnx").text, "*.onnx", out);
+    int count = find_matches(folder, "*.onnx", out, err);
+    if (count == 0) count = find_matches(path_join(folder, "onnx").text, "*.onnx", out, err);
+    if (count < 0) return false;
     if (count > 1)
         return error_set(err, ERR_INVALID, "%s holds %d ONNX files: name one model.onnx, or link it so",
                          path_parent(out->text).text, count);
@@ -149,7 +152,7 @@ struct path layout_resolve(const char *folder) {
     /* A download of one commit leaves no reference. */
     struct path only;
     if (strncmp(path_last(folder), "models--", 8) == 0 &&
-        find_matches(path_join(folder, "snapshots").text, "*", &only) == 1)
+        find_matches(path_join(folder, "snapshots").text, "*", &only, &err) == 1)
         return only;
     return path_format("%s", folder);
 }
@@ -193,18 +196,24 @@ struct path layout_version_folder(const char *folder, const struct version_list 
     return list->flat ? path_format("%s", folder) : path_format("%s/%" PRId64, folder, version);
 }
 
-/* Whether it is meant as a model, be that a broken one or one in another format. */
-static bool holds_model(const char *unresolved) {
+static bool is_open_to_us(const char *folder) { return access(folder, R_OK | X_OK) == 0; }
+
+/* Whether it is meant as a model, be that a broken one or one in another format. `trouble` is set if that cannot be
+ * told just now. */
+static bool holds_model(const char *unresolved, struct error *trouble) {
     struct path folder = layout_resolve(unresolved), file;
     if (has_settings(folder.text)) return true;
+    if (!is_open_to_us(folder.text)) return false;
     struct version_list versions;
     struct error err;
-    if (!layout_find_versions(folder.text, (struct objector){0}, &versions, &err)) return false;
+    bool found = layout_find_versions(folder.text, (struct objector){0}, &versions, &err) &&
+                 (!versions.flat || find_model_file(folder.text, NULL, &file, &err));
     free(versions.numbers);
-    return !versions.flat || find_model_file(folder.text, NULL, &file, &err) || err.code != ERR_NOT_FOUND;
+    if (!found && may_pass(&err)) *trouble = err;
+    return found || (err.code != ERR_NOT_FOUND && !may_pass(&err));
 }
 
-static bool is_one_model(const char *root, const struct listing *listing) {
+static bool is_one_model(const char *root, const struct listing *listing, struct error *trouble) {
     if (has_settings(root) || is_file(path_join(root, "model.onnx").text)) return true;
     if (is_file(path_join(root, "config.json").text) && is_folder(path_join(root, "onnx").text)) return true;
     struct error err;
@@ -214,9 +223,9 @@ static bool is_one_model(const char *root, const struct listing *listing) {
         if (version_parse(name, &number, &err) || strcmp(name, "snapshots") == 0) continue;
         struct path path = path_join(root, name);
         if (strcmp(name, "onnx") == 0 && is_file(path_join(path.text, "model.onnx").text)) continue;
-        if (is_folder(path.text) && holds_model(path.text)) return false;
+        if (is_folder(path.text) && (holds_model(path.text, trouble) || trouble->code)) return false;
     }
-    return holds_model(root);
+    return holds_model(root, trouble);
 }
 
 /* Hugging Face's cache keeps the model NAME in models--OWNER--NAME/snapshots/REVISION. */
@@ -236,33 +245,38 @@ static struct path named_folder(const char *typed) {
     return *path_last(path.text) == '.' && realpath(typed, real.text) ? real : path;
 }
 
-static void offer(const char *folder, model_finder *found, struct objector objector) {
+static bool offer(const char *folder, model_finder *found, struct objector objector, struct error *err) {
     struct path name = model_name(folder);
     struct error why;
-    if (name_check("model", name.text, &why))
-        found(objector.context, name.text, folder);
-    else
-        objector.object(objector.context, folder, why.message);
+    if (name_check("model", name.text, &why)) return found(objector.context, name.text, folder, err);
+    objector.object(objector.context, folder, why.message);
+    return true;
+}
+
+/* For an entry of the repository that is no model. NULL if it was hardly meant as one. */
+static const char *objection_to(const char *path) {
+    if (access(path, F_OK) != 0) return "it is a link to nothing";
+    if (!is_folder(path)) return has_suffix(path, ".onnx") ? "each model needs a folder of its own" : NULL;
+    return is_open_to_us(path) ? "it holds no model file and no version folder" : "this user may not read it";
 }
 
 bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err) {
     struct listing listing;
     if (!listing_read(root, &listing)) return error_from_errno(err, errno, "cannot read the model repository %s", root);
-    bool single = is_one_model(root, &listing);
-    if (single) offer(named_folder(root).text, found, objector);
-    for (int i = 0; !single && i < listing.count; i++) {
+    struct error trouble = {0};
+    bool single = is_one_model(root, &listing, &trouble);
+    bool ok = !single || offer(named_folder(root).text, found, objector, err);
+    for (int i = 0; ok && !single && !trouble.code && i < listing.count; i++) {
         struct path path = path_join(root, listing_name(&listing, i));
-        if (!is_folder(path.text)) {
-            if (has_suffix(path.text, ".onnx"))
-                objector.object(objector.context, path.text, "each model needs a folder of its own");
-        } else if (holds_model(path.text)) {
-            offer(path.text, found, objector);
-        } else {
-            objector.object(objector.context, path.text, "it holds no model file and no version folder");
-        }
+        const char *objection;
+        if (is_folder(path.text) && holds_model(path.text, &trouble))
+            ok = offer(path.text, found, objector, err);
+        else if (!trouble.code && (objection = objection_to(path.text)))
+            objector.object(objector.context, path.text, objection);
     }
     listing_free(&listing);
-    return true;
+    if (trouble.code) *err = trouble;
+    return ok && !trouble.code;
 }
 
 static void locate_from_file(const char *path, struct model_location *out) {

@@ -10,7 +10,7 @@ struct objector {
     void *context;
 };
 
-typedef void model_finder(void *context, const char *name, const char *folder);
+typedef bool model_finder(void *context, const char *name, const char *folder, struct error *err);
 /* Finds each model in `root`, or `root` itself if it is one. */
 MUST_USE bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err);
 

@@ -42,7 +42,8 @@ struct path ledger_changes_file(const char *folder, int64_t id);
 MUST_USE bool ledger_parse(const char *path, const char *text, struct ledger *out, struct error *err);
 MUST_USE bool ledger_copy(const struct ledger *from, struct ledger *out, struct error *err);
 void ledger_free(struct ledger *ledger);
-/* Makes the ledger durable as the outcome of `event`, which it takes, numbers and dates. Needs the folder's lock. */
+/* Writes the ledger as the outcome of `event`, which it takes, numbers and dates. It is durable once the folder is
+ * synced. Needs the folder's lock. */
 MUST_USE bool ledger_commit(struct ledger *ledger, const char *folder, json_t *event, struct digest *written,
                             struct error *err);
 /* Removes the files of changes that it no longer needs. */
@@ -71,5 +72,5 @@ void ledger_forget(struct ledger *ledger, const char *name);
 /* Drops the layers that nothing held or on the trail is made from. */
 MUST_USE bool ledger_collect(struct ledger *ledger, struct error *err);
 
-/* The events that are still kept, oldest first; NULL for want of memory. */
-json_t *ledger_history(const struct ledger *ledger, const char *folder);
+/* The events that are still kept, oldest first; NULL on an error. */
+json_t *ledger_history(const struct ledger *ledger, const char *folder, struct error *err);

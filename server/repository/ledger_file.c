@@ -73,9 +73,12 @@ bool ledger_parse(const char *path, const char *text, struct ledger *out, struct
     json_t *document;
     if (!document_parse(path, text, &document, err)) return false;
     out->layers = calloc(json_array_size(json_object_get(document, "layers")) + 1, sizeof *out->layers);
+    errno = 0; /* Even json_unpack allocates. */
     bool ok = (out->layers || error_no_memory(err)) &&
               (parse_document(document, out) ||
-               error_set(err, ERR_CONFLICT, "%s is damaged: restore it, or remove it to start afresh", path));
+               (errno == ENOMEM
+                    ? error_no_memory(err)
+                    : error_set(err, ERR_CONFLICT, "%s is damaged: restore it, or remove it to start afresh", path)));
     json_decref(document);
     if (!ok) ledger_free(out);
     return ok;
@@ -102,7 +105,7 @@ static json_t *describe(const struct ledger *ledger) {
 static bool history_append(const char *folder, const json_t *event, struct error *err) {
     struct path path = path_join(folder, history_files[1]);
     if (tree_bytes(path.text) > HISTORY_FILE_BYTES) (void)rename(path.text, path_join(folder, history_files[0]).text);
-    char *text = json_dumps(event, JSON_COMPACT);
+    char *text = json_write(event, JSON_COMPACT);
     if (!text) return error_no_memory(err);
     int descriptor = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     /* The line break goes in front, where it also ends a line that a full disk cut short. */
@@ -149,26 +152,32 @@ void ledger_sweep(const struct ledger *ledger, const char *folder) {
 static json_int_t sequence_of(const json_t *event) { return json_integer_value(json_object_get(event, "sequence")); }
 
 /* Passes over lines that were cut short or written twice. */
-static bool history_add(json_t *events, json_t *event) {
+static bool history_add(json_t *events, json_t *event, struct error *err) {
     const json_t *last = json_array_get(events, json_array_size(events) - 1);
-    return !event || sequence_of(event) == sequence_of(last) || json_array_append(events, event) == 0;
+    return !event || sequence_of(event) == sequence_of(last) || json_array_append(events, event) == 0 ||
+           error_no_memory(err);
 }
 
-json_t *ledger_history(const struct ledger *ledger, const char *folder) {
-    json_t *events = json_array();
-    bool ok = events != NULL;
-    for (size_t i = 0; i < COUNT(history_files); i++) {
-        char *text, *rest;
-        struct error absent;
-        if (!file_read_text(path_join(folder, history_files[i]).text, &text, &absent)) continue;
-        for (char *line = strtok_r(text, "\n", &rest); ok && line; line = strtok_r(NULL, "\n", &rest)) {
-            json_t *event = json_loads(line, 0, NULL);
-            if (sequence_of(event) < ledger->sequence) ok = history_add(events, event);
-            json_decref(event);
-        }
-        free(text);
+static bool history_read(const struct ledger *ledger, const char *path, json_t *events, struct error *err) {
+    char *text, *rest;
+    if (!file_read_text(path, &text, err)) return err->code == ERR_NOT_FOUND;
+    bool ok = true;
+    for (char *line = strtok_r(text, "\n", &rest); ok && line; line = strtok_r(NULL, "\n", &rest)) {
+        json_t *event;
+        ok = (json_read(line, strlen(line), 0, &event, NULL, err) || err->code == ERR_INVALID) &&
+             (sequence_of(event) >= ledger->sequence || history_add(events, event, err));
+        json_decref(event);
     }
-    if (ok && history_add(events, ledger->last_event)) return events;
+    free(text);
+    return ok;
+}
+
+json_t *ledger_history(const struct ledger *ledger, const char *folder, struct error *err) {
+    json_t *events = json_array();
+    bool ok = events || error_no_memory(err);
+    for (size_t i = 0; ok && i < COUNT(history_files); i++)
+        ok = history_read(ledger, path_join(folder, history_files[i]).text, events, err);
+    if (ok && history_add(events, ledger->last_event, err)) return events;
     json_decref(events);
     return NULL;
 }

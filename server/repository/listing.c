@@ -14,6 +14,7 @@ struct view {
     struct ledger ledger;
 };
 
+/* Close it whether or not this succeeds. */
 static bool view_open(struct target target, struct view *view, struct error *err) {
     *view = (struct view){0};
     pthread_mutex_lock(&target.repository->lock);
@@ -26,12 +27,12 @@ static bool view_open(struct target target, struct view *view, struct error *err
     pthread_mutex_unlock(&target.repository->lock);
     if (!found) return false;
     struct path path = ledger_file(view->version->state_folder.text);
-    struct error unreadable;
     char *text;
-    if (file_read_text(path.text, &text, &unreadable) && !ledger_parse(path.text, text, &view->ledger, &unreadable))
-        view->problem = unreadable;
+    bool is_read = file_read_text(path.text, &text, err) ? ledger_parse(path.text, text, &view->ledger, err)
+                                                         : err->code == ERR_NOT_FOUND;
     free(text);
-    return true;
+    if (!is_read) view->problem = *err;
+    return is_read || !may_pass(err);
 }
 
 static void view_close(struct view *view) {
@@ -80,22 +81,23 @@ static void add_snapshot(struct inventory *inventory, const char *name, const ch
     json_push(&inventory->entries, entry);
 }
 
-static void add_folder(struct inventory *inventory, const char *folder, const char *source) {
+static bool add_folder(struct inventory *inventory, const char *folder, const char *source, struct error *err) {
     struct listing listing;
-    listing_read(folder, &listing);
+    if (!listing_read_optional(folder, &listing, err)) return false;
     for (int i = 0; i < listing.count; i++) {
         const char *entry = listing_name(&listing, i);
         struct path name = path_format("%.*s", (int)layout_snapshot_name(folder, entry), entry);
         add_snapshot(inventory, name.text, source, tree_bytes(path_join(folder, entry).text));
     }
     listing_free(&listing);
+    return true;
 }
 
-static json_t *describe_snapshots(const struct view *view) {
+static json_t *describe_snapshots(const struct view *view, struct error *err) {
     struct inventory inventory = {view, json_object(), json_array()};
     add_snapshot(&inventory, BASE_NAME, "model", -1);
-    add_folder(&inventory, upload_folder(view->version, "").text, "upload");
-    add_folder(&inventory, path_join(view->folder.text, "snapshots").text, "repository");
+    bool ok = add_folder(&inventory, upload_folder(view->version, "").text, "upload", err) &&
+              add_folder(&inventory, path_join(view->folder.text, "snapshots").text, "repository", err);
     for (int i = 0; i < view->ledger.layer_count; i++) {
         const struct layer *layer = &view->ledger.layers[i];
         if (layer->kind == LAYER_CHANGES) add_snapshot(&inventory, layer->name, "edit", layer->bytes);
@@ -103,23 +105,25 @@ static json_t *describe_snapshots(const struct view *view) {
     }
     for (int i = 0; view->lineup && i < view->lineup->count; i++)
         add_snapshot(&inventory, view->lineup->residents[i]->name, "missing", -1);
-    if (!inventory.names) json_push(&inventory.entries, NULL);
+    if (!ok || !inventory.names) json_push(&inventory.entries, NULL);
     json_decref(inventory.names);
     return inventory.entries;
 }
 
-static json_t *describe_history(const struct view *view) {
-    return ledger_history(&view->ledger, view->version->state_folder.text);
+static json_t *describe_history(const struct view *view, struct error *err) {
+    return ledger_history(&view->ledger, view->version->state_folder.text, err);
 }
 
-static bool reply_about(struct target target, const char *key, json_t *(*describe)(const struct view *view),
-                        json_t **reply, struct error *err) {
+static bool reply_about(struct target target, const char *key,
+                        json_t *(*describe)(const struct view *view, struct error *err), json_t **reply,
+                        struct error *err) {
     struct view view;
-    if (!view_open(target, &view, err)) return false;
-    *reply = describe_view(&view);
-    json_put(reply, key, describe(&view));
+    err->code = ERR_NONE;
+    bool viewed = view_open(target, &view, err);
+    *reply = viewed ? describe_view(&view) : NULL;
+    if (*reply) json_put(reply, key, describe(&view, err));
     view_close(&view);
-    return *reply || error_no_memory(err);
+    return *reply || (viewed && !may_pass(err) && error_no_memory(err));
 }
 
 bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
@@ -148,6 +152,7 @@ static void gather_model(void *context, const struct version_status *status) {
     bool viewed = view_open((struct target){gathering->repository, status->model, status->version}, &view, &gone);
     json_t *entry = viewed ? describe_view(&view) : describe_standing(status->model, status->version, NULL, NULL);
     view_close(&view);
+    if (!viewed && may_pass(&gone)) json_put(&entry, "reason", json_text(gone.message));
     put_state(&entry, status);
     json_put(&entry, "default", json_boolean(status->is_default));
     json_t *resident = json_array();

@@ -9,7 +9,8 @@
 #include "server/repository/layout.h"
 #include "server/repository/ledger.h"
 #include "server/repository/reaper.h"
-#include "server/repository/state.h"
+#include "server/repository/staging.h"
+#include "server/repository/token.h"
 
 #define BASE_NAME "base"
 
@@ -226,9 +227,10 @@ struct assembly {
 };
 
 struct path upload_folder(const struct version *version, const char *name);
-/* What was saved from an ONNX snapshot with a graph of its own loads only over that, whose name is noted beside it. */
+/* What was saved from an ONNX snapshot with a graph of its own loads only over that, whose name is noted beside it.
+ * For any other upload, `graph` is left empty. */
 #define GRAPH_NOTE ".graph"
-bool upload_needs_graph(const struct version *version, const char *name, char graph[NAME_SIZE]);
+MUST_USE bool upload_graph(const struct version *version, const char *name, char graph[NAME_SIZE], struct error *err);
 /* An upload, else a snapshot in the repository. */
 MUST_USE bool snapshot_find(const struct version *version, const char *name, struct path *out, struct error *err);
 /* Reads the layer's file, whatever is resident. `over` is optional. The caller releases each resident that it gets. */
@@ -252,8 +254,9 @@ bool model_has_home(const struct model *model);
 
 /* control.c */
 
-/* Takes up what V2's load and unload have recorded, before a restart or on another replica. True if that changed. */
-bool model_follow_control(struct model *model);
+/* Takes up what V2's load and unload have recorded, before a restart or on another replica. Fails only if the
+ * record cannot be read just now. */
+MUST_USE bool model_follow_control(struct model *model, bool *changed, struct error *err);
 void control_free(struct control *control);
 
 /* watcher.c */

@@ -116,7 +116,8 @@ static bool resolve_over(struct change *change, const char *name, int64_t *id, s
 static bool load_file(struct change *change, const char *name, const struct load_request *request, int64_t *id,
                       struct error *err) {
     char noted[NAME_SIZE];
-    const char *over_name = !request->over && upload_needs_graph(change->version, name, noted) ? noted : request->over;
+    if (!upload_graph(change->version, name, noted, err)) return false;
+    const char *over_name = !request->over && *noted ? noted : request->over;
     struct layer layer = {.kind = LAYER_FILE, .job_names = request->job_names};
     snprintf(layer.name, sizeof layer.name, "%s", name);
     struct resident *over = NULL;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#define UNREAD ((struct digest){1, 1}) /* in place of a ledger's digest, so that the next look reads it again */
 #define FIRST_RETRY_NS INT64_C(1000000000)
 #define LONGEST_RETRY_NS (600 * FIRST_RETRY_NS)
 
@@ -133,7 +134,7 @@ static bool read_ledger(struct version *version) {
         version->ledger = ledger;
     }
     if (changed) version->ledger_problem = err;
-    version->ledger_digest = digest;
+    version->ledger_digest = may_pass(&err) ? UNREAD : digest;
     free(text);
     return changed;
 }
@@ -146,12 +147,14 @@ static bool record_drift(struct version *version, struct ledger *ledger, const s
     json_t *event = json_pack("{ss ss ss}", "action", "reload", "snapshot", lineup->live->name, "digest",
                               digest_text(lineup->live->digest).text);
     bool raced = read_ledger(version);
-    if (raced) {
-        json_decref(event);
-        version->ledger_digest = (struct digest){0}; /* so that the next look follows it */
-    }
-    bool ok = raced ? error_set(err, ERR_CONFLICT, "another replica changed the model meanwhile")
-                    : ledger_commit(ledger, version->state_folder.text, event, &version->ledger_digest, err);
+    if (raced) json_decref(event);
+    const char *folder = version->state_folder.text;
+    if (raced && version->ledger_problem.code)
+        *err = version->ledger_problem;
+    else if (raced)
+        error_set(err, ERR_CONFLICT, "another replica changed the model meanwhile");
+    bool ok = !raced && ledger_commit(ledger, folder, event, &version->ledger_digest, err) && path_sync(folder, err);
+    if (!ok) version->ledger_digest = UNREAD;
     close(lock);
     return ok;
 }
@@ -162,9 +165,6 @@ static bool attach(struct version *version, struct error *err) {
         version->attachment = options->attach(options->context, version->model->name, version->number);
     return version->attachment || error_no_memory(err);
 }
-
-/* Memory and disks can recover with no file changing. */
-static bool may_pass(const struct error *err) { return err->code == ERR_NO_MEMORY || err->code == ERR_IO; }
 
 static int64_t next_attempt(struct version *version) {
     version->patience = MIN(MAX(2 * version->patience, FIRST_RETRY_NS), LONGEST_RETRY_NS);
@@ -192,7 +192,8 @@ static bool rebuild(struct assembly assembly, struct error *err) {
     }
     ledger_free(&ledger);
     /* On a shared disk, a replica's files may show a little later than its record. */
-    version->catch_up_at = may_pass(&problem) || problem.code == ERR_NOT_FOUND ? next_attempt(version) : 0;
+    const struct error *trouble = ok ? &problem : err;
+    version->catch_up_at = may_pass(trouble) || trouble->code == ERR_NOT_FOUND ? next_attempt(version) : 0;
     if (ok && !problem.code) version->patience = 0;
     if (ok)
         version_publish(version, lineup, &problem);
@@ -262,8 +263,10 @@ static bool reopen(struct version *version, const struct sources *sources, enum 
     if (version_serves(version)) assembly.drift = DRIFT_OF_BASE_ACCEPTED;
     if (occasion == OCCASION_REQUEST) assembly.drift = DRIFT_ACCEPTED;
     bool ok = version_open_base(version, assembly.profile, location, &assembly.base, err);
-    if (ok && occasion == OCCASION_POLL && !digest_equal(stamp_files(location->folder), sources->stamp))
+    if (ok && occasion == OCCASION_POLL && !digest_equal(stamp_files(location->folder), sources->stamp)) {
         ok = error_set(err, ERR_UNAVAILABLE, "the files in %s changed while they were being read", location->folder);
+        version->watch = (struct watch){0};
+    }
     if (ok) read_ledger(version);
     ok = ok && rebuild(assembly, err);
     resident_release(assembly.base);

@@ -33,12 +33,12 @@ static void follow_ledgers(struct model *model) {
 static void look_at(struct model *model) {
     if (pthread_mutex_trylock(&model->changing) != 0) return;
     enum control_mode mode = model->repository->options.control;
-    struct error kept_in_the_model;
-    bool told = model_follow_control(model);
-    if (model->wanted && (model->starting || told))
-        model_refresh(model, OCCASION_START, &kept_in_the_model);
-    else if (model->wanted && (mode == CONTROL_WATCH || mode == CONTROL_POLL))
-        model_refresh(model, OCCASION_POLL, &kept_in_the_model);
+    struct error err; /* kept in the model */
+    bool told, is_due = model_follow_control(model, &told, &err) && model->wanted;
+    if (is_due && (model->starting || told))
+        model_refresh(model, OCCASION_START, &err);
+    else if (is_due && (mode == CONTROL_WATCH || mode == CONTROL_POLL))
+        model_refresh(model, OCCASION_POLL, &err);
     follow_ledgers(model);
     pthread_mutex_unlock(&model->changing);
 }
