@@ -21,3 +21,10 @@ def common(_common_server):
     yield _common_server
     _common_server.get("/v2/health/ready").ok()
     np.testing.assert_allclose(_common_server.infer("linear", {"x": ROWS})["y"], linear(ROWS))
+
+
+@pytest.fixture
+def models(tmp_path):
+    for name in ("linear", "echo_FP32"):
+        add_model(tmp_path / "models", name)
+    return tmp_path / "models"

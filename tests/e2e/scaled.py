@@ -101,7 +101,7 @@ def wait_for_reason(server: Server, key: str, text: str) -> dict:
 def refused(reply, status: int, *words: str) -> None:
     assert reply.status == status, reply.body
     for word in words:
-        assert word in reply.error
+        assert word in reply.error, reply.error
 
 
 def v2_tensor(array) -> dict:
@@ -119,8 +119,9 @@ def bytes_under(folder: Path) -> int:
 
 
 @contextmanager
-def clients(count: int, step: Callable[[int], None]) -> Iterator[None]:
-    """Calls `step` over and over on each of `count` threads, and raises the first failure at the end."""
+def clients(count: int, step: Callable[[int], None]) -> Iterator[list[BaseException]]:
+    """Calls `step` over and over on each of `count` threads, and raises the first failure at the end.
+    It yields the failures so far."""
     stop, failures, rounds = threading.Event(), [], [0] * count
 
     def run(number):
@@ -135,8 +136,8 @@ def clients(count: int, step: Callable[[int], None]) -> Iterator[None]:
     for thread in threads:
         thread.start()
     try:
-        wait_until(lambda: all(rounds) or failures)
-        yield
+        wait_until(lambda: all(rounds) or failures, timeout=240)
+        yield failures
     finally:
         stop.set()
         for thread in threads:

@@ -9,12 +9,15 @@ import numpy as np
 from onnx import helper
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import Server, linear_model, make_model, save_model
+from tests.harness import Server, encode_request, linear_model, make_model, save_model
 from tests.harness.client import DTYPES, Reply
 
 WEIGHT = np.arange(12, dtype=np.float32).reshape(4, 3) - 5
 BIAS = np.array([0.5, -1, 2], np.float32)
 ROWS = np.array([[1, 2, 3, 4], [0, -1, 0.5, -2]], np.float32)
+LINEAR = "/v2/models/linear/infer"
+ECHO = "/v2/models/echo_FP32/infer"
+BODY = encode_request({"x": ROWS})[0]
 
 
 def linear(x: Any) -> Any:
@@ -93,10 +96,16 @@ def pending(server: Server, model: str) -> float:
     return metric(server, "nv_inference_pending_request_count", model=model)
 
 
-def begin(server: Server, path: str, body: bytes = b"", **headers: object) -> socket.socket:
-    """Sends a POST without waiting for its reply. The headers may announce more than is sent."""
+def begin(server: Server, path: str, body: bytes = b"", method: str = "POST", **headers: object) -> socket.socket:
+    """Sends a request without waiting for its reply. The headers may announce more than is sent."""
     named = {"Content-Length": len(body)} | {name.replace("_", "-"): value for name, value in headers.items()}
-    lines = [f"POST {path} HTTP/1.1", "Host: test", *(f"{n}: {v}" for n, v in named.items() if v is not None), "", ""]
+    lines = [
+        f"{method} {path} HTTP/1.1",
+        "Host: test",
+        *(f"{n}: {v}" for n, v in named.items() if v is not None),
+        "",
+        "",
+    ]
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
     connection.sendall("\r\n".join(lines).encode() + body)
     return connection

@@ -1,9 +1,9 @@
-"""The HTTP layer: compression, limits, keys, TLS, ports, logs and shutdown."""
+"""The HTTP layer: framing, compression, keys, TLS, ports, logs and shutdown."""
 
 import gzip
 import http.client
 import json
-import os
+import re
 import select
 import signal
 import socket
@@ -17,20 +17,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.e2e.serving import ROWS, add_model, begin, finish, linear, pending
+from tests.e2e.serving import BODY, ECHO, LINEAR, ROWS, add_model, begin, finish, linear, pending
 from tests.harness import Server, encode_request, free_port, run_hearth, wait_until
 from tests.harness.client import Reply, Result
-
-LINEAR = "/v2/models/linear/infer"
-ECHO = "/v2/models/echo_FP32/infer"
-BODY = encode_request({"x": ROWS})[0]
-
-
-@pytest.fixture
-def models(tmp_path):
-    for name in ("linear", "echo_FP32"):
-        add_model(tmp_path / "models", name)
-    return tmp_path / "models"
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -52,10 +41,9 @@ def test_compression_both_ways(common, library, binary):
         ("gzip", BODY, 400),
         ("gzip", gzip.compress(BODY) + b"more", 400),
         ("gzip", gzip.compress(BODY[:9]) + gzip.compress(BODY[9:]), 200),
-        ("gzip", gzip.compress(bytes(1 << 20)) * 1024, 413),
         ("br", BODY, 415),
     ],
-    ids=["cut", "plain", "trailing", "joined", "gigabyte", "unknown"],
+    ids=["cut", "plain", "trailing", "joined", "unknown"],
 )
 def test_compressed_bodies_are_checked(common, coding, body, status):
     assert common.post(LINEAR, body, {"Content-Encoding": coding}).status == status
@@ -81,18 +69,6 @@ def test_health_is_answered_while_a_large_body_is_read(models):
         assert (finish(connection).status, checks > 5) == (400, True)
 
 
-def test_threads_follow_the_cores_that_are_allowed(models):
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        with Server(models, "--device", "cpu") as server:
-            server.infer("echo_FP32", {"x": np.zeros(4_000_000, np.float32)}, binary=True)
-            names = [file.read_text().strip() for file in Path(f"/proc/{server.process.pid}/task").glob("*/comm")]
-    finally:
-        os.sched_setaffinity(0, allowed)
-    assert [names.count(f"hearth-{kind}") for kind in ("http", "codec", "lane")] == [1, 1, 1]
-
-
 def test_errors_are_never_compressed(common):
     assert "empty" in common.post(LINEAR, "", {"Accept-Encoding": "gzip"}).error
 
@@ -109,48 +85,39 @@ def test_chunked_bodies_expect_and_half_closed_clients(common):
     assert finish(connection).status == 200
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"content_length": 0},
+        {"Content_Length": None, "Transfer_Encoding": "gzip, chunked"},
+        {"Content_Length": None, "Transfer_Encoding": "chunked", "transfer_encoding": "identity"},
+    ],
+    ids=["two lengths", "unknown framing", "two framings"],
+)
+def test_a_body_whose_end_is_in_doubt_is_refused_and_ends_its_connection(common, headers):
+    with begin(common, LINEAR, BODY, **headers) as connection, connection.makefile("rb") as replies:
+        text = replies.read()
+    assert set(re.findall(rb"HTTP/1.1 (\d+)", text)) in ({b"400"}, {b"501"})  # libmicrohttpd 1.0 refuses them itself
+
+
+def test_a_whole_url_and_spaces_after_a_header_are_taken(common):
+    assert finish(begin(common, f"http://test:80{LINEAR}?a=b", BODY, Hearth_Snapshot="base \t")).status == 200
+
+
+def test_pipelined_requests_are_answered_in_order(common):
+    """The middle one is refused, and the others wait for a worker."""
+    bodies = [gzip.compress(encode_request({"x": ROWS}, request_id=f"r{number}")[0]) for number in range(3)]
+    head = "POST {} HTTP/1.1\r\nHost: test\r\nContent-Encoding: gzip\r\nContent-Length: {}\r\n\r\n"
+    requests = [head.format(path, len(b)).encode() + b for path, b in zip([LINEAR, "/no", LINEAR], bodies, strict=True)]
+    with begin(common, LINEAR, BODY) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"".join(requests) + b"GET /v2 HTTP/1.0\r\n\r\n")
+        found = re.findall(rb'HTTP/1.1 (\d+)|"id":"(r\d)"', replies.read())
+    assert b" ".join(map(b"".join, found)) == b"200 200 r0 404 200 r2 200"
+
+
 def test_head_has_no_body(common):
     reply = common.request("HEAD", "/v2/health/live")
     assert (reply.status, reply.body) == (200, b"")
-
-
-def test_a_body_over_the_limit_is_refused_before_it_is_sent(common):
-    reply = finish(begin(common, LINEAR, Content_Length=3 << 30))
-    assert (reply.status, "max_body_bytes" in reply.error) == (413, True)
-
-
-def test_a_client_that_sends_it_all_anyway_still_reads_the_refusal(models):
-    with Server(models, "--max-body-bytes", "1kB") as server:
-        assert server.post(LINEAR, bytes(20 << 20)).status == 413
-        chunked = b"1000\r\n" + bytes(0x1000) + b"\r\n0\r\n\r\n"
-        assert finish(begin(server, LINEAR, chunked, Content_Length=None, Transfer_Encoding="chunked")).status == 413
-        assert server.post(LINEAR, BODY.ljust(1000)).status == 200
-
-
-def test_json_that_is_not_tensor_data_has_a_limit(common):
-    assert common.post(LINEAR, {"other": [[]] * 400_000}).status == 413
-
-
-def test_requests_share_a_memory_limit_that_small_ones_escape(models):
-    padded = BODY.ljust(600_000)
-    with Server(models, "--max-request-memory", "1MB") as server:
-        assert server.post(LINEAR, BODY.ljust(1_100_000)).status == 413
-        with begin(server, LINEAR, padded[:-1], Content_Length=len(padded)):
-            reply = wait_until(lambda: (reply := server.post(LINEAR, padded)).status == 503 and reply)
-            assert (reply.headers["Retry-After"], "max_request_memory" in reply.error) == ("1", True)
-            assert server.post(LINEAR, BODY).status == 200
-        wait_until(lambda: server.post(LINEAR, padded).status == 200)
-
-
-def test_connections_are_limited_and_idle_ones_closed(models):
-    with Server(models, "--max-connections", 3, "--idle-seconds", 1) as server:
-        idle = [begin(server, LINEAR, Content_Length=5) for _ in range(3)]
-        reply = finish(begin(server, LINEAR, BODY))
-        assert (reply.status, "max_connections" in reply.error) == (503, True)
-        for connection in idle:
-            with connection:
-                connection.recv(1000)
-        wait_until(lambda: finish(begin(server, LINEAR, BODY)).status == 200)
 
 
 def test_clients_that_leave_at_any_point_leak_nothing(models):
@@ -193,8 +160,7 @@ def test_an_idle_server_sleeps(models):
 
 
 def test_an_api_key_guards_all_but_health(models):
-    with Server(models, env={"HEARTH_API_KEY": "open sesame"}, wait="live") as server:
-        wait_until(lambda: server.answers("/v2/health/ready"))
+    with Server(models, env={"HEARTH_API_KEY": "open sesame"}) as server:
         for headers in ({}, {"Authorization": "Bearer open"}, {"X-API-Key": "open sesamE"}):
             reply = server.post(LINEAR, BODY, headers)
             assert (reply.status, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
@@ -272,6 +238,17 @@ def test_shutdown_finishes_accepted_work_and_refuses_late_work(models):
         stalled.close()
         assert set(statuses) == {200, 503}
         assert "unfinished" not in server.log
+
+
+def test_a_client_that_was_already_silent_still_gets_its_two_seconds_at_shutdown(models):
+    with Server(models) as server:
+        half_sent = begin(server, LINEAR, BODY[:20], Content_Length=len(BODY))
+        time.sleep(2.2)
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.get("/v2/health/ready").status == 503)
+        half_sent.sendall(BODY[20:])
+        assert finish(half_sent).status == 200
+        assert server.process.wait(20) == 0
 
 
 def test_a_taken_port_or_a_wrong_device_stops_the_start(common, models, tmp_path):

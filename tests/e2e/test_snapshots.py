@@ -248,3 +248,11 @@ def test_a_declared_snapshot_needs_no_state_and_refuses_switches(tmp_path):
         assert served(server) == ("a", 2)
         write(repository / "m/1/snapshots/late.safetensors", weights(4))
         wait_to_serve(server, ("late", 4))
+
+
+def test_an_option_in_the_wrong_place_switches_nothing(server):
+    refused(server.admin("POST", "m/snapshots/a/load?traffic=0.1"), 400, "'traffic'", "JSON body")
+    refused(
+        server.admin("PUT", "m/variables/bias?iflive=a", {"datatype": "FP32", "shape": [3], "data": [0, 0, 0]}), 400
+    )
+    assert served(server) == ("base", 1)

@@ -3,7 +3,7 @@
 import re
 
 from tests.e2e.media import add_colour_model, add_text_model
-from tests.harness import Server, wait_until
+from tests.harness import Server
 
 
 def test_only_browsers_get_the_page(common):
@@ -22,8 +22,7 @@ def test_figures_need_the_api_key(tmp_path):
     add_colour_model(tmp_path / "colours")
     add_text_model(tmp_path / "ranker", ["relevance"])
     key = {"X-API-Key": "sesame"}
-    with Server(tmp_path, env={"HEARTH_API_KEY": "sesame"}, wait="live") as server:
-        wait_until(lambda: server.answers("/v2/health/ready"))
+    with Server(tmp_path, env={"HEARTH_API_KEY": "sesame"}) as server:
         assert server.get("/status.json").status == 401
         server.post("/rerank", {"query": "a", "texts": ["b", "c"]}, key).ok()
         colours, ranker = server.get("/status.json?model=ranker", key).ok().json()["models"]

@@ -1,7 +1,10 @@
 """Swaps and reloads while clients call."""
 
+import fcntl
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from onnx import helper
 
 from tests.e2e.scaled import X, clients, make_repository, model, refused, scale_of, served, table_model, wait_to_serve
 from tests.harness import (
+    SANITIZED,
     Server,
     encode_request,
     make_model,
@@ -16,12 +20,11 @@ from tests.harness import (
     safetensors_bytes,
     save_model,
     save_safetensors,
+    wait_until,
 )
 from tests.harness.client import Result
-from tests.harness.server import HEARTH
 
 SCALES = {"base": 1, "a": 2, "b": 3, "c": 4}
-SANITIZED = HEARTH.parent.name in ("address", "thread")
 
 
 @pytest.fixture
@@ -54,6 +57,26 @@ def test_a_new_version_disturbs_neither_pinned_nor_default_clients(server):
         wait_to_serve(server, ("base", 9))
         for _ in range(10):
             server.admin("POST", "/v2/repository/models/m/load").ok()
+
+
+def test_nothing_waits_for_a_load(tmp_path):
+    """A swap stops at a lock in the state folder, which the test holds, and a reload stops behind it."""
+    root = make_repository(tmp_path, a=2)
+    save_model(model(5), root / "other/1/model.onnx")
+    with Server(root) as server, ThreadPoolExecutor() as pool:
+        server.load("m", "a").ok()
+        with (server.state / "models/m/1/.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            swap = pool.submit(server.load, "m", "base")
+            wait_until(lambda: f"-> FLOCK  ADVISORY  WRITE {server.process.pid} " in Path("/proc/locks").read_text())
+            reload = pool.submit(server.admin, "POST", "/v2/repository/models/m/load")
+            for _ in range(20):
+                assert (served(server), served(server, "other")) == (("a", 2), ("base", 5))
+                for path in ("/v2/health/ready", "/metrics", "/admin/models", "m/snapshots"):
+                    server.admin("GET", path).ok()
+            server.admin("POST", "/v2/repository/models/other/load").ok()
+            assert not swap.done() and not reload.done()
+        assert swap.result().status == reload.result().status == 200
 
 
 def test_loads_unloads_and_requests_race(server):

@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from tests.e2e.serving import BIAS, ROWS, WEIGHT, add_model, linear, tensor
+from tests.e2e.serving import BIAS, ECHO, LINEAR, ROWS, WEIGHT, add_model, linear, tensor
 from tests.harness import Server, encode_request, linear_model, save_model, wait_until
 from tests.harness.client import DTYPES, JSON_LENGTH, Result
 
-LINEAR = "/v2/models/linear/infer"
 GOOD = tensor([1, 2, 3, 4], [1, 4])
 
 
@@ -40,6 +39,12 @@ def test_every_type_comes_back_bit_for_bit(common, datatype, binary):
     else:
         x = np.array([np.nan, np.inf, -np.inf, 9e-7, 5557.5, 0.96, -0.0, 0.0]).astype(dtype)
     assert common.infer(f"echo_{datatype}", {"x": x}, binary=binary)["y"].tobytes() == x.tobytes()
+
+
+def test_decimals_are_read_as_written_and_printed_as_json(common):
+    texts = ["9e-7", "555557.5", "0.96", "1e10", "1E+2", "-0.0", "3"]
+    body = json.dumps({"inputs": [tensor("@", [7])]}).replace('"@"', f"[{','.join(texts)}]")
+    assert Result(common.post(ECHO, body))["y"].tobytes() == np.array(texts, np.float32).tobytes()
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -78,6 +83,7 @@ def test_spelling_of_a_request_does_not_matter(common, form):
         ({"inputs": [tensor([1, 2, 3], [1, 3])]}, "'x'"),
         ({"inputs": [tensor([1, 2, 3, 4], [4])]}, "'x'"),
         ({"inputs": [tensor([1, 2, 3], [1, 4])]}, "input 'x': shape [1, 4] needs 4 elements, but the data has 3"),
+        ({"inputs": [tensor([1, 2, 3, 4, 5], [1, 4])]}, "input 'x'"),
         ({"inputs": [tensor([0] * 100_000, [1, 4])]}, "input 'x': shape [1, 4]: the data has more than 4"),
         ({"inputs": [tensor([1, None, 3, 4], [1, 4])]}, "null"),
         ({"inputs": [tensor([1, "2", 3, 4], [1, 4])]}, "input 'x'"),
@@ -87,6 +93,7 @@ def test_spelling_of_a_request_does_not_matter(common, form):
         ({"inputs": [tensor([1], [1.5])]}, "1.5"),
         ({"inputs": [tensor([1], ["1"])]}, "shape"),
         ({"inputs": [tensor([300], [1], "INT8")]}, "range of INT8"),
+        ({"inputs": [tensor([1.5], [1], "INT32")]}, "an integer"),
         ({"inputs": [GOOD, GOOD]}, "'x' is given twice"),
         ({"inputs": []}, "input 'x' (FP32 [-1, 4]) is missing"),
         ({"inputs": {"x": 1}}, "expected an array"),
@@ -167,6 +174,14 @@ def test_bad_binary_framing(common, length, change, cause):
     body = body[:-1] if change is None else body + change
     reply = common.post("/v2/models/pair/infer", body, {JSON_LENGTH: length or headers[JSON_LENGTH]})
     assert (reply.status, cause in reply.error) == (400, True)
+
+
+def test_an_element_of_bytes_may_not_run_past_the_body(common):
+    text = json.dumps(
+        {"inputs": [{"name": "x", "datatype": "BYTES", "shape": [1], "parameters": {"binary_data_size": 6}}]}
+    )
+    reply = common.post(LINEAR, text.encode() + b"\xff\xff\xff\xffab", {JSON_LENGTH: str(len(text))})
+    assert (reply.status, "its length" in reply.error) == (400, True)
 
 
 def test_a_binary_boolean_is_zero_or_one(common):

@@ -10,11 +10,22 @@ with Server(tmp_path) as server:
 
 from tests.harness.client import Client, HttpError, Reply, Result, Tensors, encode_request, relative_error
 from tests.harness.files import linear_model, make_model, safetensors_bytes, save_model, save_safetensors
-from tests.harness.server import HEARTH, ROOT, TOKEN, Server, free_port, process_status, run_hearth, wait_until
+from tests.harness.server import (
+    HEARTH,
+    ROOT,
+    SANITIZED,
+    TOKEN,
+    Server,
+    free_port,
+    process_status,
+    run_hearth,
+    wait_until,
+)
 
 __all__ = [
     "HEARTH",
     "ROOT",
+    "SANITIZED",
     "TOKEN",
     "Client",
     "HttpError",

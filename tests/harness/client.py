@@ -190,14 +190,18 @@ class Client:
         """As try_infer, but decodes the outputs or raises HttpError."""
         return Result(self.try_infer(model, inputs, **options))
 
+    @property
+    def _authorization(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
+
     def index(self) -> list[dict[str, str]]:
-        return list(self.post("/v2/repository/index").ok().json())
+        """Sends the token, which also stands in for an API key."""
+        return list(self.post("/v2/repository/index", None, self._authorization).ok().json())
 
     def admin(self, method: str, path: str, body: Body = None, headers: Headers | None = None) -> Reply:
         """Sends the token. A path with no leading slash is taken from /admin/models/."""
         path = path if path.startswith("/") else f"/admin/models/{path}"
-        headers = {"Authorization": f"Bearer {self.token}", **(headers or {})}
-        return self.request(method, path, body, headers, port=self.admin_port)
+        return self.request(method, path, body, {**self._authorization, **(headers or {})}, port=self.admin_port)
 
     def upload(self, model: str, snapshot: str, content: bytes | Path) -> Reply:
         return self.admin("PUT", f"{model}/snapshots/{snapshot}", content)

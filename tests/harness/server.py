@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -15,6 +15,7 @@ from tests.harness.client import Client
 
 ROOT = Path(__file__).resolve().parents[2]
 HEARTH = Path(os.environ.get("HEARTH") or ROOT / "build" / "hearth").resolve()
+SANITIZED = HEARTH.parent.name in ("address", "thread")
 TOKEN = "a-token-for-tests"
 
 Environment = Mapping[str, str | None]  # added to this process's own; None removes a variable
@@ -45,19 +46,22 @@ def free_port() -> int:
 
 def wait_until(condition: Callable[[], T], timeout: float = 30, interval: float = 0.01) -> T:
     """Returns the condition's first true value, or raises TimeoutError."""
-    deadline = time.monotonic() + timeout
+    waited, last = 0.0, time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited += min(time.monotonic() - last, 5)  # A machine that stalls does not use up the wait.
+        if waited > timeout:
             raise TimeoutError(f"still waiting after {timeout} s")
+        last = time.monotonic()
         time.sleep(interval)
     return value
 
 
 def process_status(pid: int) -> dict[str, int]:
-    """`resident` bytes, `threads` and `descriptors`."""
+    """`resident` bytes and their `peak`, `threads` and `descriptors`."""
     fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {
         "resident": int(fields["VmRSS"].split()[0]) * 1024,
+        "peak": int(fields["VmHWM"].split()[0]) * 1024,
         "threads": int(fields["Threads"]),
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
     }
@@ -67,7 +71,8 @@ class Server(Client):
     """`hearth serve` on a free port, and a client of it. Use it in a `with`, whose end fails if the server crashed.
 
     `flags` are added to the command line. `state` is a temporary folder unless given. With `token=None` the server
-    makes its own. `wait="live"` is for a repository with a broken model, which never becomes ready.
+    makes its own. `wait="live"` is for a repository with a broken model, which never becomes ready. `launcher` is a
+    command that execs the server, such as prlimit.
     """
 
     def __init__(
@@ -79,6 +84,7 @@ class Server(Client):
         token: str | None = TOKEN,
         wait: Wait = "ready",
         timeout: float = 120,
+        launcher: Sequence[object] = (),
     ) -> None:
         super().__init__(free_port(), token, timeout)
         self._scratch = tempfile.TemporaryDirectory(prefix="hearth-")
@@ -89,6 +95,7 @@ class Server(Client):
         self.flags = [str(flag) for flag in flags]
         self.env = {"HEARTH_ADMIN_TOKEN": token, **(env or {})}
         self.wait = wait
+        self.launcher = launcher
         if "--admin-port" in self.flags:
             self.admin_port = int(self.flags[self.flags.index("--admin-port") + 1])
 
@@ -144,7 +151,17 @@ class Server(Client):
 
     def start(self) -> Self:
         """Also starts it again after `stop` or `kill`, with the same port and state."""
-        command = [HEARTH, "serve", self.repository, "--port", self.port, "--state", self.state, *self.flags]
+        command = [
+            *self.launcher,
+            HEARTH,
+            "serve",
+            self.repository,
+            "--port",
+            self.port,
+            "--state",
+            self.state,
+            *self.flags,
+        ]
         with self._log_file.open("ab") as log:
             self._process = subprocess.Popen(
                 list(map(str, command)), env=_environment(self.env), stdin=subprocess.DEVNULL, stdout=log, stderr=log

@@ -1,0 +1,48 @@
+"""python -m tests.soak SECONDS: mixed traffic, changes and overload against one server on loopback.
+
+It fails at the first wrong answer or lost change, and if memory, descriptors or threads keep growing.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.e2e.scaled import clients
+from tests.harness import SANITIZED, Server
+from tests.soak.actors import MAX_QUEUE, Crowd, make_models
+
+SHORTEST_FOR_LEVELS = 120  # seconds; before that, caches are still filling
+MEGABYTE = 1 << 20
+
+
+def check_levels(samples: list[dict[str, int]]) -> None:
+    """The last quarter against the second, since the first warms up."""
+    quarter = len(samples) // 4
+    for name, slack in {"resident": 8 * MEGABYTE, "descriptors": 8, "threads": 2}.items():
+        levels = [statistics.median(each[name] for each in samples[at * quarter :][:quarter]) for at in range(4)]
+        unit = MEGABYTE if name == "resident" else 1
+        print(f"{name}, by quarter:", ", ".join(f"{level / unit:.1f}" for level in levels), "MiB" * (unit > 1))
+        assert levels[3] <= levels[1] + slack, f"{name} keeps growing"
+
+
+def soak(seconds: int, folder: Path) -> None:
+    make_models(folder)
+    with Server(folder, "--max-queue", MAX_QUEUE, "--poll-seconds", 0.1) as server:
+        crowd, samples = Crowd(server), []
+        with clients(len(crowd.actors), crowd.act) as failures:
+            while len(samples) < seconds and not failures:
+                time.sleep(1)
+                samples.append(server.status())
+        crowd.check_all_acted()
+        if seconds >= SHORTEST_FOR_LEVELS and not SANITIZED:
+            check_levels(samples)
+        crowd.check_changes()
+        server.restart(kill=True)
+        crowd.check_changes()
+    print("Passed:", ", ".join(f"{count} {what}" for what, count in sorted(crowd.counts.items())))
+
+
+with tempfile.TemporaryDirectory(prefix="hearth-soak-") as scratch:
+    soak(int(sys.argv[1]), Path(scratch))
