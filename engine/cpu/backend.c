@@ -39,8 +39,8 @@ static bool open_device(struct device *device, struct error *err) {
 static void close_device(struct device *device) { (void)device; }
 
 static enum precision precision(const struct device *device, enum precision wanted) {
-    (void)device, (void)wanted;
-    return PRECISION_FP32;
+    const struct isa *isa = device->state;
+    return wanted == PRECISION_BF16 && isa->has_pairs() ? wanted : PRECISION_FP32;
 }
 
 static size_t memory_available(struct device *device) {

@@ -11,7 +11,7 @@ struct conv {
     struct product product;
     struct geometry geometry;
     int64_t group_channels, group_floats; /* of the image, and of the packed filters */
-    bool by_tap;
+    bool by_tap, paired;
 };
 
 static bool compile(struct task *task, struct error *err) {
@@ -47,8 +47,9 @@ static bool plan(struct step *step, struct error *err) {
     const struct shape *filters = &step->in[LAYER_WEIGHT].shape;
     const struct geometry geometry = geometry_of(step, &step->as->conv.window);
     int64_t groups = step->as->conv.groups;
+    const bool paired = panels_are_paired(step->task);
     struct product product = {groups, geometry.batch * geometry.pixels, filters->dim[0] / groups,
-                              geometry.taps * filters->dim[1]};
+                              panels_depth(paired, geometry.taps * filters->dim[1]), .gathers_left = paired};
     for (const struct axis *axis = geometry.axis; axis < geometry.axis + MAX_SPACE; axis++)
         product.gathers_left |= axis->size > 1 || axis->stride > 1 || axis->before || axis->after;
     struct conv *conv = share_plan(step, sizeof *conv, product_cycles(isa, &product), err);
@@ -56,7 +57,8 @@ static bool plan(struct step *step, struct error *err) {
     product_plan(isa, &conv->share, &product);
     conv->product = product, conv->geometry = geometry;
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
-    conv->by_tap = is_quicker_by_tap(&geometry, conv->group_channels);
+    conv->paired = paired;
+    conv->by_tap = !paired && is_quicker_by_tap(&geometry, conv->group_channels);
     share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0,
                   conv->by_tap ? 0 : product.thread_bytes);
     return true;
@@ -85,6 +87,13 @@ static void copy_part(const void *context, const struct window_part *part) {
                               windows->images + part->source, part->source_stride, 1, part->rows, part->terms);
 }
 
+static void narrow_part(const void *context, const struct window_part *part) {
+    const struct windows *windows = context;
+    windows->isa->narrow_matrix((uint16_t *)(windows->rows + part->row * windows->depth) + part->term,
+                                2 * windows->depth, windows->images + part->source, part->source_stride, part->rows,
+                                part->terms);
+}
+
 static void blank(const void *context, int64_t row, int64_t rows) {
     const struct windows *windows = context;
     memset(windows->rows + row * windows->depth, 0, sizeof(float) * (size_t)(rows * windows->depth));
@@ -94,7 +103,9 @@ static void gather(const void *context, const float *images, int64_t first, int6
     const struct step *step = context;
     const struct conv *conv = step->state;
     struct windows windows = {isa_of(step->task), images, to, conv->product.depth};
-    geometry_gather(&conv->geometry, conv->group_channels, first, rows, &(struct gatherer){&windows, copy_part, blank});
+    if (conv->paired) panels_end_pairs(to, rows, conv->geometry.taps * conv->group_channels);
+    geometry_gather(&conv->geometry, conv->group_channels, first, rows,
+                    &(struct gatherer){&windows, conv->paired ? narrow_part : copy_part, blank});
 }
 
 /* `block` is one panel, for one image. */
@@ -158,7 +169,8 @@ static bool run(const struct step *step, const struct launch *launch, struct err
                                         .residual = launch->in[LAYER_RESIDUAL],
                                         .out = launch->out,
                                         .out_stride = step->out.shape.dim[1],
-                                        .activation = &step->as->conv.activation},
+                                        .activation = &step->as->conv.activation,
+                                        .paired = conv->paired},
                               .locate = locate,
                               .gather = gather};
     if (packs_filters(step)) {

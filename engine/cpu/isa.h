@@ -13,7 +13,8 @@ static inline int64_t pass_depth(int64_t depth) {
 
 /* out = activation(a b + bias + residual).
  * b is packed: its columns are cut into panels of `panel` columns, each row-major, one after another. The last may be
- * narrower, and is filled with zeros to a whole number of vectors. */
+ * narrower, and is filled with zeros to a whole number of vectors.
+ * With `paired`, each element of a and b is two successive terms in BF16, and `depth` counts such pairs. */
 struct gemm {
     int64_t rows, columns, depth;
     const float *a, *b;
@@ -23,6 +24,7 @@ struct gemm {
     const struct activation *activation; /* optional */
     bool accumulates;                    /* `out` takes the place of the bias */
     bool streams;                        /* b comes from far away: fetch it, and what follows it, ahead of use */
+    bool paired;
 };
 
 /* out = activation(scale * (a - a_zero)(b - b_zeros) + bias + residual), of unsigned and signed bytes.
@@ -90,6 +92,10 @@ struct patch {
     /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
     X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
                     int64_t rows, int64_t columns))                                                                 \
+    /* These two round to BF16, where `has_pairs`. The second makes a panel into one of pairs. */                   \
+    X(narrow_matrix,                                                                                                \
+      (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))    \
+    X(pair_rows, (float *to, const float *from, int64_t rows, int64_t width))                                       \
     X(integer_multiply, (const struct integer_gemm *block))                                                         \
     /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                     \
     X(integer_place,                                                                                                \
@@ -132,6 +138,7 @@ struct isa {
     const char *name;
     int lanes, panel;                                       /* floats in a vector, and columns in a panel */
     int (*integer_group)(void);                             /* 4 with VNNI, and otherwise 2 */
+    bool (*has_pairs)(void);                                /* it multiplies in BF16 */
 #define X(function, parameters) void(*function) parameters; /* NOLINT(bugprone-macro-parentheses) */
     ISA_FUNCTIONS(X)
 #undef X

@@ -31,21 +31,36 @@ static bool compile_linear(struct task *task, struct error *err) {
 static bool plan_linear(struct step *step, struct error *err) {
     const struct strided *x = &step->in[LAYER_X];
     const struct shape *weight = &step->in[LAYER_WEIGHT].shape;
-    struct product product = {1, shape_span(&x->shape, 0, x->shape.rank - 1), weight->dim[1], weight->dim[0]};
+    const bool paired = panels_are_paired(step->task);
+    struct product product = {1, shape_span(&x->shape, 0, x->shape.rank - 1), weight->dim[1],
+                              panels_depth(paired, weight->dim[0]), .gathers_left = paired};
     return plan_product(step, product, matrix_stride(x), err);
+}
+
+static void narrow_rows(const void *context, const float *x, int64_t first, int64_t rows, float *to) {
+    const struct step *step = context;
+    const struct matmul *matmul = step->state;
+    const int64_t terms = step->in[LAYER_WEIGHT].shape.dim[0];
+    panels_end_pairs(to, rows, terms);
+    isa_of(step->task)
+        ->narrow_matrix((uint16_t *)to, 2 * matmul->product.depth, x + first * matmul->a_stride, matmul->a_stride, rows,
+                        terms);
 }
 
 static bool run_linear(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
     const struct matmul *matmul = step->state;
-    struct factors factors = {.first = {.a = launch->in[LAYER_X],
+    struct factors factors = {.context = step,
+                              .first = {.a = launch->in[LAYER_X],
                                         .a_stride = matmul->a_stride,
                                         .b = launch->in[LAYER_WEIGHT],
                                         .bias = launch->in[LAYER_BIAS],
                                         .residual = launch->in[LAYER_RESIDUAL],
                                         .out = launch->out,
                                         .out_stride = matmul->product.columns,
-                                        .activation = &step->as->linear.activation}};
+                                        .activation = &step->as->linear.activation,
+                                        .paired = matmul->product.gathers_left},
+                              .gather = narrow_rows};
     product_run(step, launch, &matmul->product, &factors);
     return true;
 }

@@ -1,8 +1,9 @@
 #include "engine/cpu/panels.h"
 #include "engine/base/pace.h"
+#include <stdlib.h>
 #include <string.h>
 
-enum { WIDEST_BAND = 256 };
+enum { WIDEST_BAND = 256, FEWEST_PAIRED_TERMS = 16 };
 
 /* Packs the matrix as rows `first` onward of one with `depth` rows. */
 static void pack_rows(const struct isa *isa, float *packed, int64_t depth, int64_t first, const struct matrix *matrix) {
@@ -21,10 +22,6 @@ static void pack_rows(const struct isa *isa, float *packed, int64_t depth, int64
 
 void panels_pack(const struct isa *isa, float *packed, const struct matrix *matrix) {
     pack_rows(isa, packed, matrix->rows, 0, matrix);
-}
-
-int64_t panels_filter_floats(const struct isa *isa, const struct shape *filters, int64_t groups) {
-    return groups * panels_floats(isa, shape_span(filters, 1, filters->rank), filters->dim[0] / groups);
 }
 
 void panels_pack_filters(const struct isa *isa, float *packed, const struct strided *filters, int64_t groups) {
@@ -66,6 +63,27 @@ static bool pack(const struct task *task, int input, const struct strided *weigh
     return true;
 }
 
+static bool pack_pairs(const struct task *task, int input, const struct strided *weight, void *packed,
+                       struct error *err) {
+    const struct isa *isa = isa_of(task);
+    const union variant variant = {task->packing[input].variant};
+    const struct strided filters = as_filters(variant, weight);
+    const int64_t terms = shape_span(&filters.shape, 1, filters.shape.rank),
+                  count = filters.shape.dim[0] / variant.groups;
+    float *panel = malloc(sizeof(float) * (size_t)panels_floats(isa, terms, MIN(count, isa->panel))), *to = packed;
+    if (!panel) return error_no_memory(err);
+    struct strided part = filters;
+    for (int64_t first = 0; first < filters.shape.dim[0]; first += part.shape.dim[0]) {
+        part.shape.dim[0] = MIN(isa->panel, count - first % count);
+        part.data = (float *)filters.data + first * filters.stride[0];
+        panels_pack_filters(isa, panel, &part, 1);
+        isa->pair_rows(to, panel, terms, ROUND_UP(part.shape.dim[0], isa->lanes));
+        to += panels_floats(isa, panels_depth(true, terms), part.shape.dim[0]);
+    }
+    free(panel);
+    return true;
+}
+
 static void unpack(uint64_t word, const void *packed, const struct strided *weight) {
     union variant variant = {word};
     const struct strided filters = as_filters(variant, weight);
@@ -86,6 +104,17 @@ static void unpack(uint64_t word, const void *packed, const struct strided *weig
         }
 }
 
+bool panels_are_paired(const struct task *task) {
+    const struct node *node = task->node, *weight = node->inputs[LAYER_WEIGHT];
+    if (task->precision != PRECISION_BF16 || weight->stage == STAGE_RUN || !shape_elements(&weight->shape))
+        return false;
+    if (node->op != OP_CONV) return node->op == OP_LINEAR && weight->shape.dim[0] >= FEWEST_PAIRED_TERMS;
+    /* A dilated window may go tap by tap, on the image as it is. */
+    for (int axis = 0; axis < node->shape.rank - 2; axis++)
+        if (node->as.conv.window.dilation[axis] > 1) return false;
+    return shape_span(&weight->shape, 1, weight->shape.rank) >= FEWEST_PAIRED_TERMS;
+}
+
 void panels_request(struct task *task, int64_t groups) {
     const struct isa *isa = isa_of(task);
     const struct node *node = task->node;
@@ -96,10 +125,9 @@ void panels_request(struct task *task, int64_t groups) {
                              .groups = groups,
                              .shape = digest_of(weight.shape.dim, sizeof(int64_t) * (size_t)weight.shape.rank).low};
     weight = as_filters(variant, &weight);
-    task->packing[LAYER_WEIGHT] =
-        (struct packing){.name = "panels",
-                         .variant = variant.word,
-                         .bytes = sizeof(float) * (size_t)panels_filter_floats(isa, &weight.shape, variant.groups),
-                         .pack = pack,
-                         .unpack = unpack};
+    const bool paired = panels_are_paired(task);
+    const int64_t depth = panels_depth(paired, shape_span(&weight.shape, 1, weight.shape.rank));
+    const size_t bytes = sizeof(float) * (size_t)(groups * panels_floats(isa, depth, weight.shape.dim[0] / groups));
+    task->packing[LAYER_WEIGHT] = paired ? (struct packing){"paired panels", variant.word, bytes, pack_pairs}
+                                         : (struct packing){"panels", variant.word, bytes, pack, unpack};
 }

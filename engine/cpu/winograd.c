@@ -11,7 +11,9 @@ enum {
     /* The larger tile makes weights four times their size. Past this many filters by channels, images are small, and
      * reading such weights takes longer than the arithmetic saved. */
     MOST_FOR_LARGE_TILE = 256 * 256,
-    FEWEST_BLOCK_TILES = 24,
+    /* Past this many, a direct convolution in BF16 is quicker. The transforms cannot bear its rounding. */
+MOST_BESIDE_BF16 = 128 * 128,
+FEWEST_BLOCK_TILES = 24,
     /* Keeps the planes from falling in the same sets of the cache. */
     PLANE_GAP = 16,
 };

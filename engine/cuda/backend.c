@@ -126,6 +126,7 @@ const struct backend hearth_backend = {
     .copy = &cuda_copy,
     .collectives = &nccl_collectives,
     .merges_projections = true,
+    .stores_halves = true,
     .pads_rows = true,
     .open = open_device,
     .close = close_device,

@@ -130,7 +130,8 @@ struct backend {
     const struct collectives *collectives; /* optional; without them ranks exchange through the host */
     bool host_memory;        /* device memory is ordinary memory: `upload`, `download` and staging are never used */
     bool merges_projections; /* one wide LINEAR beats several on the same input */
-    bool pads_rows;          /* batches are rounded up to a few sizes, so that their plans stay busy */
+    bool stores_halves; /* at a 16-bit precision its activations are 16 bits too, and not just its products' factors */
+    bool pads_rows;     /* batches are rounded up to a few sizes, so that their plans stay busy */
 
     /* Sets the device's `description`, `lanes`, `threads` and `state`. */
     bool (*open)(struct device *device, struct error *err);

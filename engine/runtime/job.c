@@ -138,14 +138,14 @@ static bool optimize(struct job *job, struct error *err) {
     if (group && group->sharded) graph_shard(graph, &group->sharding);
     struct target targets[MAX_RANKS];
     for (int rank = 0; rank < job->device->member_count; rank++) {
+        const struct backend *backend = job->device->members[rank]->backend;
         enum precision precision = job->sites[rank].copy.precision;
-        if (!graph->sharded && precision != job->precision && MAX(precision, job->precision) >= PRECISION_FP16)
-            return error_set(err, ERR_INVALID, "replicas need one precision, and not all of %s have %s",
-                             job->device->name, precision_name(MAX(precision, job->precision)));
-        targets[rank] = (struct target){precision == PRECISION_FP16   ? DTYPE_F16
-                                        : precision == PRECISION_BF16 ? DTYPE_BF16
-                                                                      : DTYPE_F32,
-                                        job->device->members[rank]->backend->merges_projections};
+        enum dtype half = precision == PRECISION_FP16 ? DTYPE_F16 : DTYPE_BF16;
+        targets[rank] = (struct target){backend->stores_halves && precision >= PRECISION_FP16 ? half : DTYPE_F32,
+                                        backend->merges_projections};
+        if (!graph->sharded && targets[rank].matrix_type != targets[0].matrix_type)
+            return error_set(err, ERR_INVALID, "replicas need one precision, and not all of %s store %s",
+                             job->device->name, precision_name(job->precision));
     }
     graph_specialize(graph, targets);
     return graph_check(graph, err);

@@ -48,12 +48,16 @@ static bool read_operand(const struct run *run, const struct planned_step *plann
     return eager_evaluate(job->graph, &job->weights[place.weight].node, 1, NULL, lend_variable, reader, out, err);
 }
 
+/* TF32 has as many significant bits as FP16. */
+static const double FP16_TOLERANCE = 3e-3, BF16_TOLERANCE = 2e-2;
+
 static double tolerance_of(const struct step *step) {
     if (!dtype_is_real(step->out.dtype) || !step->task->node) return 0;
-    if (dtype_is_half(step->out.dtype)) return step->out.dtype == DTYPE_F16 ? 3e-3 : 2e-2;
+    if (dtype_is_half(step->out.dtype)) return step->out.dtype == DTYPE_F16 ? FP16_TOLERANCE : BF16_TOLERANCE;
     enum op_kind op = step->task->node->op;
     bool on_matrix_units = op == OP_LINEAR || op == OP_CONV || op == OP_MATMUL || op == OP_ATTENTION;
-    return on_matrix_units && step->task->precision != PRECISION_FP32 ? 3e-3 : 5e-5;
+    if (!on_matrix_units || step->task->precision == PRECISION_FP32) return 5e-5;
+    return step->task->precision == PRECISION_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;
 }
 
 bool verify_step(const struct run *run, const struct planned_step *planned, variable_reader *read, void *context,

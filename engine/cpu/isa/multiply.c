@@ -18,23 +18,42 @@ struct strip {
     const char *ahead;
     int64_t ahead_step;
     struct bounds bounds;
+    bool paired;
 };
 
+INLINE vec add_pair_products(vec sum, vec a, vec b) {
+#ifdef __AVX512F__
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    const vec_mask left = (vec_mask)a, right = (vec_mask)b;
+    return sum + (vec)(left & ~0xffff) * (vec)(right & ~0xffff) + (vec)(left << 16) * (vec)(right << 16);
+#endif
+}
+
+/* Keeps the bits, which in a pair may spell a signalling NaN. */
+INLINE vec splat_bits(const float *from) {
+    int32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vec)(bits + (vec_mask){0});
+}
+
 /* `vectors` may span several whole panels. */
-INLINE void add_term(int rows, int vectors, vec sums[TILE_ROWS][WIDE_VECTORS], const float *const a[], int64_t k,
-                     const float *b, int64_t panel_size) {
+INLINE void add_term(bool paired, int rows, int vectors, vec sums[TILE_ROWS][WIDE_VECTORS], const float *const a[],
+                     int64_t k, const float *b, int64_t panel_size) {
     vec right[WIDE_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) right[v] =
         load(b + v / PANEL_VECTORS * panel_size + v % PANEL_VECTORS * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
-        vec left = splat(a[r][k]);
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = add_product(sums[r][v], left, right[v]);
+        vec left = paired ? splat_bits(a[r] + k) : splat(a[r][k]);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+            paired ? add_pair_products(sums[r][v], left, right[v]) : add_product(sums[r][v], left, right[v]);
     }
 }
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
 
-INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *strip) {
+INLINE void multiply_tile(bool paired, int rows, int vectors, bool ragged, struct strip *strip) {
     const int width = MIN(vectors, PANEL_VECTORS) * LANES;
     const int64_t last_lanes = ragged ? strip->last_lanes : LANES, out_stride = strip->out_stride;
     vec sums[TILE_ROWS][WIDE_VECTORS];
@@ -52,9 +71,9 @@ INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *stri
         __builtin_prefetch(ahead, 0, 2);
         __builtin_prefetch(ahead + ahead_step, 0, 2);
         UNROLLED for (int u = 0; u < STRIDE_DEPTH; u++)
-            add_term(rows, vectors, sums, a, k + u, b + u * width, panel_size);
+            add_term(paired, rows, vectors, sums, a, k + u, b + u * width, panel_size);
     }
-    for (; k < depth; k++, b += width) add_term(rows, vectors, sums, a, k, b, panel_size);
+    for (; k < depth; k++, b += width) add_term(paired, rows, vectors, sums, a, k, b, panel_size);
 
     if (residual) {
         EACH_SUM sums[r][v] += load_part(residual + r * out_stride + v * LANES, v == vectors - 1 ? last_lanes : LANES);
@@ -73,9 +92,12 @@ INLINE void multiply_tile(int rows, int vectors, bool ragged, struct strip *stri
 
 typedef void tiles_function(struct strip *strip, int64_t count);
 
-#define DEFINE_TILES(name, rows, vectors, ragged)                               \
-    static void name(struct strip *strip, int64_t count) {                      \
-        for (; count > 0; count--) multiply_tile(rows, vectors, ragged, strip); \
+#define DEFINE_TILES(name, rows, vectors, ragged)                                          \
+    static void name(struct strip *strip, int64_t count) {                                 \
+        if (MAY_PAIR && strip->paired)                                                     \
+            for (; count > 0; count--) multiply_tile(true, rows, vectors, ragged, strip);  \
+        else                                                                               \
+            for (; count > 0; count--) multiply_tile(false, rows, vectors, ragged, strip); \
     }
 #define DEFINE_HEIGHTS(name, vectors, ragged)  \
     DEFINE_TILES(name##_1, 1, vectors, ragged) \
@@ -112,7 +134,8 @@ static void multiply_pass(const struct gemm *block, struct heights heights, int6
                           .out_stride = block->out_stride,
                           .depth = depth,
                           .panel_size = block->depth * PANEL,
-                          .bounds = bounds_of(finishes ? block->activation : NULL)};
+                          .bounds = bounds_of(finishes ? block->activation : NULL),
+                          .paired = block->paired};
     /* A lone tile reads its panel faster than it could fetch another, in an order that the processor foresees. */
     if (block->streams && heights.tiles > 1)
         strip.ahead_step = CEIL_DIV((int)sizeof(float) * STRIDE_DEPTH * PANEL / 2, (int)MIN(heights.tiles, 128));

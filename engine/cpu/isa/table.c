@@ -8,6 +8,7 @@ const struct isa JOIN(isa, ISA) = {.name = QUOTE(ISA),
                                    .lanes = LANES,
                                    .panel = PANEL,
                                    .integer_group = OWN(integer_group),
+                                   .has_pairs = OWN(has_pairs),
 #define X(function, parameters) .function = OWN(function),
                                    ISA_FUNCTIONS(X)
 #undef X

@@ -15,6 +15,7 @@
 ISA_FUNCTIONS(X)
 #undef X
 int OWN(integer_group)(void);
+bool OWN(has_pairs)(void);
 
 /* Sizes are passed as constants to such functions, so that their loops unroll and their arrays stay in registers. */
 #define INLINE static inline __attribute__((always_inline))
@@ -23,7 +24,7 @@ int OWN(integer_group)(void);
 
 /* Six rows of accumulators take 12 of 16 registers, or 24 of AVX-512's 32. */
 #define PANEL_VECTORS (LANES == 16 ? 4 : 2)
-enum { PANEL = PANEL_VECTORS * LANES };
+enum { PANEL = PANEL_VECTORS * LANES, MAY_PAIR = LANES == 16 };
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));

@@ -53,15 +53,19 @@ static void poison(struct tensor inputs[], const void *context) {
 
 START_TEST(linear_matches_the_reference) {
     const struct layer *layer = &layers[_i];
-    rig_run(&(struct experiment){
-        build_layer, layer, layer->rows ? "linear" : NULL, {layer->rows}, .adjust = layer->poisoned ? poison : NULL});
+    rig_run(&(struct experiment){build_layer,
+                                 layer,
+                                 layer->rows ? "linear" : NULL,
+                                 {layer->rows},
+                                 .adjust = layer->poisoned ? poison : NULL,
+                                 .in_bf16 = true});
 }
 END_TEST
 
 START_TEST(every_size_of_tile_matches_the_reference) {
     for (int64_t columns = 3; columns < 64 + 16; columns += 13) {
-        struct layer layer = {_i, 6, columns, true, true};
-        rig_run(&(struct experiment){build_layer, &layer, "linear", {layer.rows}});
+        struct layer layer = {_i, 23, columns, true, true};
+        rig_run(&(struct experiment){build_layer, &layer, "linear", {layer.rows}, .in_bf16 = true});
     }
 }
 END_TEST
@@ -81,6 +85,20 @@ START_TEST(a_row_does_not_depend_on_its_neighbours) {
             rig_isa(i)->multiply(&block);
             ck_assert_mem_eq(alone, together + row * COLUMNS, sizeof alone);
         }
+    }
+}
+END_TEST
+
+START_TEST(rounding_to_bf16_is_to_the_nearest_even) {
+    static const float values[] = {257, 259, -257.01F, 1, 3.4e38F, INFINITY, -0.0F},
+                       rounded[] = {256, 260, -258, 1, INFINITY, INFINITY, -0.0F};
+    for (int i = 0; rig_isa(i); i++) {
+        if (!rig_isa(i)->has_pairs()) continue;
+        uint16_t halves[COUNT(values)];
+        float widened[COUNT(values)];
+        rig_isa(i)->narrow_matrix(halves, 0, values, 0, 1, COUNT(values));
+        dtype_convert(DTYPE_F32, widened, 1, DTYPE_BF16, halves, 1, COUNT(values));
+        ck_assert_mem_eq(widened, rounded, sizeof rounded);
     }
 }
 END_TEST
@@ -119,6 +137,7 @@ END_TEST
 TEST_CASE(products) {
     tcase_add_loop_test(tests, linear_matches_the_reference, 0, COUNT(layers));
     tcase_add_loop_test(tests, every_size_of_tile_matches_the_reference, 1, TILE_ROWS + 2);
+    tcase_add_test(tests, rounding_to_bf16_is_to_the_nearest_even);
     tcase_add_test(tests, a_row_does_not_depend_on_its_neighbours);
     tcase_add_loop_test(tests, matmul_matches_the_reference, 0, COUNT(matmuls));
 }

@@ -17,6 +17,7 @@ struct experiment {
     /* Optional: changes the seeded inputs. */
     void (*adjust)(struct tensor inputs[], const void *context);
     double tolerance; /* 0 for 2e-6 */
+    bool in_bf16;     /* also at that precision, on values that it holds exactly, so that the tolerance is the same */
 };
 
 void rig_run(const struct experiment *experiment);

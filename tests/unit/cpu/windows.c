@@ -34,7 +34,8 @@ static void run_sweep(trial_builder *build, const struct sweep *sweep, const cha
                                  sweep,
                                  sweep->batch ? kernel : NULL,
                                  {sweep->batch, sweep->space[0], sweep->space[1], sweep->space[2]},
-                                 .adjust = adjust});
+                                 .adjust = adjust,
+                                 .in_bf16 = true});
 }
 
 static void poison(struct tensor inputs[], const void *context) {
