@@ -6,6 +6,7 @@
 #include "engine/base/digest.h"
 #include "engine/base/error.h"
 #include "engine/base/host.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/pace.h"
 #include "engine/base/pool.h"

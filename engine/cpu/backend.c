@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MOST_LANES = 8 }; /* each may come to have an arena, and a whole team */
+
 static int64_t cache_bytes;
 
 /* Virtual machines and some processors report no size, or that of a cache which several cores share. */
@@ -31,6 +33,7 @@ static bool open_device(struct device *device, struct error *err) {
     device->state = (void *)isa;
     device->lanes = 1;
     if (device->threads <= 0) device->threads = host_cores();
+    device->spare_lanes = MIN(device->threads, MOST_LANES) - 1;
     snprintf(device->description, sizeof device->description, "%s, %d thread%s", isa->name, device->threads,
              device->threads == 1 ? "" : "s");
     return true;

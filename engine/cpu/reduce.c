@@ -92,7 +92,7 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     const int64_t reduction = execution->step->as->reduce.reduction, total = shape_elements(&out->shape);
     const int64_t unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
     const int64_t end = MIN(share_start(units, reduce->items, item + 1) * unit, total);
-    const double divisor = reduction == REDUCE_MEAN ? (double)shape_elements(&reduce->reduced.shape) : 1;
+    const double divisor = reduction == REDUCE_MEAN ? (double)MAX(shape_elements(&reduce->reduced.shape), 1) : 1;
     double totals[BLOCK];
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
         const float *from = (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first);

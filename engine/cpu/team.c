@@ -1,6 +1,7 @@
 #include "engine/cpu/team.h"
 #include "engine/base/host.h"
 #include "engine/runtime/plan.h"
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -31,7 +32,8 @@ struct team {
     /* Odd while work is posted. The fields beside it change only when it is even and no member is inside. */
     _Alignas(APART) _Atomic uint64_t epoch;
     _Atomic bool dismissed;
-    int threads; /* that share this work */
+    _Atomic int allowed; /* its part of the device's threads */
+    int threads;         /* that share this work */
     work_function *work;
     const void *context;
     char *scratch;
@@ -39,10 +41,10 @@ struct team {
 
     _Alignas(APART) pthread_mutex_t lock;
     pthread_cond_t posted;
-    _Atomic int sleepers;
-    int started; /* members, the lane's own thread included */
-    int core;    /* that the others are kept off, or -1 */
-    bool wanted; /* by the present run */
+    _Atomic int first_sleeper; /* or INT_MAX */
+    int started;               /* members, the lane's own thread included */
+    int core;                  /* that the others are kept off, or -1 */
+    uint64_t seat; /* its bit among the device's leaders, or 0 if the present run stays on the lane's thread */
     struct member members[];
 };
 
@@ -75,13 +77,13 @@ struct team *team_create(int threads) {
     memset(team, 0, bytes);
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->posted, NULL);
-    team->started = 1, team->core = -1;
+    team->started = 1, team->core = -1, team->first_sleeper = INT_MAX;
     return team;
 }
 
 static void wake(struct team *team) {
     pthread_mutex_lock(&team->lock);
-    atomic_store(&team->sleepers, 0);
+    atomic_store(&team->first_sleeper, INT_MAX);
     pthread_mutex_unlock(&team->lock);
     pthread_cond_broadcast(&team->posted);
 }
@@ -120,23 +122,25 @@ static void take_items(struct team *team, int thread) {
 }
 
 /* Work that is posted just as a thread lies down is done without it, and the next wakes it. */
-static void sleep_until_posted(struct team *team) {
+static void sleep_until_posted(struct team *team, int thread) {
     pthread_mutex_lock(&team->lock);
-    atomic_fetch_add(&team->sleepers, 1);
+    if (thread < team->first_sleeper) atomic_store(&team->first_sleeper, thread);
     if (!atomic_load(&team->dismissed)) pthread_cond_wait(&team->posted, &team->lock);
     pthread_mutex_unlock(&team->lock);
 }
 
 /* Returns the epoch of work later than `done`, or 0 once the team is dismissed. */
-static uint64_t await_work(struct team *team, uint64_t done) {
+static uint64_t await_work(struct team *team, int thread, uint64_t done) {
     int64_t since = 0;
     for (int spins = 0; !atomic_load(&team->dismissed); relax(&spins)) {
-        uint64_t epoch = atomic_load(&team->epoch);
-        if (epoch % 2 && epoch != done) return epoch;
-        if (spins < SPINS_BEFORE_YIELDING) continue;
-        if (!since) since = clock_ns();
-        if (clock_ns() - since < AWAKE_NS) continue;
-        sleep_until_posted(team);
+        if (thread < atomic_load_explicit(&team->allowed, memory_order_relaxed)) {
+            uint64_t epoch = atomic_load(&team->epoch);
+            if (epoch % 2 && epoch != done) return epoch;
+            if (spins < SPINS_BEFORE_YIELDING) continue;
+            if (!since) since = clock_ns();
+            if (clock_ns() - since < AWAKE_NS) continue;
+        }
+        sleep_until_posted(team, thread);
         since = spins = 0;
     }
     return 0;
@@ -147,7 +151,7 @@ static void *follow(void *context) {
     struct team *team = member->team;
     int thread = (int)(member - team->members);
     pthread_setname_np(pthread_self(), "hearth-team");
-    for (uint64_t epoch = 0; (epoch = await_work(team, epoch));) {
+    for (uint64_t epoch = 0; (epoch = await_work(team, thread, epoch));) {
         /* Either the leader sees us inside, or we see that it has moved on. */
         atomic_store(&member->inside, true);
         if (atomic_load(&team->epoch) == epoch && thread < team->threads) take_items(team, thread);
@@ -167,18 +171,35 @@ static void keep_others_off_this_core(struct team *team) {
     for (int i = 1; i < team->started; i++) pthread_setaffinity_np(team->members[i].thread, sizeof others, &others);
 }
 
+/* The runs in progress on a device divide its threads, anew at each step. */
+static int take_allowance(struct team *team, const struct lane *lane) {
+    const uint64_t leaders = atomic_load_explicit(&lane->device->leaders, memory_order_relaxed);
+    const int count = __builtin_popcountll(leaders), before = __builtin_popcountll(leaders & (team->seat - 1));
+    const int allowed = MAX(lane->threads / count + (before < lane->threads % count), 1);
+    if (allowed != team->allowed) team->allowed = allowed;
+    /* Started here, they inherit the priority and affinity of the lane's thread. Any that the system refuses are not
+     * missed, since the rest take their items. */
+    for (; team->started < allowed; team->started++, team->core = -1) {
+        struct member *member = &team->members[team->started];
+        member->team = team;
+        if (pthread_create(&member->thread, NULL, follow, member) != 0) break;
+    }
+    return MIN(allowed, team->started);
+}
+
 void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
               int64_t items) {
     const struct share *share = step->state;
     struct team *team = launch->lane->state;
     char *scratch = share->thread_bytes ? (char *)launch->scratch + share->common_bytes : NULL;
-    if (!team->wanted || share->threads == 1 || items == 1) {
+    const int threads = team->seat && share->threads > 1 && items > 1 ? take_allowance(team, launch->lane) : 1;
+    if (threads == 1) {
         struct worker worker = {scratch, {-1, -1}};
         for (int64_t item = 0; item < items; item++) work(context, item, &worker);
         return;
     }
     keep_others_off_this_core(team);
-    team->threads = MIN(share->threads, team->started);
+    team->threads = MIN(share->threads, threads);
     team->work = work, team->context = context;
     team->scratch = scratch, team->thread_bytes = share->thread_bytes;
     for (int i = 0; i < team->threads; i++) {
@@ -186,7 +207,7 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
         team->members[i].end = share_start(items, team->threads, i + 1);
     }
     atomic_fetch_add(&team->epoch, 1);
-    if (atomic_load(&team->sleepers)) wake(team);
+    if (atomic_load(&team->first_sleeper) < team->threads) wake(team);
     take_items(team, 0);
     atomic_fetch_add(&team->epoch, 1);
     for (int i = 1, spins = 0; i < team->started; i++)
@@ -220,15 +241,18 @@ static bool repays_waking(const struct plan *plan) {
     return cycles >= TEAM_CYCLES;
 }
 
+/* 0 if all 64 are taken. */
+static uint64_t take_seat(struct device *device) {
+    uint64_t leaders = atomic_load(&device->leaders), seat;
+    do seat = ~leaders & (leaders + 1);
+    while (!atomic_compare_exchange_weak(&device->leaders, &leaders, leaders | seat));
+    return seat;
+}
+
 bool team_launch(const struct run *run, int first, int end, struct error *err) {
     struct team *team = run->lane->state;
-    team->wanted = run->lane->threads > 1 && repays_waking(run->plan);
-    /* Started here, they inherit the priority and affinity of the lane's thread. Any that the system refuses are not
-     * missed, since the rest take their items. */
-    for (; team->wanted && team->started < run->lane->threads; team->started++) {
-        struct member *member = &team->members[team->started];
-        member->team = team;
-        if (pthread_create(&member->thread, NULL, follow, member) != 0) break;
-    }
-    return run_steps(run, first, end, err);
+    team->seat = run->lane->threads > 1 && repays_waking(run->plan) ? take_seat(run->lane->device) : 0;
+    bool ok = run_steps(run, first, end, err);
+    if (team->seat) atomic_fetch_and(&run->lane->device->leaders, ~team->seat);
+    return ok;
 }

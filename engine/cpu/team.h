@@ -2,7 +2,8 @@
  *
  * The lane's thread posts each step as numbered items. Each thread starts on its own stretch of them, and then takes
  * what others have left. A step ends when its items do: there is no barrier, so a thread that is asleep or has lost
- * its core delays nothing. Only a lane's thread calls team_*; any thread may plan. */
+ * its core delays nothing. Lanes that run at once divide the device's threads between their teams.
+ * Only a lane's thread calls team_*; any thread may plan. */
 #pragma once
 #include "engine/runtime/backend.h"
 

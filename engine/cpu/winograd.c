@@ -12,8 +12,8 @@ enum {
      * reading such weights takes longer than the arithmetic saved. */
     MOST_FOR_LARGE_TILE = 256 * 256,
     /* Past this many, a direct convolution in BF16 is quicker. The transforms cannot bear its rounding. */
-MOST_BESIDE_BF16 = 128 * 128,
-FEWEST_BLOCK_TILES = 24,
+    MOST_BESIDE_BF16 = 128 * 128,
+    FEWEST_BLOCK_TILES = 24,
     /* Keeps the planes from falling in the same sets of the cache. */
     PLANE_GAP = 16,
 };
@@ -38,6 +38,11 @@ static bool accepts(const struct device *device, const struct node *node) {
         if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || node->shape.dim[2 + i] < 3)
             return false;
     return MIN(weight->shape.dim[0], weight->shape.dim[1]) >= FEWEST_CHANNELS;
+}
+
+static bool suits(const struct node *node, enum precision precision) {
+    const struct shape *filters = &node->inputs[LAYER_WEIGHT]->shape;
+    return precision != PRECISION_BF16 || filters->dim[0] * filters->dim[1] <= MOST_BESIDE_BF16;
 }
 
 /* The side of a tile's output. */
@@ -218,6 +223,7 @@ static bool run(const struct step *step, const struct launch *launch, struct err
 const struct kernel cpu_winograd = {.name = "winograd",
                                     .op = OP_CONV,
                                     .accepts = accepts,
+                                    .suits = suits,
                                     .compile = compile,
                                     .plan = plan,
                                     .release_step = share_release,

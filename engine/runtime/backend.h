@@ -92,6 +92,8 @@ struct kernel {
     enum op_kind op;
     /* Optional. Of the kernels for an op, the first that accepts a node gets it, for every shape. */
     bool (*accepts)(const struct device *device, const struct node *node);
+    /* Optional: a further condition, for the same purpose. */
+    bool (*suits)(const struct node *node, enum precision precision);
     /* These four are optional. Any thread may call them, but for `compile` never one that serves requests. A release
      * follows each success, and nothing else. */
     bool (*compile)(struct task *task, struct error *err);
@@ -174,10 +176,12 @@ struct device {
     const struct backend *backend;
     char name[80], description[160];
     int ordinal;
-    int lanes;         /* how many serving lanes keep it busy */
-    int threads;       /* of a serving lane. Before `open`, the user's wish, or 0 */
-    uint64_t barred;   /* bit i: kernels[i] is not to be used */
-    _Atomic bool lost; /* it has failed for good */
+    int lanes;                /* how many serving lanes keep it busy */
+    int spare_lanes;          /* further ones, which take their threads from the others while they run */
+    _Atomic uint64_t leaders; /* a bit for each lane that is dividing those threads */
+    int threads;              /* of a serving lane. Before `open`, the user's wish, or 0 */
+    uint64_t barred;          /* bit i: kernels[i] is not to be used */
+    _Atomic bool lost;        /* it has failed for good */
     void *state;
 
     /* The runtime's own. A back end only ever sees a real device, whose one member is itself. */

@@ -52,6 +52,8 @@ double node_operations(const struct graph *graph, const struct node *node, const
     return operations * ops[node->op]->cost(&node->as, &last);
 }
 
+double job_read_bytes(const struct job *job) { return job->read_bytes; }
+
 double job_cost(const struct job *job, const struct tensor inputs[]) {
     if (job->graph->region_count > 1) return INFINITY;
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];

@@ -41,6 +41,7 @@ struct job {
     enum precision precision;
     struct signature signature;
     struct row_proof proof;
+    double read_bytes;
     bool row_by_row; /* it was saved for one row and must stay so, but runs once for each row of a call */
     struct site sites[MAX_RANKS];
     const struct node **variables;

@@ -89,6 +89,8 @@ const char *device_name(const struct device *device) { return device->name; }
 const char *device_description(const struct device *device) { return device->description; }
 int device_lanes(const struct device *device) { return device->lanes; }
 
+int device_spare_lanes(const struct device *device) { return device->spare_lanes; }
+
 bool device_is_host(const struct device *device) {
     for (int rank = 0; rank < device->member_count; rank++)
         if (!device->members[rank]->backend->host_memory) return false;

@@ -17,6 +17,8 @@ const char *device_name(const struct device *device);
 const char *device_description(const struct device *device);
 /* How many serving lanes, each on a thread of its own, keep it busy. */
 int device_lanes(const struct device *device);
+/* How many more can run beside those. They add no cores, but runs side by side wait less than threads in step. */
+int device_spare_lanes(const struct device *device);
 bool device_is_host(const struct device *device);
 /* Whether it has failed in a way that only a new process mends. */
 bool device_lost(const struct device *device);

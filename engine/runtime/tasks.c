@@ -99,11 +99,13 @@ static bool list_weights(struct job *job, int rank) {
     return ok;
 }
 
-static const struct kernel *choose_kernel(const struct device *device, const struct node *node) {
+static const struct kernel *choose_kernel(const struct device *device, enum precision precision,
+                                          const struct node *node) {
     if (node->stage != STAGE_RUN || node_is_movement(node) || node->input_count > MAX_OPERANDS) return NULL;
     for (int i = 0; device->backend->kernels[i]; i++) {
         const struct kernel *kernel = device->backend->kernels[i];
-        if (kernel->op == node->op && !(device->barred >> i & 1) && (!kernel->accepts || kernel->accepts(device, node)))
+        if (kernel->op == node->op && !(device->barred >> i & 1) &&
+            (!kernel->accepts || kernel->accepts(device, node)) && (!kernel->suits || kernel->suits(node, precision)))
             return kernel;
     }
     return NULL;
@@ -120,8 +122,9 @@ static bool bind_site(struct job *job, int rank, struct error *err) {
         for (int i = 0; i < MAX_OPERANDS; i++) compiled->packed_weight[i] = -1;
         struct task *task = &compiled->task;
         struct device *device = site->copy.device;
-        *task = (struct task){node, runs_on(graph, node->region, rank) ? choose_kernel(device, node) : NULL, device,
-                              site->copy.precision};
+        *task = (struct task){
+            node, runs_on(graph, node->region, rank) ? choose_kernel(device, site->copy.precision, node) : NULL, device,
+            site->copy.precision};
         if (!task->kernel) continue;
         if (task->kernel->compile && !task->kernel->compile(task, err)) {
             task->kernel = NULL;

@@ -85,6 +85,18 @@ static bool ready_plan(struct weights *weights, struct plan *plan, struct error 
     return !device->backend->warm || device->backend->warm(device, plan, weights, err);
 }
 
+/* A file of a few bytes can describe hours of work. */
+static bool is_brief(const struct graph *graph, const struct tensor inputs[]) {
+    const double most = 1e12;
+    int64_t symbols[dims_symbol_count(graph->dims) + 1];
+    struct error ignored;
+    double total = 0;
+    if (!graph_bind_tensors(graph, inputs, symbols, &ignored)) return false;
+    FOR_EACH_NODE (node, graph)
+        if (node->region == 0) total += node_operations(graph, node, symbols);
+    return total <= most;
+}
+
 static bool try_inputs(struct weights *weights, const struct tensor inputs[], struct error *err) {
     struct job *job = weights->job;
     struct tensor outputs[job->graph->output_count + 1];
@@ -121,7 +133,8 @@ bool weights_warm(struct weights *weights, struct error *err) {
     int count = plan_cache_busiest(weights->job, busy, BUSY_PLANS);
     struct tensor inputs[graph->input_count + 1];
     struct error no_example;
-    bool ok = !make_inputs(graph, NULL, MOST_ELEMENTS, inputs, &no_example) || try_inputs(weights, inputs, err);
+    bool ok = !make_inputs(graph, NULL, MOST_ELEMENTS, inputs, &no_example) || !is_brief(graph, inputs) ||
+              try_inputs(weights, inputs, err);
     for (int i = 0; i < graph->input_count; i++) tensor_free(&inputs[i]);
     for (int i = 0; i < count; i++) {
         ok = ok && ready_plan(weights, busy[i], err);

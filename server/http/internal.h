@@ -41,6 +41,7 @@ struct loop {
     atomic_int posting; /* threads in loop_post, which may still ring after their work is done */
     atomic_bool stopping;
     LIST_HEAD(, connection) arriving, connections;
+    bool is_brisk; /* its last wait was short */
 };
 
 struct connection {

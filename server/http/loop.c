@@ -16,6 +16,8 @@ enum {
     CONNECTION_MEMORY = 32 * 1024,
     /* How long a connection may stall once its client has hung up, or the server is stopping. */
     SHORT_PATIENCE_SECONDS = 2,
+    /* While events come about this close together, polling for the next costs less than falling asleep. */
+    BRISK_NS = 40000,
 };
 
 void loop_wake(struct loop *loop) { eventfd_write(loop->doorbell, 1); }
@@ -110,7 +112,13 @@ void loop_adopt(struct loop *loop, struct connection *connection) {
 
 static void wait_for_events(struct loop *loop, int milliseconds) {
     struct epoll_event events[64];
-    int count = epoll_wait(loop->epoll, events, COUNT(events), milliseconds);
+    const int64_t start = clock_ns();
+    int count = 0;
+    while (milliseconds && loop->is_brisk && clock_ns() - start < BRISK_NS &&
+           !(count = epoll_wait(loop->epoll, events, COUNT(events), 0)))
+        sched_yield();
+    if (!count) count = epoll_wait(loop->epoll, events, COUNT(events), milliseconds);
+    if (milliseconds) loop->is_brisk = clock_ns() - start < 4 * BRISK_NS; /* waking up is part of the wait */
     for (int i = 0; i < count; i++) {
         struct connection *connection = events[i].data.ptr; /* NULL for the doorbell and the library's own events */
         if (!connection) continue;

@@ -52,7 +52,7 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
 }
 
 /* Lists the first task and those that can share its run. `is_full` says that waiting for more would gain nothing. */
-static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
+static int gather(const struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
     enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
     struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
     const struct job *job = task_job(first);
@@ -64,7 +64,7 @@ static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS]
          task = TAILQ_NEXT(task, link)) {
         bool merges = task->snapshot == first->snapshot && task->job == first->job && task->rows &&
                       job_can_merge(job, first->call.inputs, task->call.inputs);
-        if (merges && task->rows <= room && share + task->share <= 1) {
+        if (merges && task->rows <= room && share + task->share <= most_share) {
             batch[count++] = task;
             room -= task->rows;
             share += task->share;
@@ -80,13 +80,13 @@ static int gather(const struct queue *queue, struct task *batch[MAX_BATCH_CALLS]
 int64_t queue_ready_at(const struct queue *queue) {
     struct task *first = TAILQ_FIRST(&queue->tasks), *batch[MAX_BATCH_CALLS];
     bool is_full = true;
-    if (first->max_delay_ns) gather(queue, batch, &is_full);
+    if (first->max_delay_ns) gather(queue, 1, batch, &is_full);
     return is_full ? 0 : first->queued_at + first->max_delay_ns;
 }
 
-int queue_take_batch(struct queue *queue, struct task *batch[MAX_BATCH_CALLS]) {
+int queue_take_batch(struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS]) {
     bool is_full;
-    int count = gather(queue, batch, &is_full);
+    int count = gather(queue, most_share, batch, &is_full);
     for (int i = 0; i < count; i++) remove_task(queue, batch[i]);
     return count;
 }

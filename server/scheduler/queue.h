@@ -23,4 +23,4 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped);
 /* When the first task has waited as long as it should for others to join it. */
 int64_t queue_ready_at(const struct queue *queue);
 /* Takes the first task and those that can share its run, and counts them. */
-int queue_take_batch(struct queue *queue, struct task *batch[MAX_BATCH_CALLS]);
+int queue_take_batch(struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS]);

@@ -9,6 +9,8 @@ enum {
     MAX_LANES = 16,
     TINY_OPERATIONS = 1000000,
     TINY_NS = 200000, /* a model whose tiny tasks take longer than this goes through its queue after all */
+    /* Operations for each byte of weights. With fewer, runs side by side only compete for memory. */
+    SPARE_LANE_INTENSITY = 8,
     SWEEP_NS = 1000000,
     SHORT_QUEUE = 64,
     LONGEST_NAP_NS = 5000000, /* while a batch gathers: how late a timeout can be noticed */
@@ -18,13 +20,15 @@ struct runner { /* a device and its threads */
     struct scheduler *scheduler;
     struct device *device;
     struct digest key; /* of its name, or of its placement */
-    pthread_cond_t wake;
+    pthread_cond_t wake, wake_spare;
+    int busy_lanes;          /* that are not spare */
     pthread_key_t side_lane; /* each thread's own, for tiny tasks */
     int64_t fair_clock;      /* the lane time of the queue that was last served */
     struct serving_lane {
         struct runner *runner;
         struct lane *lane;
         pthread_t thread;
+        bool is_spare;
     } lanes[MAX_LANES];
     int lane_count;
     bool stopping;
@@ -74,10 +78,20 @@ static void finish_all(struct task_list *tasks) {
     }
 }
 
+/* The largest run of a spare lane. Their arenas then add up to about that of a full batch. */
+static double spare_share(const struct runner *runner) { return 1.0 / runner->lane_count; }
+
+static bool is_for_spare_lane(const struct task *task) { return task->suits_spare_lane && task->runner->busy_lanes; }
+
+static pthread_cond_t *waker_of(const struct queue *queue) {
+    const struct task *first = TAILQ_FIRST(&queue->tasks);
+    return is_for_spare_lane(first) ? &first->runner->wake_spare : &first->runner->wake;
+}
+
 /* After tasks have left a queue: takes it off the list, or wakes a lane for what is left. */
 static void relist(struct scheduler *scheduler, struct queue *queue) {
     if (queue->length)
-        pthread_cond_signal(&TAILQ_FIRST(&queue->tasks)->runner->wake);
+        pthread_cond_signal(waker_of(queue));
     else
         TAILQ_REMOVE(&scheduler->waiting, queue, link);
 }
@@ -90,7 +104,8 @@ static void sweep(struct scheduler *scheduler, struct queue *queue, int64_t now,
 }
 
 /* The ready queue that has had the least time. Where there is none, `wake_at` is when to look again, or 0. */
-static struct queue *choose_queue(struct runner *runner, struct task_list *dropped, int64_t *wake_at) {
+static struct queue *choose_queue(const struct serving_lane *lane, struct task_list *dropped, int64_t *wake_at) {
+    const struct runner *runner = lane->runner;
     struct queue *chosen = NULL;
     int64_t now = clock_ns();
     *wake_at = 0;
@@ -98,6 +113,7 @@ static struct queue *choose_queue(struct runner *runner, struct task_list *dropp
         next = TAILQ_NEXT(queue, link);
         sweep(runner->scheduler, queue, now, dropped);
         if (!queue->length || TAILQ_FIRST(&queue->tasks)->runner != runner) continue;
+        if (lane->is_spare && !is_for_spare_lane(TAILQ_FIRST(&queue->tasks))) continue;
         int64_t ready_at = queue_ready_at(queue);
         if (ready_at > now)
             *wake_at = MIN(ready_at, *wake_at ? *wake_at : now + LONGEST_NAP_NS);
@@ -107,25 +123,30 @@ static struct queue *choose_queue(struct runner *runner, struct task_list *dropp
     return chosen;
 }
 
-/* Waits for work: a batch, tasks to drop, or both. False once the runner is stopping. */
-static bool take_work(struct runner *runner, struct task *batch[], int *count, struct task_list *dropped) {
+/* Waits for work: a batch, tasks to drop, or both. `count` comes in as that of the last batch.
+ * False once the runner is stopping. */
+static bool take_work(const struct serving_lane *lane, struct task *batch[], int *count, struct task_list *dropped) {
+    struct runner *runner = lane->runner;
+    pthread_cond_t *wake = lane->is_spare ? &runner->wake_spare : &runner->wake;
     struct scheduler *scheduler = runner->scheduler;
-    *count = 0;
     pthread_mutex_lock(&scheduler->lock);
+    runner->busy_lanes -= *count && !lane->is_spare;
+    *count = 0;
     while (!runner->stopping) {
         int64_t wake_at;
-        struct queue *queue = choose_queue(runner, dropped, &wake_at);
+        struct queue *queue = choose_queue(lane, dropped, &wake_at);
         if (queue) {
             runner->fair_clock = MAX(runner->fair_clock, queue->served_ns);
-            *count = queue_take_batch(queue, batch);
+            *count = queue_take_batch(queue, lane->is_spare ? spare_share(runner) : 1, batch);
+            runner->busy_lanes += !lane->is_spare;
             relist(scheduler, queue);
         }
         if (queue || !TAILQ_EMPTY(dropped)) break;
         if (wake_at)
-            pthread_cond_timedwait(&runner->wake, &scheduler->lock,
+            pthread_cond_timedwait(wake, &scheduler->lock,
                                    &(struct timespec){wake_at / 1000000000, wake_at % 1000000000});
         else
-            pthread_cond_wait(&runner->wake, &scheduler->lock);
+            pthread_cond_wait(wake, &scheduler->lock);
     }
     pthread_mutex_unlock(&scheduler->lock);
     return *count || !TAILQ_EMPTY(dropped);
@@ -135,11 +156,10 @@ static void *serve_lane(void *context) {
     struct serving_lane *self = context;
     struct runner *runner = self->runner;
     pthread_setname_np(pthread_self(), "hearth-lane");
-    for (;;) {
+    for (int count = 0;;) {
         struct task *batch[MAX_BATCH_CALLS];
         struct task_list dropped = TAILQ_HEAD_INITIALIZER(dropped);
-        int count;
-        if (!take_work(runner, batch, &count, &dropped)) return NULL;
+        if (!take_work(self, batch, &count, &dropped)) return NULL;
         finish_all(&dropped);
         if (!count) continue;
         run_batch(runner, self->lane, batch, count);
@@ -169,6 +189,8 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     double cost = by_cost ? job_cost(job, task->call.inputs) : INFINITY;
     task->is_tiny = cost <= TINY_OPERATIONS;
     task->share = isfinite(cost) ? cost / scheduler->host_batch_operations : 0;
+    task->suits_spare_lane = device_spare_lanes(runner->device) && !task->is_tiny && isfinite(cost) &&
+                             task->share <= spare_share(runner) && cost >= SPARE_LANE_INTENSITY * job_read_bytes(job);
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);
@@ -187,8 +209,9 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
         TAILQ_INSERT_TAIL(&scheduler->waiting, queue, link);
     }
     if (fits) queue_add(queue, task);
+    pthread_cond_t *wake = fits ? waker_of(queue) : NULL;
     pthread_mutex_unlock(&scheduler->lock);
-    if (fits) pthread_cond_signal(&runner->wake);
+    if (fits) pthread_cond_signal(wake);
     finish_all(&dropped);
     if (fits) return true;
     task->reason = FAILED_REJECTED;
@@ -201,6 +224,7 @@ static void stop_runner(struct runner *runner) {
     pthread_mutex_lock(&runner->scheduler->lock);
     runner->stopping = true;
     pthread_cond_broadcast(&runner->wake);
+    pthread_cond_broadcast(&runner->wake_spare);
     pthread_mutex_unlock(&runner->scheduler->lock);
     for (int i = 0; i < runner->lane_count; i++) {
         pthread_join(runner->lanes[i].thread, NULL);
@@ -214,6 +238,7 @@ static void stop_runner(struct runner *runner) {
 static bool start_lane(struct runner *runner, struct error *err) {
     struct serving_lane *self = &runner->lanes[runner->lane_count];
     self->runner = runner;
+    self->is_spare = runner->lane_count >= device_lanes(runner->device);
     if (!lane_open(runner->device, LANE_SERVING, &self->lane, err)) return false;
     int problem = pthread_create(&self->thread, NULL, serve_lane, self);
     if (!problem) return ++runner->lane_count;
@@ -228,12 +253,13 @@ static bool start_runner(struct scheduler *scheduler, struct runner *runner, str
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&runner->wake, &attributes);
+    pthread_cond_init(&runner->wake_spare, &attributes);
     int problem = pthread_key_create(&runner->side_lane, close_side_lane);
     if (problem) {
         device_close(device);
         return error_from_errno(err, problem, "cannot make a thread key");
     }
-    while (runner->lane_count < MIN(device_lanes(device), MAX_LANES))
+    while (runner->lane_count < MIN(device_lanes(device) + device_spare_lanes(device), MAX_LANES))
         if (!start_lane(runner, err)) {
             stop_runner(runner);
             return false;

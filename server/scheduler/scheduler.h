@@ -1,7 +1,8 @@
 /* server/scheduler/scheduler.h: runs calls on devices, a thread for each lane.
  *
  * Each model version has a bounded queue. A free lane serves the queue that has had the least of its time, and takes
- * from it as many calls as can share a run. Any thread may call anything but scheduler_destroy. */
+ * from it as many calls as can share a run. While a CPU's lane is busy, its spare lanes take runs of a middling size.
+ * Any thread may call anything but scheduler_destroy. */
 #pragma once
 #include "server/scheduler/statistics.h"
 #include <sys/queue.h>
@@ -50,6 +51,7 @@ struct task {
     int64_t started_at, finished_at;
     enum failure_reason reason; /* if the call has an error */
     bool is_tiny;
+    bool suits_spare_lane;
     struct runner *runner;
     TAILQ_ENTRY(task) link;
 };

@@ -31,7 +31,7 @@ struct partial {
         if constexpr (FINDS_INDEX)
             return (I64)index;
         else
-            return REDUCTION == MEAN ? DIVIDE(value, (number)terms) : value;
+            return REDUCTION == MEAN ? DIVIDE(value, (number)(terms ? terms : 1)) : value;
     }
 };
 static_assert(sizeof(partial) <= REDUCE_PARTIAL_BYTES, "the host sets aside this much");

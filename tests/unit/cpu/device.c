@@ -2,6 +2,7 @@
 #include "engine/base/host.h"
 #include "engine/runtime/job.h"
 #include "tests/unit/cpu/rig.h"
+#include <pthread.h>
 #include <stdlib.h>
 
 START_TEST(the_environment_lowers_the_instruction_set) {
@@ -86,8 +87,56 @@ START_TEST(any_team_gives_the_same_bits) {
 }
 END_TEST
 
+struct racer {
+    pthread_t thread;
+    struct lane *lane;
+    struct weights *weights;
+    const struct tensor *inputs, *expected;
+    int right;
+};
+
+static void *race(void *context) {
+    struct racer *racer = context;
+    for (int run = 0; run < 20; run++) {
+        struct tensor output;
+        struct call call = {racer->inputs, &output};
+        lane_run(racer->lane, racer->weights, (struct call *[]){&call}, 1);
+        if (call.error.code) break;
+        racer->right += tensor_distance(&output, racer->expected) == 0;
+        tensor_free(&output);
+    }
+    return NULL;
+}
+
+START_TEST(lanes_that_divide_the_threads_give_the_same_bits) {
+    struct device *device = rig_open(rig_isa(1), 5);
+    struct trial trial;
+    struct error err = {0};
+    struct tensor expected;
+    struct racer racers[3];
+    trial_compile(&trial, build_layers, NULL, 1, device, PRECISION_FP32);
+    struct call call = {trial_inputs(&trial, (int64_t[]){3}, 1), &expected};
+    lane_run(trial_lane(&trial), trial_weights(&trial), (struct call *[]){&call}, 1);
+    for (struct racer *racer = racers; racer < racers + COUNT(racers); racer++) {
+        *racer = (struct racer){.weights = trial_weights(&trial), call.inputs, &expected};
+        ck_assert_ok(lane_open(device, LANE_SERVING, &racer->lane, &err));
+        ck_assert_int_eq(pthread_create(&racer->thread, NULL, race, racer), 0);
+    }
+    for (struct racer *racer = racers; racer < racers + COUNT(racers); racer++) {
+        pthread_join(racer->thread, NULL);
+        ck_assert_int_eq(racer->right, 20);
+        lane_close(racer->lane);
+    }
+    ck_assert_uint_eq(device->leaders, 0);
+    tensor_free(&expected);
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
 TEST_CASE(device) {
     tcase_add_test(tests, the_environment_lowers_the_instruction_set);
     tcase_add_test(tests, unpacking_restores_each_weight);
     tcase_add_test(tests, any_team_gives_the_same_bits);
+    tcase_add_test(tests, lanes_that_divide_the_threads_give_the_same_bits);
 }

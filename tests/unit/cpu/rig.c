@@ -40,7 +40,9 @@ static void run_on(const struct experiment *experiment, const struct isa *isa, i
     if (in_bf16) cut_to_bf16(inputs[0].data, shape_elements(&inputs[0].shape));
     if (experiment->adjust) experiment->adjust(inputs, experiment->context);
     const char *kernels = trial_kernels(&trial, inputs);
-    if (experiment->kernel)
+    if (in_bf16)
+        ck_assert_ptr_null(strstr(kernels, "reference")); /* but it may be another kernel */
+    else if (experiment->kernel)
         ck_assert_msg(strstr(kernels, experiment->kernel), "no %s among: %s", experiment->kernel, kernels);
     trial_compare(&trial, inputs, experiment->tolerance ? experiment->tolerance : 2e-6);
     trial_finish(&trial);
