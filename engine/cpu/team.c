@@ -254,5 +254,6 @@ bool team_launch(const struct run *run, int first, int end, struct error *err) {
     team->seat = run->lane->threads > 1 && repays_waking(run->plan) ? take_seat(run->lane->device) : 0;
     bool ok = run_steps(run, first, end, err);
     if (team->seat) atomic_fetch_and(&run->lane->device->leaders, ~team->seat);
+    team->seat = 0;
     return ok;
 }

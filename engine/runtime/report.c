@@ -91,6 +91,12 @@ static bool time_on_device(const struct run *run, int first, bool by_step, struc
 
 /* Runs a plan one step at a time. Of a loop it observes the first turn. A step's time is its least, which noise can
  * only raise. */
+/* A CPU's threads join only in a launch. A GPU's launch might record the step as a graph. */
+static bool launch_one(const struct run *run, int step, struct error *err) {
+    const struct backend *backend = run->lane->device->backend;
+    return (backend->host_memory ? backend->launch : run_steps)(run, step, step + 1, err);
+}
+
 static bool observe(const struct run *run, void *context, struct error *err) {
     struct observation *work = context;
     struct visit *visit = &work->visits[run->plan->region];
@@ -103,8 +109,7 @@ static bool observe(const struct run *run, void *context, struct error *err) {
     for (int i = 0; i < run->plan->step_count; i++) {
         const struct planned_step *planned = &run->plan->steps[i];
         int64_t start = clock_ns();
-        if (!(planned->on_host ? run_host_step(run, planned, err) : run_steps(run, i, i + 1, err)) ||
-            !run_finish(run, err))
+        if (!(planned->on_host ? run_host_step(run, planned, err) : launch_one(run, i, err)) || !run_finish(run, err))
             return false;
         double seconds = (double)(clock_ns() - start) * 1e-9;
         if (!first_turn || visit->first_step + i >= work->report->step_count) continue;

@@ -46,3 +46,9 @@ def test_bf16_rounds_where_the_processor_has_it_and_keeps_the_variables_whole(re
         assert 1e-4 < error < 5e-3 if has_bf16 else error < 1e-5
         stored = server.admin("GET", "/admin/models/m/variables/w").ok().json()
         np.testing.assert_array_equal(np.float32(stored["data"]), WEIGHT.ravel())
+
+
+def test_a_run_that_threads_share_can_be_profiled(repository):
+    flags = ("--device=cpu", "--threads=2", "--shape=x=1x512x256", "--seconds=0.05", "--profile")
+    result = run_hearth("bench", repository / "m/model.onnx", *flags)
+    assert (result.returncode, "linear x 2" in result.stdout) == (0, True)
