@@ -10,16 +10,19 @@ stamp_of = $(1)/.installed-$(firstword $(shell cksum requirements/$(2).txt))
 VENV_STAMP := $(call stamp_of,$(VENV),test)
 MODELS_VENV_STAMP := $(call stamp_of,$(MODELS_VENV),models)
 CLIENTS_VENV_STAMP := $(call stamp_of,$(CLIENTS_VENV),clients)
+PEERS_STAMP := $(MODELS_VENV)/triton/.installed-$(firstword $(shell cat requirements/openvino.txt requirements/triton.txt | cksum))
 PYTHON := $(VENV)/bin/python
 MODELS_PYTHON := $(MODELS_VENV)/bin/python
+PIP_INSTALL := pip install --quiet --no-deps --no-compile --requirement
 WITH_HEARTH = HEARTH=$(abspath $(BUILD)/hearth)
 
 TEST_TARGETS += test-e2e
 
-.PHONY: venv venv-models venv-clients lock test-e2e test-clients test-models bench digits
+.PHONY: venv venv-models venv-clients venv-peers lock test-e2e test-clients test-models bench bench-report digits
 venv: $(VENV_STAMP)
 venv-models: $(MODELS_VENV_STAMP)
 venv-clients: $(CLIENTS_VENV_STAMP)
+venv-peers: $(PEERS_STAMP)
 
 $(VENV_STAMP): PINS := requirements/test.txt
 $(MODELS_VENV_STAMP): PINS := requirements/models.txt
@@ -29,7 +32,13 @@ $(VENV_STAMP) $(MODELS_VENV_STAMP) $(CLIENTS_VENV_STAMP):
 	@$(SYSTEM_PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set SYSTEM_PYTHON to Python 3.11 or later")'
 	@rm -f $(@D)/.installed-*
 	$(SYSTEM_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile --requirement $(PINS)
+	$(@D)/bin/python -m $(PIP_INSTALL) $(PINS)
+	@touch $@
+
+$(PEERS_STAMP): | $(MODELS_VENV_STAMP)
+	@rm -rf $(@D)
+	$(MODELS_PYTHON) -m $(PIP_INSTALL) requirements/openvino.txt
+	$(MODELS_PYTHON) -m $(PIP_INSTALL) requirements/triton.txt --target $(@D)
 	@touch $@
 
 lock: ## Pin requirements/*.in again for Python 3.11 and later (needs uv)
@@ -50,10 +59,13 @@ test-models: setup ## Check real models against ONNX Runtime and PyTorch (takes 
 	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m pytest --timeout 1800 tests/models $(PYTEST_ARGS)
 
-bench: setup ## Time Hearth beside ONNX Runtime; SECTIONS='engine http' picks some
-	@$(INSTALL_PACKAGES) wrk
-	$(MAKE) -j$(shell nproc) all $(MODELS_VENV_STAMP)
+bench: setup ## Time Hearth beside its peers; SECTIONS='engine http' picks some
+	@$(INSTALL_PACKAGES) wrk libpython3-dev
+	$(MAKE) -j$(shell nproc) all $(BUILD)/bench-json $(PEERS_STAMP)
 	$(WITH_HEARTH) ZOO=$(ZOO) $(MODELS_PYTHON) -m tests.bench $(SECTIONS)
+
+bench-report: ## Print the tables of the last benchmarks, and draw docs/speed.svg from them
+	@$(SYSTEM_PYTHON) -m tests.bench.report
 
 digits: $(MODELS_VENV_STAMP) ## Train the example model in models/ again
 	$(MODELS_PYTHON) models/train_digits.py

@@ -1,25 +1,26 @@
-"""How two rivals are compared, and what the tables are made of."""
+"""How rivals are compared, and what the tables are made of."""
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-
-from tests.models import zoo
-from tests.models.families import Example, run_onnx_runtime
-from tests.models.networks import EXPORTERS, NETWORKS, make_inputs
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 Figures = Mapping[str, float]
 Measure = Callable[[], Figures]
+
+BASELINE = "Compared with"
 
 
 @dataclass(frozen=True)
 class Row:
     what: str
     hearth: str
-    peer: str
+    peers: dict[str, str]  # by column
     result: str
     target: str
     met: bool
+    gains: dict[str, float] = field(default_factory=dict)  # over each peer, for the chart
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -28,46 +29,68 @@ class Case:
     measure: Callable[[], list[Row]]
 
 
+class Skipped(Exception):
+    """This machine or this build cannot run a section."""
+
+
 def quantity(value: float, unit: str) -> str:
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:#.3g} {unit}"
+    return f"{value:,.0f} {unit}" if value >= 99.95 else f"{value:#.3g} {unit}"
 
 
-def gain_row(what: str, unit: str, hearth: float, peer: float, target: float, note: str = "") -> Row:
-    """The result is how many times better Hearth is: more of a rate, less of anything else."""
-    gain = hearth / peer if unit.endswith("/s") else peer / hearth
-    peer_text = quantity(peer, unit) + (f" ({note})" if note else "")
-    return Row(what, quantity(hearth, unit), peer_text, f"{gain:.2f}x", f"{target:.3g}x", gain >= target)
+def gain_row(
+    what: str, unit: str, hearth: float, peers: Figures, target: float | Sequence[float], note: str = ""
+) -> Row:
+    """The result is how many times better Hearth is: more of a rate, less of anything else.
+
+    One target is held against the best peer, and several against each in turn.
+    """
+    gains = {name: hearth / peer if unit.endswith("/s") else peer / hearth for name, peer in peers.items()}
+    if isinstance(target, Sequence):
+        held = list(zip(gains.values(), target, strict=True))
+    else:
+        held = [(min(gains.values()), target)]
+    return Row(
+        what,
+        quantity(hearth, unit),
+        {name: quantity(peer, unit) for name, peer in peers.items()},
+        ", ".join(f"{gain:.2f}x" for gain, _ in held),
+        ", ".join(f"{least:.3g}x" for _, least in held),
+        all(gain >= least for gain, least in held),
+        gains,
+        note,
+    )
 
 
 def cost_row(what: str, unit: str, value: float, baseline: float, limit: float, note: str) -> Row:
     """Compares Hearth with itself: the result is the growth over the baseline."""
     ratio = value / baseline
-    baseline_text = f"{quantity(baseline, unit)} ({note})"
-    return Row(what, quantity(value, unit), baseline_text, f"{ratio:.2f}x", f"under {limit:g}x", ratio < limit)
+    peers = {BASELINE: f"{quantity(baseline, unit)} ({note})"}
+    return Row(what, quantity(value, unit), peers, f"{ratio:.2f}x", f"under {limit:g}x", ratio < limit)
+
+
+def milliseconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return (time.perf_counter() - start) * 1e3
 
 
 def medians(samples: list[Figures]) -> Figures:
     return {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
 
 
-def alternate(first: Measure, second: Measure, rounds: int) -> tuple[Figures, Figures]:
-    """Runs A B, B A, A B and so on, so that a machine that drifts favours neither. Returns each one's medians."""
-    firsts: list[Figures] = []
-    seconds: list[Figures] = []
-    turns = [(first, firsts), (second, seconds)]
+def alternate(*measures: Measure, rounds: int) -> list[Figures]:
+    """Runs A B C, C B A and so on, so that a machine that drifts favours none. Returns each one's medians."""
+    all_samples: list[list[Figures]] = [[] for _ in measures]
+    turns = list(zip(measures, all_samples, strict=True))
     for _ in range(rounds):
         for measure, samples in turns:
             samples.append(measure())
         turns.reverse()
-    return medians(firsts), medians(seconds)
+    return list(map(medians, all_samples))
 
 
-def exports_of(network: str) -> list[str]:
-    return [name for name in zoo.NAMES if name in {f"{network}-{source}" for source in (*EXPORTERS, "xenova")}]
-
-
-def reference_examples(model: str, shapes: Iterable[tuple[int, int]]) -> list[Example]:
-    """Random inputs of each batch and length, with ONNX Runtime's answers."""
-    names = NETWORKS[model.rpartition("-")[0]].inputs
-    all_inputs = [make_inputs(names, batch, length, seed) for seed, (batch, length) in enumerate(shapes)]
-    return list(map(Example, all_inputs, run_onnx_runtime(zoo.fetch(model), all_inputs)))
+def race(hearth: Measure, peers: Mapping[str, Measure], rounds: int) -> dict[str, tuple[float, Figures]]:
+    """For each figure, Hearth's median and the peers'."""
+    ours, *theirs = alternate(hearth, *peers.values(), rounds=rounds)
+    named = dict(zip(peers, theirs, strict=True))
+    return {key: (ours[key], {name: figures[key] for name, figures in named.items()}) for key in ours}

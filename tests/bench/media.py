@@ -12,13 +12,16 @@ import numpy as np
 import openai
 import torch
 
-from tests.bench.compare import Case, Figures, Row, alternate, gain_row
-from tests.bench.peer_engine import CORES
-from tests.bench.processes import serve_peer, serve_repository
-from tests.bench.serving import PEER_SETTINGS, ROUNDS
+from tests.bench.compare import Case, Figures, Row, gain_row, race
+from tests.bench.machine import CORES
+from tests.bench.peer_engine import ONNX_RUNTIME, Setting
+from tests.bench.peers import serve_fastapi
+from tests.bench.processes import serve_repository
+from tests.bench.serving import LAYOUTS
 from tests.harness import Client, Server
 from tests.models import hub, zoo
 
+ROUNDS = 3
 SENTENCES = 256
 SENTENCES_A_CALL = (32, SENTENCES)
 MOST_CALLS = 3
@@ -59,9 +62,9 @@ def _embeddings() -> list[Row]:
 
         ask(texts)
         for size in SENTENCES_A_CALL:
-            hearth, peer = alternate(partial(measure, ask, size), partial(measure, model.encode, size), ROUNDS)
-            note = "sentence-transformers"
-            rows.append(gain_row(f"{size} a call", "sentences/s", hearth["rate"], peer["rate"], 2, note))
+            peers = {"sentence-transformers": partial(measure, model.encode, size)}
+            rates = race(partial(measure, ask, size), peers, ROUNDS)["rate"]
+            rows.append(gain_row(f"{size} a call", "sentences/s", *rates, 2))
     return rows
 
 
@@ -70,19 +73,17 @@ def _labels() -> list[Row]:
     with ExitStack() as stack:
         clients = stack.enter_context(ThreadPoolExecutor(CONNECTIONS))
         hearth = stack.enter_context(_serve(hub.RESNET))
-        peers = {
-            setting: stack.enter_context(serve_peer(hub.EXPORTS[hub.RESNET], setting, "peer_images"))
-            for setting in PEER_SETTINGS
-        }
+        settings = [Setting(ONNX_RUNTIME, hub.EXPORTS[hub.RESNET], **layout) for layout in LAYOUTS]
+        peers = {setting: stack.enter_context(serve_fastapi(setting, {}, "peer_images")) for setting in settings}
 
         def best_class(server: Client, file: bytes) -> int:
             return int(server.post("/v1/models/resnet-50:classify", file).ok().json()[0]["index"])
 
-        expected = [best_class(peers[PEER_SETTINGS[0]], file) for file in files]
+        expected = [best_class(peers[settings[0]], file) for file in files]
 
         def measure(server: Client, count: int = IMAGES) -> Figures:
             def work(_: int) -> None:
-                # A new connection each time lets whichever of the peer's workers is free take it.
+                # A new connection each time spreads the work over the peer's workers.
                 client = Client(server.port)
                 if [best_class(client, file) for file in files] != expected:
                     raise AssertionError("the servers disagree on a label")
@@ -95,10 +96,12 @@ def _labels() -> list[Row]:
         for server in (hearth, *peers.values()):
             measure(server, 2 * CONNECTIONS)
         setting = max(peers, key=lambda setting: measure(peers[setting])["rate"])
-        ours, theirs = alternate(partial(measure, hearth), partial(measure, peers[setting]), ROUNDS)
-    return [gain_row("throughput", "images/s", ours["rate"], theirs["rate"], 1.5, f"FastAPI and Pillow, {setting}")]
+        rates = race(partial(measure, hearth), {"FastAPI and Pillow": partial(measure, peers[setting])}, ROUNDS)["rate"]
+    return [gain_row("", "images/s", *rates, 1.5, str(setting))]
 
 
-def cases() -> Iterator[Case]:
-    yield Case("MiniLM, OpenAI's client, 3 to 100 words", _embeddings)
-    yield Case(f"ResNet-50, 640 x 427 JPEG to label, {CONNECTIONS} clients", _labels)
+def cases() -> list[Case]:
+    return [
+        Case("MiniLM, OpenAI's client, 3 to 100 words", _embeddings),
+        Case(f"ResNet-50, 640 x 427 JPEG to label, {CONNECTIONS} clients", _labels),
+    ]

@@ -7,7 +7,7 @@ import orjson
 from fastapi import Request, Response
 from PIL import Image, ImageOps
 
-from tests.bench.peer_server import app, session
+from tests.bench.peer_server import app, engine, main
 
 RESIZED, CROPPED = 256, 224
 MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
@@ -21,10 +21,13 @@ async def classify(request: Request) -> Response:
     left, top = (width - CROPPED) // 2, (height - CROPPED) // 2
     resized = (image if image.mode == "RGB" else image.convert("RGB")).resize((width, height), Image.Resampling.BICUBIC)
     pixels = (np.asarray(resized)[top : top + CROPPED, left : left + CROPPED] - MEAN) / STD
-    [[logits]] = session.run(None, {"pixel_values": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])})
+    [[logits]] = engine.run({"pixel_values": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])})
     powers = np.exp(logits - logits.max())
     best = [{"index": int(i), "score": float(powers[i] / powers.sum())} for i in np.argsort(-logits)[:5]]
     return Response(orjson.dumps(best), media_type="application/json")
 
 
 app.add_route("/v1/models/{model}:classify", classify, methods=["POST"])
+
+if __name__ == "__main__":
+    main()

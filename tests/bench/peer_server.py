@@ -1,20 +1,18 @@
-"""The server that one would write around ONNX Runtime, tuned: orjson, an async handler, no validation, no log.
+"""One worker of the server that one would write around an engine, tuned: orjson, async, no validation, no log."""
 
-PEER_MODEL, PEER_THREADS and PEER_SPIN set it up, since uvicorn's workers take no arguments.
-"""
-
-import os
+import socket
+import sys
 
 import numpy as np
 import orjson
+import uvicorn
 from fastapi import FastAPI, Request, Response
 
-from tests.bench.peer_engine import create_session
+from tests.bench.peer_engine import open_engine
 
 DTYPES = {"FP32": np.float32, "INT64": np.int64}
 
-session = create_session(os.environ["PEER_MODEL"], int(os.environ["PEER_THREADS"]), os.environ["PEER_SPIN"] == "1")
-output_names = [tensor.name for tensor in session.get_outputs()]
+engine, _ = open_engine()
 
 
 async def infer(request: Request) -> Response:
@@ -22,17 +20,24 @@ async def infer(request: Request) -> Response:
     inputs = {t["name"]: np.array(t["data"], DTYPES[t["datatype"]]).reshape(t["shape"]) for t in body["inputs"]}
     outputs = [
         {"name": name, "datatype": "FP32", "shape": array.shape, "data": array.ravel()}
-        for name, array in zip(output_names, session.run(output_names, inputs), strict=True)
+        for name, array in zip(engine.output_names, engine.run(inputs), strict=True)
     ]
     reply = {"id": body.get("id"), "model_name": request.path_params["model"], "outputs": outputs}
     return Response(orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
 
 
-async def ready(_: Request) -> Response:
-    return Response()
-
-
 # Plain routes skip FastAPI's dependency injection.
 app = FastAPI(openapi_url=None)
 app.add_route("/v2/models/{model}/infer", infer, methods=["POST"])
-app.add_route("/v2/health/ready", ready)
+
+
+def main() -> None:
+    # With a socket each, the kernel spreads connections over the workers. On a shared one, a worker may take them all.
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), reuse_port=True)
+    print("listening", flush=True)
+    quiet = {"log_level": "warning", "access_log": False, "proxy_headers": False, "server_header": False}
+    uvicorn.Server(uvicorn.Config(app, loop="uvloop", http="httptools", **quiet)).run([listener])
+
+
+if __name__ == "__main__":
+    main()

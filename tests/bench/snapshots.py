@@ -9,10 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tests.bench.compare import Case, Figures, Row, alternate, cost_row, gain_row, quantity
-from tests.bench.engine import time_onnx_runtime
+from tests.bench.compare import (
+    BASELINE,
+    Case,
+    Figures,
+    Row,
+    alternate,
+    cost_row,
+    gain_row,
+    milliseconds,
+    quantity,
+    race,
+)
+from tests.bench.examples import exports_of
+from tests.bench.peer_engine import ONNX_RUNTIME, Setting
+from tests.bench.peers import run_engine
 from tests.bench.processes import Traffic, serve_repository
-from tests.bench.serving import quickest_to_load
 from tests.harness import Server, save_safetensors
 from tests.models import zoo
 from tests.models.families import Example
@@ -62,21 +74,22 @@ class FineTunes:
         return Traffic(self.name, self.examples, connections)
 
 
-def _milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1e3
+def _new_session(model: str) -> Figures:
+    with run_engine(Setting(ONNX_RUNTIME, model), {}) as peer:
+        return {"load_ms": peer.call("load_ms")}
 
 
 def _swap_time(server: Server, bert: FineTunes, rotation: Iterator[str]) -> Row:
     def swap() -> Figures:
         snapshot = next(rotation)
-        elapsed = _milliseconds(lambda: server.load(bert.name, snapshot).ok())
+        elapsed = milliseconds(lambda: server.load(bert.name, snapshot).ok())
         bert.check(server, snapshot)
         return {"load_ms": elapsed}
 
-    hearth, peer = alternate(swap, partial(time_onnx_runtime, quickest_to_load("bert")), rounds=5)
-    return gain_row("time", "ms", hearth["load_ms"], peer["load_ms"], 4, "a new session")
+    # Trying each export twice also puts them in the page cache.
+    quickest = min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"])
+    times = race(swap, {BASELINE: partial(_new_session, quickest)}, rounds=5)["load_ms"]
+    return gain_row("time, against a new ONNX Runtime session", "ms", *times, 4)
 
 
 def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[], object]) -> Row:
@@ -85,11 +98,13 @@ def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[]
     def swap_back_to_back() -> None:
         end = time.monotonic() + TRAFFIC_SECONDS
         while time.monotonic() < end:
-            swaps.append(_milliseconds(swap))
+            swaps.append(milliseconds(swap))
 
     traffic.warm_up(server)
     swapping, steady = alternate(
-        partial(traffic.run_during, server, swap_back_to_back), partial(traffic.run_for, server, TRAFFIC_SECONDS), 2
+        partial(traffic.run_during, server, swap_back_to_back),
+        partial(traffic.run_for, server, TRAFFIC_SECONDS),
+        rounds=2,
     )
     what = f"p99 on {what} during {len(swaps)} swaps of {quantity(statistics.median(swaps), 'ms')}"
     return cost_row(what, "ms", swapping["p99_ms"], steady["p99_ms"], 2, "steady")
@@ -112,7 +127,7 @@ def _full_swaps(repository: Path) -> list[Row]:
 
 def _budget_row(what: str, samples: list[float], run: float = 0) -> Row:
     elapsed = statistics.median(samples)
-    one_run, target = (f"{quantity(run, 'ms')} (one request)", " plus one run") if run else ("", "")
+    one_run, target = ({BASELINE: f"{quantity(run, 'ms')} (one request)"}, " plus one run") if run else ({}, "")
     return Row(what, quantity(elapsed, "ms"), one_run, "", f"{BUDGET_MS} ms{target}", elapsed <= BUDGET_MS + run)
 
 
@@ -126,10 +141,10 @@ def _head_swaps(repository: Path) -> list[Row]:
             server.load(bert.name, head, over="base").ok()
 
         for head in heads:
-            loads.append(_milliseconds(partial(load, head)))
+            loads.append(milliseconds(partial(load, head)))
             bert.check(server, head)
-            runs.append(_milliseconds(partial(server.infer, bert.name, bert.inputs)))
-            rollbacks.append(_milliseconds(lambda: server.rollback(bert.name).ok()))
+            runs.append(milliseconds(partial(server.infer, bert.name, bert.inputs)))
+            rollbacks.append(milliseconds(lambda: server.rollback(bert.name).ok()))
             bert.check(server, "base")
     return [_budget_row("swap", loads, statistics.median(runs)), _budget_row("rollback", rollbacks)]
 
@@ -180,10 +195,17 @@ def _many_swaps(repository: Path) -> list[Row]:
         for part in (statuses[tenth : 2 * tenth], statuses[-tenth:])
     )
     return [
-        Row("failed or mixed replies", f"0 of {requests:,}", "", "", "0", True),  # Any would have raised.
+        Row("failed or mixed replies", f"0 of {requests:,}", {}, "", "0", True),  # Any would have raised.
         cost_row("memory at the end", "MB", late["resident"] / 1e6, early["resident"] / 1e6, 1.05, "early"),
         *(
-            Row(f"{key} at the end", str(late[key]), f"{early[key]} (early)", "", "level", late[key] <= early[key])
+            Row(
+                f"{key} at the end",
+                str(late[key]),
+                {BASELINE: f"{early[key]} (early)"},
+                "",
+                "level",
+                late[key] <= early[key],
+            )
             for key in ("descriptors", "threads")
         ),
     ]
@@ -194,8 +216,10 @@ def _in_new_repository(measure: Callable[[Path], list[Row]]) -> list[Row]:
         return measure(Path(repository))
 
 
-def cases() -> Iterator[Case]:
-    yield Case("Full swap of BERT-base", partial(_in_new_repository, _full_swaps))
-    yield Case("Classifier head of BERT-base", partial(_in_new_repository, _head_swaps))
-    yield Case(f"{FINE_TUNES} head-only fine-tunes of MiniLM", partial(_in_new_repository, _many_fine_tunes))
-    yield Case(f"{SWAPS:,} swaps of MiniLM's head under 8 clients", partial(_in_new_repository, _many_swaps))
+def cases() -> list[Case]:
+    return [
+        Case("Full swap of BERT-base", partial(_in_new_repository, _full_swaps)),
+        Case("Classifier head of BERT-base", partial(_in_new_repository, _head_swaps)),
+        Case(f"{FINE_TUNES} head-only fine-tunes of MiniLM", partial(_in_new_repository, _many_fine_tunes)),
+        Case(f"{SWAPS:,} swaps of MiniLM's head under 8 clients", partial(_in_new_repository, _many_swaps)),
+    ]
