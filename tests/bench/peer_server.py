@@ -36,7 +36,9 @@ def main() -> None:
     listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), reuse_port=True)
     print("listening", flush=True)
     quiet = {"log_level": "warning", "access_log": False, "proxy_headers": False, "server_header": False}
-    uvicorn.Server(uvicorn.Config(app, loop="uvloop", http="httptools", **quiet)).run([listener])
+    uvicorn.Server(uvicorn.Config(app, loop="uvloop", http="httptools", timeout_keep_alive=600, **quiet)).run(
+        [listener]
+    )
 
 
 if __name__ == "__main__":
