@@ -19,6 +19,17 @@ struct map {
     int64_t rows, columns;
     struct shape blocks;
     struct map_bytes bytes;
+    /* Masks, with a bit for each instruction: */
+    uint32_t loads[MAP_MAX_INSTRUCTIONS]; /* those that each one's result comes from */
+    uint32_t varying;                     /* those whose result may differ between blocks */
+};
+
+/* What a thread knows of each instruction, from its last block. */
+struct progress {
+    const void *results[MAP_MAX_INSTRUCTIONS];
+    const char *sources[MAP_MAX_INSTRUCTIONS]; /* of a load */
+    int64_t count;                             /* that many elements of each result hold good */
+    _Alignas(64) union values values[];
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -41,6 +52,22 @@ static void add_leading_axis(struct strided *tensor) {
     *tensor = (struct strided){tensor->dtype, SHAPE(1, tensor->shape.dim[0]), {0, tensor->stride[0]}};
 }
 
+static bool is_uniform(const struct strided *tensor) {
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (tensor->stride[axis] && tensor->shape.dim[axis] > 1) return false;
+    return true;
+}
+
+static void trace_loads(const struct map_attributes *program, struct map *map) {
+    for (int i = 0; i < program->count; i++) {
+        const struct instruction *at = &program->code[i];
+        if (at->formula == FORMULA_LOAD && !is_uniform(&map->tensors[1 + at->operand[0]])) map->loads[i] = 1U << i;
+        for (int operand = 0; operand < formula_operands(at->formula); operand++)
+            map->loads[i] |= map->loads[at->operand[operand]];
+        if (map->loads[i]) map->varying |= 1U << i;
+    }
+}
+
 static bool plan(struct step *step, struct error *err) {
     const struct map_attributes *program = &step->as->map;
     struct map *map = share_plan(step, sizeof *map,
@@ -56,7 +83,8 @@ static bool plan(struct step *step, struct error *err) {
     map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
     map->bytes = map_find_bytes(step);
-    share_scratch(step, 0, sizeof(union values) * (size_t)program->count);
+    trace_loads(program, map);
+    share_scratch(step, 0, sizeof(struct progress) + sizeof(union values) * (size_t)program->count);
     return true;
 }
 
@@ -81,6 +109,12 @@ static void wrap(enum dtype dtype, int64_t values[], int64_t count) {
 
 /* Converts elements to `dtype`, as it is held. */
 static void convert(enum dtype dtype, void *to, enum dtype source, const void *from, int64_t stride, int64_t count) {
+    if (stride == 0 && count > 1) {
+        const size_t size = dtype_size(held_as(dtype)), bytes = size * (size_t)count;
+        convert(dtype, to, source, from, 0, 1);
+        for (size_t done = size; done < bytes; done *= 2) memcpy((char *)to + done, to, MIN(done, bytes - done));
+        return;
+    }
     if (dtype == DTYPE_BOOL && dtype_is_real(source)) {
         uint8_t flags[BLOCK];
         dtype_convert(DTYPE_BOOL, flags, 1, source, from, stride, count);
@@ -106,9 +140,11 @@ static const void *load(const struct isa *isa, const struct strided *input, cons
         isa->copy_matrix(to->real, block->columns, (const float *)from, down, across, block->rows, block->columns);
         return to;
     }
-    for (int64_t row = 0; row < block->rows; row++)
-        convert(dtype, (char *)to + row * block->columns * (int64_t)dtype_size(held_as(dtype)), input->dtype,
-                from + row * down * (int64_t)dtype_size(input->dtype), across, block->columns);
+    const int64_t rows = down == across * block->columns ? 1 : block->rows,
+                  columns = block->rows * block->columns / rows;
+    for (int64_t row = 0; row < rows; row++)
+        convert(dtype, (char *)to + row * columns * (int64_t)dtype_size(held_as(dtype)), input->dtype,
+                from + row * down * (int64_t)dtype_size(input->dtype), across, columns);
     return to;
 }
 
@@ -148,42 +184,44 @@ static void compute(const struct isa *isa, const struct instruction code[], int 
     }
 }
 
-/* What a thread knows of each instruction, from the last block. */
-struct progress {
-    union values *values;
-    const void *results[MAP_MAX_INSTRUCTIONS];
-    const char *sources[MAP_MAX_INSTRUCTIONS]; /* of a load */
-    int64_t count;                             /* that many elements of each result hold good */
-};
+/* Says whether it reads other elements than in the last block. */
+static bool run_load(const struct execution *execution, const struct extent *block, int at, bool afresh,
+                     struct progress *progress) {
+    const struct map *map = execution->step->state;
+    const struct instruction *instruction = &execution->step->as->map.code[at];
+    const struct isa *isa = isa_of(execution->step->task);
+    const struct strided *input = map->tensors + 1 + instruction->operand[0];
+    const char *source = (const char *)execution->launch->in[instruction->operand[0]] +
+                         strided_offset(input, block->corner) * (int64_t)dtype_size(input->dtype);
+    if (!afresh && source == progress->sources[at]) return false;
+    progress->sources[at] = source;
+    progress->results[at] = map->bytes.floating >> at & 1
+                                ? load_bytes(isa, input, source, block, &progress->values[at])
+                                : load(isa, input, source, instruction->dtype, block, &progress->values[at]);
+    return true;
+}
 
 static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress) {
     const struct step *step = execution->step;
-    const struct strided *out = ((const struct map *)step->state)->tensors;
+    const struct map *map = step->state;
+    const struct strided *out = map->tensors;
     const struct instruction *code = step->as->map.code;
     const struct isa *isa = isa_of(step->task);
-    const struct map_bytes *bytes = &((const struct map *)step->state)->bytes;
+    const struct map_bytes *bytes = &map->bytes;
     const uint32_t floating = bytes->floating;
     const int last = (int)step->as->map.count - 1;
     const int64_t count = block->rows * block->columns;
+    const bool afresh = count > progress->count;
     char *destination =
         (char *)execution->launch->out + strided_offset(out, block->corner) * (int64_t)dtype_size(out->dtype);
-    uint32_t changed = count > progress->count ? UINT32_MAX : 0;
-    for (int i = 0; i <= last; i++) {
+    uint32_t moved = 0, todo = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
+    for (; todo; todo &= todo - 1) {
+        const int i = __builtin_ctz(todo);
         if (code[i].formula == FORMULA_LOAD) {
-            const struct strided *input = out + 1 + code[i].operand[0];
-            const char *source = (const char *)execution->launch->in[code[i].operand[0]] +
-                                 strided_offset(input, block->corner) * (int64_t)dtype_size(input->dtype);
-            changed |= (uint32_t)(source != progress->sources[i]) << i;
-            progress->sources[i] = source;
-            if (changed >> i & 1)
-                progress->results[i] = floating >> i & 1
-                                           ? load_bytes(isa, input, source, block, &progress->values[i])
-                                           : load(isa, input, source, code[i].dtype, block, &progress->values[i]);
+            moved |= (uint32_t)run_load(execution, block, i, afresh, progress) << i;
             continue;
         }
-        for (int operand = formula_operands(code[i].formula) - 1; operand >= 0; operand--)
-            changed |= (changed >> code[i].operand[operand] & 1) << i;
-        if (!(changed >> i & 1) || bytes->absorbed >> i & 1) continue;
+        if (!afresh && !(moved & map->loads[i])) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
         if (bytes->quantizes >> i & 1)
             isa->quantize(code[i].dtype == DTYPE_I8, to, progress->results[bytes->x[i]],
@@ -206,7 +244,8 @@ static void map_block(const struct execution *execution, const struct extent *bl
 static void map_span(const void *context, int64_t first, int64_t end, struct worker *worker) {
     const struct map *map = ((const struct execution *)context)->step->state;
     const int down = map->blocks.rank - 2, across = down + 1;
-    struct progress progress = {worker->scratch};
+    struct progress *progress = worker->scratch;
+    if (worker->holds[0] < 0) worker->holds[0] = progress->count = 0;
     int64_t index[MAX_RANK] = {0};
     for (int64_t axis = across, rest = first; axis >= 0; rest /= map->blocks.dim[axis--])
         index[axis] = rest % map->blocks.dim[axis];
@@ -216,7 +255,7 @@ static void map_span(const void *context, int64_t first, int64_t end, struct wor
         block.corner[down] *= map->rows, block.corner[across] *= map->columns;
         block.rows = MIN(map->rows, map->tensors[0].shape.dim[down] - block.corner[down]);
         block.columns = MIN(map->columns, map->tensors[0].shape.dim[across] - block.corner[across]);
-        map_block(context, &block, &progress);
+        map_block(context, &block, progress);
     }
 }
 

@@ -89,14 +89,14 @@ static bool time_on_device(const struct run *run, int first, bool by_step, struc
     return run_finish(run, err);
 }
 
-/* Runs a plan one step at a time. Of a loop it observes the first turn. A step's time is its least, which noise can
- * only raise. */
 /* A CPU's threads join only in a launch. A GPU's launch might record the step as a graph. */
 static bool launch_one(const struct run *run, int step, struct error *err) {
     const struct backend *backend = run->lane->device->backend;
     return (backend->host_memory ? backend->launch : run_steps)(run, step, step + 1, err);
 }
 
+/* Runs a plan one step at a time. Of a loop it observes the first turn. A step's time is its least, which noise can
+ * only raise. */
 static bool observe(const struct run *run, void *context, struct error *err) {
     struct observation *work = context;
     struct visit *visit = &work->visits[run->plan->region];

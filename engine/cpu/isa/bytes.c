@@ -23,17 +23,30 @@ void OWN(bytes_to_floats)(bool is_signed, float *to, const void *from, int64_t c
 }
 
 void OWN(floats_to_bytes)(void *to, const float *from, int64_t count) {
-    EACH(((uint8_t *)to)[i] = (uint8_t)(int32_t)from[i];)
+    int64_t at = 0;
+#ifdef __AVX512F__
+    for (; at + LANES <= count; at += LANES)
+        _mm_storeu_si128((__m128i *)((uint8_t *)to + at), _mm512_cvtepi32_epi8(_mm512_cvttps_epi32(load(from + at))));
+#endif
+    VECTORIZED for (int64_t i = at; i < count; i++)((uint8_t *)to)[i] = (uint8_t)(int32_t)from[i];
+}
+
+/* Adding a zero also makes -0 into 0. */
+INLINE vec quantized(vec x, vec zero, vec low) {
+    x = nearest_even(x) + zero;
+    return (vec)((vec_mask)clip(x, low, low + UINT8_MAX) & ~nan_lanes(x));
 }
 
 void OWN(quantize)(bool is_signed, float *to, const float *from, const float *zeros, int64_t count) {
-    const vec low = splat(is_signed ? INT8_MIN : 0), high = low + UINT8_MAX;
-    for (int64_t at = 0; at < count; at += LANES) {
-        vec x = nearest_even(load_part(from + at, count - at));
-        if (zeros) x += load_part(zeros + at, count - at);
-        x = (vec)((vec_mask)clip(x, low, high) & ~nan_lanes(x));
-        store_part(to + at, __builtin_convertvector(__builtin_convertvector(x, vec_mask), vec), count - at);
-    }
+    const vec low = splat(is_signed ? INT8_MIN : 0);
+    int64_t at = 0;
+    for (; zeros && at + LANES <= count; at += LANES)
+        store(to + at, quantized(load(from + at), load(zeros + at) + 0, low));
+    for (; at < count; at += LANES)
+        store_part(
+            to + at,
+            quantized(load_part(from + at, count - at), zeros ? load_part(zeros + at, count - at) + 0 : splat(0), low),
+            count - at);
 }
 
 void OWN(wrap_floats)(bool is_signed, float *to, const float *from, int64_t count) {
