@@ -116,4 +116,5 @@ const struct backend cpu_backend = {
     .copy_in = copy_bytes,
     .copy_out = copy_bytes,
     .launch = team_launch,
+    .spread = team_spread,
 };

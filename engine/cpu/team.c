@@ -111,7 +111,8 @@ static void relax(int *spins) {
 }
 
 static void take_items(struct team *team, int thread) {
-    struct worker worker = {team->thread_bytes ? team->scratch + team->thread_bytes * (size_t)thread : NULL, {-1, -1}};
+    struct worker worker = {
+        team->thread_bytes ? team->scratch + team->thread_bytes * (size_t)thread : NULL, {-1, -1}, thread};
     for (int i = 0; i < team->threads; i++) {
         struct member *owner = &team->members[(thread + i) % team->threads];
         while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
@@ -187,21 +188,17 @@ static int take_allowance(struct team *team, const struct lane *lane) {
     return MIN(allowed, team->started);
 }
 
-void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
-              int64_t items) {
-    const struct share *share = step->state;
-    struct team *team = launch->lane->state;
-    char *scratch = share->thread_bytes ? (char *)launch->scratch + share->common_bytes : NULL;
-    const int threads = team->seat && share->threads > 1 && items > 1 ? take_allowance(team, launch->lane) : 1;
+static void share_out(struct team *team, int threads, work_function *work, const void *context, int64_t items,
+                      char *scratch, size_t thread_bytes) {
     if (threads == 1) {
         struct worker worker = {scratch, {-1, -1}};
         for (int64_t item = 0; item < items; item++) work(context, item, &worker);
         return;
     }
     keep_others_off_this_core(team);
-    team->threads = MIN(share->threads, threads);
+    team->threads = threads;
     team->work = work, team->context = context;
-    team->scratch = scratch, team->thread_bytes = share->thread_bytes;
+    team->scratch = scratch, team->thread_bytes = thread_bytes;
     for (int i = 0; i < team->threads; i++) {
         atomic_store_explicit(&team->members[i].next, share_start(items, team->threads, i), memory_order_relaxed);
         team->members[i].end = share_start(items, team->threads, i + 1);
@@ -212,6 +209,15 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
     atomic_fetch_add(&team->epoch, 1);
     for (int i = 1, spins = 0; i < team->started; i++)
         while (atomic_load(&team->members[i].inside)) relax(&spins);
+}
+
+void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
+              int64_t items) {
+    const struct share *share = step->state;
+    struct team *team = launch->lane->state;
+    const int allowed = team->seat && share->threads > 1 && items > 1 ? take_allowance(team, launch->lane) : 1;
+    share_out(team, MIN(share->threads, allowed), work, context, items,
+              share->thread_bytes ? (char *)launch->scratch + share->common_bytes : NULL, share->thread_bytes);
 }
 
 struct spans {
@@ -249,11 +255,39 @@ static uint64_t take_seat(struct device *device) {
     return seat;
 }
 
+static void leave_seat(struct team *team, struct device *device) {
+    if (team->seat) atomic_fetch_and(&device->leaders, ~team->seat);
+    team->seat = 0;
+}
+
+struct spreading {
+    void (*work)(void *context, int64_t item, int thread);
+void *context;
+int64_t first;
+};
+
+static void run_spread_item(const void *context, int64_t item, struct worker *worker) {
+    const struct spreading *spreading = context;
+    spreading->work(spreading->context, spreading->first + item, worker->thread);
+}
+
+void team_spread(struct lane *lane, void (*work)(void *context, int64_t item, int thread), void *context,
+                 int64_t items) {
+    struct team *team = lane->state;
+    team->seat = take_seat(lane->device);
+    /* Items are long, so they go in waves, between which the lane's part of the threads can change. */
+for (int64_t first = 0, wave; first < items; first += wave) {
+const int allowed = team->seat ? take_allowance(team, lane) : 1;
+wave = MIN(items - first, allowed == lane->threads ? 4 * allowed : allowed);
+share_out(team, allowed, run_spread_item, &(struct spreading){work, context, first}, wave, NULL, 0);
+}
+    leave_seat(team, lane->device);
+}
+
 bool team_launch(const struct run *run, int first, int end, struct error *err) {
     struct team *team = run->lane->state;
     team->seat = run->lane->threads > 1 && repays_waking(run->plan) ? take_seat(run->lane->device) : 0;
     bool ok = run_steps(run, first, end, err);
-    if (team->seat) atomic_fetch_and(&run->lane->device->leaders, ~team->seat);
-    team->seat = 0;
+    leave_seat(team, run->lane->device);
     return ok;
 }

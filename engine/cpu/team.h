@@ -30,6 +30,7 @@ static inline int64_t share_start(int64_t total, int64_t parts, int64_t index) {
 struct worker {
     void *scratch;
     int64_t holds[2]; /* for the work to note what is in the scratch space; they start as -1 */
+    int thread;
 };
 typedef void work_function(const void *context, int64_t item, struct worker *worker);
 /* Does things first to end - 1. */
@@ -41,6 +42,9 @@ struct team *team_create(int threads);
 void team_destroy(struct team *team);
 /* As run_steps, with the lane's team at hand if the steps repay waking it. */
 MUST_USE bool team_launch(const struct run *run, int first, int end, struct error *err);
+/* The back end's `spread`. */
+void team_spread(struct lane *lane, void (*work)(void *context, int64_t item, int thread), void *context,
+                 int64_t items);
 void team_run(const struct step *step, const struct launch *launch, work_function *work, const void *context,
               int64_t items);
 /* Cuts `total` things into a suitable number of items. */

@@ -25,3 +25,25 @@ size_t arena_place(struct block blocks[], int count, size_t alignment) {
     }
     return ROUND_UP(total, alignment);
 }
+
+size_t arena_place_by_size(struct block blocks[], int count, size_t alignment) {
+    enum { FARTHEST_LOOK = 256 };
+    size_t total = 0;
+    int newest = -1; /* heads the list of each place's latest block */
+    for (int at = 0; at < count; at++) {
+        struct block *block = &blocks[at];
+        int *link = &newest, looked = 0;
+        for (; *link >= 0 && looked < FARTHEST_LOOK; link = &blocks[*link].above, looked++)
+            if (blocks[*link].bytes == block->bytes && blocks[*link].last < block->first) break;
+        if (*link >= 0 && looked < FARTHEST_LOOK) {
+            block->offset = blocks[*link].offset;
+            *link = blocks[*link].above;
+        } else {
+            block->offset = total;
+            total += ROUND_UP(block->bytes, alignment);
+        }
+        block->above = newest;
+        newest = at;
+    }
+    return total;
+}

@@ -11,3 +11,6 @@ struct block {
 
 /* `blocks` is in order of `first`. Returns the size of the arena. */
 size_t arena_place(struct block blocks[], int count, size_t alignment);
+/* The same, but only blocks of one size share a place. That takes more room, but threads that split each
+ * block alike then keep to their own cache lines, and need not take them from each other. */
+size_t arena_place_by_size(struct block blocks[], int count, size_t alignment);

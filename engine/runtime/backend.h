@@ -159,6 +159,10 @@ struct backend {
     bool (*copy_out)(struct lane *lane, void *to, const void *from, size_t bytes, struct error *err);
     /* Queues steps first to end - 1, by run_steps or by replaying what that did before. */
     bool (*launch)(const struct run *run, int first, int end, struct error *err);
+    /* Optional, with host memory: shares items among the lane's threads, which are numbered from 0, and waits for them.
+     */
+    void (*spread)(struct lane *lane, void (*work)(void *context, int64_t item, int thread), void *context,
+                   int64_t items);
     /* Optional. Waits for what is queued. */
     bool (*finish)(struct lane *lane, struct error *err);
     /* Optional, on a lane that serves no requests meanwhile: runs steps first to end - 1 for about `budget` seconds,
@@ -201,9 +205,10 @@ struct lane {
     size_t arena_bytes, staging_bytes;
     struct fault *fault; /* both the host and the device can reach it */
     void *state;
-    int rank;          /* in the group that it was opened on */
-    struct crew *crew; /* in a sharded group */
-    bool settled;      /* its thread is on the device's cores */
+    int rank;                  /* in the group that it was opened on */
+    struct crew *crew;         /* in a sharded group */
+    struct lane **piece_lanes; /* NULL, or one for each thread, opened as it is first given a piece of a batch */
+    bool settled;              /* its thread is on the device's cores */
 };
 
 /* What the runtime offers a back end. */

@@ -2,8 +2,7 @@
 #include "engine/runtime/compiled.h"
 #include <string.h>
 
-/* Rows first to first + count - 1 of a tensor that has `rows` of them, which may each be several of its own. */
-static struct tensor rows_of(const struct tensor *tensor, int64_t rows, int64_t first, int64_t count) {
+struct tensor tensor_rows(const struct tensor *tensor, int64_t rows, int64_t first, int64_t count) {
     struct tensor part = *tensor;
     part.data = (char *)part.data + tensor_bytes(tensor) / (size_t)rows * (size_t)first;
     part.shape.dim[0] = part.shape.dim[0] / rows * count;
@@ -23,7 +22,7 @@ static bool pack(enum sbp_kind kind, struct tensor *whole, int64_t rows, const s
     if (!shape_equal(&shape, &whole->shape))
         return error_set(err, ERR_INVALID,
                          "rows give results of different shapes, which do not stack: send one row at a time");
-    memcpy(kind == SBP_SPLIT ? rows_of(whole, rows, first, count).data : whole->data, part->data, tensor_bytes(part));
+    memcpy(kind == SBP_SPLIT ? tensor_rows(whole, rows, first, count).data : whole->data, part->data, tensor_bytes(part));
     return true;
 }
 
@@ -39,7 +38,7 @@ static bool run_in_pieces(struct lane *lane, struct weights *weights, const stru
     bool ok = true;
     for (int64_t first = 0; ok && first < rows; first += piece_rows) {
         int64_t count = MIN(piece_rows, rows - first);
-        for (int i = 0; i < input_count; i++) inputs[i] = rows_of(&call->inputs[i], rows, first, count);
+        for (int i = 0; i < input_count; i++) inputs[i] = tensor_rows(&call->inputs[i], rows, first, count);
         lane_run(lane, weights, (struct call *[]){&piece}, 1);
         if (piece.error.code != ERR_NONE) *err = piece.error;
         ok = piece.error.code == ERR_NONE;
@@ -67,6 +66,7 @@ void lane_run(struct lane *lane, struct weights *weights, struct call *const cal
         if (!run_in_pieces(lane, weights, calls[0], piece_rows, &err)) calls[0]->error = err;
         return;
     }
+    if (rows > 0 && run_spread(lane, weights, calls, count, rows)) return;
     int64_t padded = lane->device->backend->pads_rows ? plan_padded_rows(rows) : rows;
     if (rows > 0 && (count > 1 || padded != rows) && run_together(lane, weights, calls, count, rows, padded, &err))
         return;

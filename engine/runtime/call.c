@@ -52,7 +52,7 @@ double node_operations(const struct graph *graph, const struct node *node, const
     return operations * ops[node->op]->cost(&node->as, &last);
 }
 
-double job_read_bytes(const struct job *job) { return job->read_bytes; }
+double job_weights_read(const struct job *job) { return job->weights_read; }
 
 double job_cost(const struct job *job, const struct tensor inputs[]) {
     if (job->graph->region_count > 1) return INFINITY;

@@ -44,8 +44,8 @@ bool job_can_merge(const struct job *job, const struct tensor a[], const struct 
 /* Roughly how many arithmetic operations checked inputs cost; infinite if that depends on their values. Quick enough to
  * ask for each request. */
 double job_cost(const struct job *job, const struct tensor inputs[]);
-/* The size of the weights that every run reads whole. */
-double job_read_bytes(const struct job *job);
+/* How many elements there are in the weights that every run reads whole. */
+double job_weights_read(const struct job *job);
 /* Makes up valid inputs: seeded random reals, and 1 for integers and booleans. `shapes` has one entry an input, and a
  * rank of -1, like NULL for all, takes the smallest usual shape that the job accepts. The caller frees each tensor. */
 MUST_USE bool job_example_inputs(const struct job *job, const struct shape shapes[], struct tensor inputs[],

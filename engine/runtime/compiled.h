@@ -41,7 +41,7 @@ struct job {
     enum precision precision;
     struct signature signature;
     struct row_proof proof;
-    double read_bytes;
+    double weights_read;
     bool row_by_row; /* it was saved for one row and must stay so, but runs once for each row of a call */
     struct site sites[MAX_RANKS];
     const struct node **variables;
@@ -73,6 +73,17 @@ plan_runner run_all_steps;
 /* Runs calls that have `rows` between them as one batch of `padded`. */
 MUST_USE bool run_together(struct lane *lane, struct weights *weights, struct call *const calls[], int count,
                            int64_t rows, int64_t padded, struct error *err);
+/* The same with no padding, into outputs that the calls already have. */
+MUST_USE bool run_into(struct lane *lane, struct weights *weights, struct call *const calls[], int count, int64_t rows,
+                       struct error *err);
+/* The same as run_together, with a part of the rows on each thread. False if that does not suit them, or if it fails.
+ */
+MUST_USE bool run_spread(struct lane *lane, struct weights *weights, struct call *const calls[], int count,
+                         int64_t rows);
+/* Rows first to first + count - 1 of a tensor that has `rows` of them, which may each be several of its own. */
+struct tensor tensor_rows(const struct tensor *tensor, int64_t rows, int64_t first, int64_t count);
+/* Moves the lane's thread to its device's cores, before it starts any others. */
+void lane_settle(struct lane *lane);
 /* Walks the job's regions for one call, with `steps` running each plan that has begun. */
 MUST_USE bool run_alone(struct lane *lane, struct weights *weights, const struct call *call, plan_runner *steps,
                         void *context, struct error *err);

@@ -134,6 +134,9 @@ bool lane_open(struct device *device, enum lane_role role, struct lane **out, st
 
 void lane_close(struct lane *lane) {
     if (lane && lane->crew && lane->rank == 0) crew_close(lane->crew);
-    if (lane) lane->device->backend->close_lane(lane);
+    if (!lane) return;
+    lane->device->backend->close_lane(lane);
+    for (int i = 0; lane->piece_lanes && i < lane->threads; i++) lane_close(lane->piece_lanes[i]);
+    free(lane->piece_lanes);
     free(lane);
 }

@@ -90,21 +90,20 @@ static void destroy(struct job *job) {
     free(job);
 }
 
-static double count_read_bytes(const struct graph *graph) {
-    double bytes = 0;
+static double count_weights_read(const struct graph *graph) {
+    double count = 0;
     FOR_EACH_NODE (node, graph)
         for (int i = 0; node->stage == STAGE_RUN && ops[node->op]->cost && i < node->input_count; i++) {
             const struct node *input = node->inputs[i];
-            if (input && input->stage != STAGE_RUN)
-                bytes += (double)shape_elements(&input->shape) * (double)dtype_size(input->dtype);
+            if (input && input->stage != STAGE_RUN) count += (double)shape_elements(&input->shape);
         }
-    return bytes;
+    return count;
 }
 
 static bool complete(struct job *job, struct error *err) {
     struct graph *graph = job->graph;
     graph->scope = NULL;
-    job->read_bytes = count_read_bytes(graph);
+    job->weights_read = count_weights_read(graph);
     job->signature = (struct signature){graph->input_count, graph->output_count,
                                         describe_ports(job, graph->inputs, graph->input_count),
                                         describe_ports(job, graph->outputs, graph->output_count)};

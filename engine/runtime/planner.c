@@ -269,10 +269,19 @@ static void settle_read(const struct planner *planner, struct place *place) {
     settle(planner, place);
 }
 
+static size_t place_blocks(struct planner *planner) {
+    enum { CACHED_BYTES = 32 << 20 }; /* in a larger arena, lines come from memory whoever had them last */
+    if (planner->plan->device->backend->host_memory && planner->plan->threads > 1) {
+        size_t bytes = arena_place_by_size(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
+        if (bytes <= CACHED_BYTES) return bytes;
+    }
+    return arena_place(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
+}
+
 static void lay_out(struct planner *planner) {
     struct plan *plan = planner->plan;
     for (int i = 0; i < plan->output_count; i++) keep_alive(planner, plan->outputs[i].place);
-    plan->arena_bytes = arena_place(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
+    plan->arena_bytes = place_blocks(planner);
     size_t shared_staging = add_staging(plan, planner->host_step_bytes);
     if (planner->plan->device->backend->host_memory) plan->staging_bytes = 0;
     for (int i = 0; i < plan->input_count; i++) settle(planner, &plan->inputs[i].place);

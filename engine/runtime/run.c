@@ -114,12 +114,16 @@ static bool place_input(const struct run *run, int input, struct call *const cal
     return true;
 }
 
-static bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
-    struct lane *lane = run->lane;
-    const struct plan *plan = run->plan;
+void lane_settle(struct lane *lane) {
     if (!lane->settled && lane->role == LANE_SERVING && CPU_COUNT(&lane->device->cores) > 0)
         sched_setaffinity(0, sizeof(cpu_set_t), &lane->device->cores);
     lane->settled = true;
+}
+
+static bool run_begin(const struct run *run, struct call *const calls[], int count, struct error *err) {
+    struct lane *lane = run->lane;
+    const struct plan *plan = run->plan;
+    lane_settle(lane);
     if (lane->device->lost) return error_set(err, ERR_DEVICE, "device '%s' has failed", lane->device->name);
     if (plan->arena_bytes > lane->arena_bytes || plan->staging_bytes > lane->staging_bytes || !lane->arena) {
         size_t available = device_memory_available(lane->device) + lane->arena_bytes;
@@ -155,6 +159,7 @@ struct batch {
     int64_t rows, padded;
     plan_runner *steps;
     void *context;
+    bool has_outputs; /* they are allocated, and stay the caller's */
 };
 
 static struct tensor share_of(const struct planned_port *port, const struct batch *batch, int64_t rows) {
@@ -178,7 +183,7 @@ static bool collect_outputs(const struct run *run, const struct batch *batch, st
             struct call *call = batch->calls[at];
             struct tensor share = share_of(port, batch, batch->padded ? call->inputs[0].shape.dim[0] : 0),
                           *out = &call->outputs[port - ports];
-            if (!tensor_allocate(out, share.dtype, &share.shape, err)) return false;
+            if (!batch->has_outputs && !tensor_allocate(out, share.dtype, &share.shape, err)) return false;
             copy_on_host(run, out->data, next, tensor_bytes(out));
             next += tensor_bytes(out);
         }
@@ -192,14 +197,14 @@ static bool run_plan(struct run run, int region, const int64_t symbols[], const 
         return false;
     void *inputs[run.plan->input_count + 1];
     run.inputs = inputs;
-    for (int at = 0; at < batch->count; at++)
+    for (int at = 0; !batch->has_outputs && at < batch->count; at++)
         for (int i = 0; i < run.plan->output_count; i++) batch->calls[at]->outputs[i].data = NULL;
     bool ok = run_begin(&run, batch->calls, batch->count, err) && batch->steps(&run, batch->context, err) &&
               collect_outputs(&run, batch, err);
     struct error ignored;
     /* What is still queued reads the plan and the weights. */
     if (!ok && run.lane->device->backend->finish) run.lane->device->backend->finish(run.lane, &ignored);
-    for (int at = 0; !ok && at < batch->count; at++)
+    for (int at = 0; !ok && !batch->has_outputs && at < batch->count; at++)
         for (int i = 0; i < run.plan->output_count; i++) tensor_free(&batch->calls[at]->outputs[i]);
     plan_release(run.plan);
     return ok;
@@ -254,16 +259,24 @@ bool run_alone(struct lane *lane, struct weights *weights, const struct call *ca
                        &(struct lone_run){{lane, .weights = weights}, steps, context}, call->outputs, err);
 }
 
-bool run_together(struct lane *lane, struct weights *weights, struct call *const calls[], int count, int64_t rows,
-                  int64_t padded, struct error *err) {
+static bool run_batch(struct lane *lane, struct weights *weights, const struct batch *batch, struct error *err) {
     const struct graph *graph = weights->job->graph;
     struct shape shapes[graph->input_count];
     int64_t symbols[dims_symbol_count(graph->dims)];
     for (int i = 0; i < graph->input_count; i++) {
-        shapes[i] = calls[0]->inputs[i].shape;
-        shapes[i].dim[0] = padded;
+        shapes[i] = batch->calls[0]->inputs[i].shape;
+        shapes[i].dim[0] = batch->padded;
     }
     return graph_bind(graph, shapes, symbols, err) &&
-           run_region((struct run){lane, .weights = weights}, 0, symbols,
-                      &(struct batch){calls, count, rows, padded, run_all_steps}, err);
+           run_region((struct run){lane, .weights = weights}, 0, symbols, batch, err);
+}
+
+bool run_together(struct lane *lane, struct weights *weights, struct call *const calls[], int count, int64_t rows,
+                  int64_t padded, struct error *err) {
+    return run_batch(lane, weights, &(struct batch){calls, count, rows, padded, run_all_steps}, err);
+}
+
+bool run_into(struct lane *lane, struct weights *weights, struct call *const calls[], int count, int64_t rows,
+              struct error *err) {
+    return run_batch(lane, weights, &(struct batch){calls, count, rows, rows, run_all_steps, .has_outputs = true}, err);
 }

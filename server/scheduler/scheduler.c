@@ -9,8 +9,8 @@ enum {
     MAX_LANES = 16,
     TINY_OPERATIONS = 1000000,
     TINY_NS = 200000, /* a model whose tiny tasks take longer than this goes through its queue after all */
-    /* Operations for each byte of weights. With fewer, runs side by side only compete for memory. */
-    SPARE_LANE_INTENSITY = 8,
+    /* Operations for each weight. With fewer, runs side by side only compete for memory. */
+    SPARE_LANE_INTENSITY = 32,
     SWEEP_NS = 1000000,
     SHORT_QUEUE = 64,
     LONGEST_NAP_NS = 5000000, /* while a batch gathers: how late a timeout can be noticed */
@@ -190,7 +190,7 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     task->is_tiny = cost <= TINY_OPERATIONS;
     task->share = isfinite(cost) ? cost / scheduler->host_batch_operations : 0;
     task->suits_spare_lane = device_spare_lanes(runner->device) && !task->is_tiny && isfinite(cost) &&
-                             task->share <= spare_share(runner) && cost >= SPARE_LANE_INTENSITY * job_read_bytes(job);
+                             task->share <= spare_share(runner) && cost >= SPARE_LANE_INTENSITY * job_weights_read(job);
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);

@@ -134,9 +134,61 @@ START_TEST(lanes_that_divide_the_threads_give_the_same_bits) {
 }
 END_TEST
 
+enum { TOKENS = 100, WORDS = 50, WIDTH = 256 };
+
+/* Two rows are enough work for a piece. The second output has several rows of its own for each. */
+static void build_encoder(struct trial *trial, const void *context) {
+    (void)context;
+    struct graph *graph = trial->graph;
+    struct node *ids = trial_input(trial, DTYPE_I64, SHAPE(-1, TOKENS));
+    struct node *x = build_matmul(graph, build_gather(graph, trial_weight(trial, SHAPE(WORDS, WIDTH), 0, 1), ids, 0), trial_weight(trial, SHAPE(WIDTH, WIDTH), 0, 0.1));
+    trial_output(trial, build_reduce(graph, REDUCE_MEAN, x, 2, false));
+    trial_output(trial, build_reshape(graph, x, &SHAPE(dim_multiply(graph->dims, ids->shape.dim[0], TOKENS), WIDTH)));
+}
+
+static const struct {
+    int64_t rows[4];
+    int bad_call;
+} batches[] = {{{13}, -1}, {{1, 5, 1, 4}, -1}, {{3, 3, 3, 3}, 2}, {{40}, 0}};
+
+START_TEST(a_batch_in_pieces_gives_each_call_what_it_would_get_alone) {
+    struct device *device = rig_open(rig_isa(1), 3);
+    struct trial trial;
+    struct error err = {0};
+    struct lane *side;
+    struct tensor outputs[4][2], expected[2];
+    struct call calls[4], *listed[4];
+    int count = 0;
+    trial_compile(&trial, build_encoder, NULL, 1, device, PRECISION_FP32);
+    ck_assert_ok(lane_open(device, LANE_SIDE, &side, &err));
+    for (; count < 4 && batches[_i].rows[count]; count++) {
+        calls[count] = (struct call){trial_inputs(&trial, &batches[_i].rows[count], WORDS), outputs[count]};
+        if (count == batches[_i].bad_call) ((int64_t *)calls[count].inputs->data)[TOKENS] = WORDS;
+        listed[count] = &calls[count];
+    }
+    lane_run(trial_lane(&trial), trial_weights(&trial), listed, count);
+    ck_assert_ptr_nonnull(trial_lane(&trial)->piece_lanes);
+    for (int at = 0; at < count; at++) {
+        struct call alone = {calls[at].inputs, expected};
+        lane_run(side, trial_weights(&trial), (struct call *[]){&alone}, 1);
+        ck_assert_int_eq(calls[at].error.code, at == batches[_i].bad_call ? ERR_INVALID : ERR_NONE);
+        if (alone.error.code) ck_assert_str_eq(calls[at].error.message, alone.error.message);
+        for (int i = 0; !alone.error.code && i < 2; i++) {
+            ck_assert(tensor_distance(&outputs[at][i], &expected[i]) == 0);
+            tensor_free(&outputs[at][i]);
+            tensor_free(&expected[i]);
+        }
+    }
+    lane_close(side);
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
 TEST_CASE(device) {
     tcase_add_test(tests, the_environment_lowers_the_instruction_set);
     tcase_add_test(tests, unpacking_restores_each_weight);
     tcase_add_test(tests, any_team_gives_the_same_bits);
+tcase_add_loop_test(tests, a_batch_in_pieces_gives_each_call_what_it_would_get_alone, 0, COUNT(batches));
     tcase_add_test(tests, lanes_that_divide_the_threads_give_the_same_bits);
 }

@@ -81,10 +81,11 @@ START_TEST(live_blocks_never_overlap) {
     struct block blocks[200];
     size_t sum = 0, clashes = 0;
     for (int i = 0; i < (int)COUNT(blocks); i++) {
-        blocks[i] = (struct block){(size_t)trial_below(&random, 5000), i / 2, i / 2 + (int)trial_below(&random, 9)};
+        blocks[i] = (struct block){(size_t)(_i % 2 ? trial_below(&random, 4) * 1250 : trial_below(&random, 5000)),
+                                   i / 2, i / 2 + (int)trial_below(&random, 9)};
         sum += blocks[i].bytes;
     }
-    size_t total = arena_place(blocks, COUNT(blocks), 256);
+    size_t total = (_i % 2 ? arena_place_by_size : arena_place)(blocks, COUNT(blocks), 256);
     for (const struct block *a = blocks; a < blocks + COUNT(blocks); a++) {
         clashes += a->offset % 256 != 0 || a->offset + a->bytes > total;
         for (const struct block *b = blocks; b < a; b++)
