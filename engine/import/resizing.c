@@ -40,8 +40,7 @@ static struct node *sources(const struct resizing *how, const struct stretch *st
         struct node *lost = subtract(graph, one, divide(graph, to, multiply(graph, from, stretch->scale)));
         return shifted(graph, add(graph, multiply(graph, scaled(graph, from, 0.5), lost), edge), -0.5);
     }
-    case PYTORCH_HALF_PIXEL:
-        return build_select(graph, several, center, scalar_like(graph, at, how->mode == INTERPOLATE_CUBIC ? -0.5 : 0));
+    case PYTORCH_HALF_PIXEL: return build_select(graph, several, center, scalar_like(graph, at, 0));
     case ALIGN_CORNERS: return divide(graph, multiply(graph, at, last), gaps);
     case ASYMMETRIC: return divide(graph, at, stretch->scale);
     case TF_NEAREST: return edge;

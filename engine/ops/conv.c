@@ -3,7 +3,7 @@
 static void infer(struct graph *graph, struct node *node) {
     const struct conv_attributes *conv = &node->as.conv;
     const struct node *x = node->inputs[LAYER_X], *weight = node->inputs[LAYER_WEIGHT];
-    if (!window_infer(graph, node, &conv->window, false)) return;
+    if (!window_infer(graph, node, &conv->window, OVERHANG_NONE)) return;
     struct shape expected = {x->shape.rank, {weight->shape.dim[0], weight->shape.dim[1]}};
     for (int axis = 2; axis < expected.rank; axis++) expected.dim[axis] = conv->window.size[axis - 2];
     if (!require_shape(graph, weight, &expected, "the weight's window")) return;

@@ -40,8 +40,24 @@ void layer_finish(const struct operands *operands, int axis, const struct activa
 
 static bool is_sane(int64_t number, int64_t least) { return number >= least && number <= INT32_MAX; }
 
-bool window_infer(struct graph *graph, struct node *node, const struct window *window, bool round_up) {
+static int64_t count_windows(struct graph *graph, const struct window *window, int axis, int64_t extent,
+                             enum overhang overhang) {
     struct dims *dims = graph->dims;
+    int64_t stride = window->stride[axis], reach = dim_number((window->size[axis] - 1) * window->dilation[axis] + 1);
+    int64_t started = dim_add(dims, extent, window->before[axis]), padded = dim_add(dims, started, window->after[axis]);
+    int64_t room = dim_subtract(dims, padded, reach);
+    int64_t within = dim_add(dims, dim_divide(dims, room, stride), 1);
+    int64_t overhanging = dim_add(dims, dim_ceil_divide(dims, room, stride), 1);
+    /* Where any input that is not empty holds a window, the count stays a plain quotient. */
+    bool fits = overhang == OVERHANG_NONE || dim_proves_at_most(dims, dim_subtract(dims, extent, 1), room);
+    int64_t excess = !fits ? 2 * stride - 1 : overhang == OVERHANG_LAST ? stride - 1 : 0;
+    graph_require(graph, reach - excess, RELATION_AT_MOST, padded, "the window, against its padded input");
+    /* No window starts in the trailing padding. */
+    if (overhang == OVERHANG_LAST) return dim_min(dims, overhanging, dim_ceil_divide(dims, started, stride));
+    return fits || stride == 1 ? within : dim_max(dims, within, dim_min(dims, overhanging, 1));
+}
+
+bool window_infer(struct graph *graph, struct node *node, const struct window *window, enum overhang overhang) {
     node->shape = node->inputs[0]->shape;
     int space = node->shape.rank - 2;
     if (space < 1 || space > MAX_SPACE)
@@ -52,19 +68,9 @@ bool window_infer(struct graph *graph, struct node *node, const struct window *w
             (dim_is_number(window->before[i]) && !is_sane(window->before[i], 0)) ||
             (dim_is_number(window->after[i]) && !is_sane(window->after[i], 0)))
             return graph_fail(graph, ERR_INVALID, "a window's size, stride, dilation or padding is out of range");
-        int64_t reach = dim_number((window->size[i] - 1) * window->dilation[i] + 1), stride = window->stride[i];
-        int64_t started = dim_add(dims, node->shape.dim[2 + i], window->before[i]),
-                padded = dim_add(dims, started, window->after[i]);
-        int64_t room = dim_subtract(dims, dim_add(dims, padded, round_up ? stride - 1 : 0), reach);
-        if (!graph_require(graph, round_up ? reach - stride + 1 : reach, RELATION_AT_MOST, padded,
-                           "the window, against its padded input"))
-            return false;
-        node->shape.dim[2 + i] = dim_add(dims, dim_divide(dims, room, stride), 1);
-        /* No window starts in the trailing padding. */
-        if (round_up)
-            node->shape.dim[2 + i] = dim_min(dims, node->shape.dim[2 + i], dim_ceil_divide(dims, started, stride));
+        node->shape.dim[2 + i] = count_windows(graph, window, i, node->shape.dim[2 + i], overhang);
     }
-    return true;
+    return !graph_failed(graph);
 }
 
 void window_axes(const struct window *window, const struct shape *in, const struct shape *out,

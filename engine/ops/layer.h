@@ -11,8 +11,10 @@ bool layer_splits_filters(const struct sbp_query *query, int filter_axis, int ax
 /* Adds the bias and the residual to the product in the output, and applies the activation. */
 void layer_finish(const struct operands *operands, int axis, const struct activation *activation);
 
+/* Which window may reach past the padding, by less than a stride: none, one that would be the only one, or the last. */
+enum overhang { OVERHANG_NONE, OVERHANG_LONE, OVERHANG_LAST };
 /* Sets the node's shape to that of its first input with a window slid over it; false if that fails the graph. */
-bool window_infer(struct graph *graph, struct node *node, const struct window *window, bool round_up);
+bool window_infer(struct graph *graph, struct node *node, const struct window *window, enum overhang overhang);
 
 /* A window on actual shapes, padded with leading axes of 1 so that there are always three. */
 struct sweep_axis {

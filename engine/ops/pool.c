@@ -4,7 +4,7 @@
 static void infer(struct graph *graph, struct node *node) {
     node->dtype = node->inputs[0]->dtype;
     require_real(graph, node->inputs[0]);
-    window_infer(graph, node, &node->as.pool.window, node->as.pool.round_up);
+    window_infer(graph, node, &node->as.pool.window, node->as.pool.round_up ? OVERHANG_LAST : OVERHANG_LONE);
 }
 
 static bool sbp(const struct sbp_query *query, struct sbp *out) { return sbp_along_free_axis(query, ~3U, out); }

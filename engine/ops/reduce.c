@@ -14,12 +14,14 @@ static void infer(struct graph *graph, struct node *node) {
     const struct reduce_attributes *reduce = &node->as.reduce;
     node->dtype = finds_position(reduce->reduction) ? DTYPE_I64 : node->inputs[0]->dtype;
     node->shape = node->inputs[0]->shape;
-    for (int axis = 0; axis < node->shape.rank; axis++) {
-        if (!(reduce->axes >> axis & 1)) continue;
-        if (finds_position(reduce->reduction))
-            graph_require(graph, 1, RELATION_AT_MOST, node->shape.dim[axis], "the fewest elements to choose from");
-        node->shape.dim[axis] = 1;
-    }
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (reduce->axes >> axis & 1) node->shape.dim[axis] = 1;
+    if (!finds_position(reduce->reduction) || !reduce->axes) return;
+    int64_t choices = dim_span(graph->dims, &node->shape, 0, node->shape.rank);
+    /* Sizes that the data decided are often 0. An input's stay out of the guard, so that its rows can be freed. */
+    int64_t fewest = graph->region == 0 && !dim_is_number(choices) ? 1 : dim_min(graph->dims, choices, 1);
+    graph_require(graph, fewest, RELATION_AT_MOST, node->inputs[0]->shape.dim[__builtin_ctzll((uint64_t)reduce->axes)],
+                  "the fewest elements to choose from");
 }
 
 static struct node *simplify(struct graph *graph, const struct node *node) {
@@ -89,7 +91,7 @@ static void reduce_group(const struct group *group, int64_t reduction, enum dtyp
             integer = group->count ? group->integer[best] : integer_limit(dtype, largest);
     } else if (dtype_is_real(dtype)) {
         for (int64_t i = 0; i < group->count; i++) real = product ? real * group->real[i] : real + group->real[i];
-        if (reduction == REDUCE_MEAN) real /= (double)group->count;
+        if (reduction == REDUCE_MEAN) real /= (double)MAX(group->count, 1);
     } else {
         for (int64_t i = 0; i < group->count; i++)
             integer = product ? integer * group->integer[i] : integer + group->integer[i];

@@ -29,7 +29,7 @@ class Fed:
     high: float = 1
 
     def make(self, sizes: dict[str, int], random: np.random.Generator) -> np.ndarray:
-        shape = [sizes.get(dim) or int(dim) for dim in self.shape.split()]
+        shape = [int(sizes.get(dim, dim)) for dim in self.shape.split()]
         values = random.uniform(self.low, self.high, shape)
         return np.asarray(values if np.dtype(self.dtype).kind == "f" else np.floor(values)).astype(self.dtype)
 
@@ -85,6 +85,7 @@ def written(label: str, body: str, functions: str = "", opset: int = 18, **fed: 
 
 
 IMAGE = Fed("b 4 h w")
+POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 
 def layouts() -> Iterator[Variant]:
@@ -128,7 +129,7 @@ def windows() -> Iterator[Variant]:
         for strides in ([1, 1], [2, 3]):
             yield one("Conv", IMAGE, weight(6, 2, 3, 2), weight(6), group=2, strides=strides, **padding)
             yield one("ConvTranspose", IMAGE, weight(4, 3, 3, 4), weight(6), group=2, strides=strides, **padding)
-            for op in ("MaxPool", "AveragePool", "LpPool"):
+            for op in POOLS:
                 yield one(op, IMAGE, kernel_shape=[3, 3], strides=strides, **padding)
     ceiled = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}
     yield one("AveragePool", IMAGE, count_include_pad=1, **ceiled)
@@ -154,8 +155,9 @@ def resizes() -> Iterator[Variant]:
         how = {"coordinate_transformation_mode": transform, **mode}
         yield one("Resize", IMAGE, None, reals(1, 1, 2, 3), **how)
         yield one("Resize", IMAGE, None, None, [11, 4], axes=[2, 3], **how)
-        if transform != "align_corners":
-            yield one("Resize", IMAGE, None, reals(1, 1, 0.5, 1.25), **how)
+        yield one("Resize", IMAGE, None, reals(1, 1, 0.5, 1.25), **how)
+        if "mode" in mode:
+            yield one("Resize", IMAGE, None, None, [1, 3], axes=[2, 3], **how)
     yield one("Resize", Fed("b 2 12 9"), None, None, [5, 4], axes=[2, 3], mode="cubic", antialias=1, exclude_outside=1)
     yield one("Resize", IMAGE, None, None, [12, 12], axes=[2, 3], mode="linear", keep_aspect_ratio_policy="not_larger")
     for mode in ("nearest", "linear"):
@@ -185,6 +187,8 @@ def recurrences() -> Iterator[Variant]:
 def attentions() -> Iterator[Variant]:
     tokens, mask, lengths = Fed("b s 8"), Fed("b s", np.int32, 0.7, 2), Fed("b", np.int32, 1, 5)
     heads = {"domain": MICROSOFT, "num_heads": 2}
+    split = Fed("b 2 s 4", low=-3, high=3)
+    yield one("Attention", split, split, split, Fed("s s", low=-30, high=0), opset=23, softcap=2.0)
     for padding, causal in itertools.product((None, mask, lengths, Fed("b s s", np.int32, 0.9, 2)), (0, 1)):
         yield one("Attention", tokens, weight(8, 24), weight(24), padding, unidirectional=causal, **heads)
     yield one(
@@ -428,4 +432,18 @@ def selections() -> Iterator[Variant]:
     )
 
 
-FAMILIES = (layouts, windows, resizes, recurrences, attentions, fusions, programs, selections)
+def edges() -> Iterator[Variant]:
+    """Axes with no elements, or with too few for a window."""
+    yield one("ReduceMean", Fed("b 0 s"), [1])
+    yield one("ReduceMean", Fed("b 0 s", np.float64), [1])
+    yield one("Hardmax", Fed("b 0"))
+    yield one("ArgMax", Fed("0 0 s"), axis=1)
+    for op, ceil, (size, stride) in itertools.product(POOLS, (0, 1), [(7, 1), (7, 2), (8, 2), (8, 5), (11, 4)]):
+        window = {"kernel_shape": [2, size], "strides": [1, stride], "ceil_mode": ceil}
+        yield one(op, IMAGE, **window)
+        yield one(op, Fed("b 4 3 6"), **window)
+    yield one("MaxPool", IMAGE, outputs=2, kernel_shape=[2, 8], strides=[1, 3])
+    yield one("AveragePool", IMAGE, kernel_shape=[2, 9], strides=[1, 4], pads=[0, 1, 0, 0], count_include_pad=1)
+
+
+FAMILIES = (edges, layouts, windows, resizes, recurrences, attentions, fusions, programs, selections)

@@ -1,4 +1,5 @@
 #include "engine/import/onnx/step.h"
+#include <math.h>
 
 static struct node *by_sign(struct graph *graph, struct node *x, struct node *negative, struct node *otherwise) {
     return build_select(graph, less(graph, x, scalar_like(graph, x, 0)), negative, otherwise);
@@ -99,7 +100,8 @@ static struct node *softmax(struct step *step) {
     if (merges && axis + 1 < x->shape.rank) x = merge_axes(graph, x, axis, x->shape.rank);
     struct node *result;
     if (step->variant == HARDMAX) {
-        struct node *first = build_reduce(graph, REDUCE_FIRST_MAX, x, 1u << axis, true);
+        struct node *never_empty = pad_axis(graph, x, axis, 0, 1, scalar_like(graph, x, -INFINITY));
+        struct node *first = build_reduce(graph, REDUCE_FIRST_MAX, never_empty, 1u << axis, true);
         struct node *hit = equal(graph, first, positions(graph, DTYPE_I64, extent_of(x, axis), axis, rank_of(x)));
         result = build_cast(graph, hit, dtype_of(x));
     } else {

@@ -73,15 +73,12 @@ static struct node *attention(struct step *step) {
         part[i] = repeat_each(graph, part[i], 1, dim_divide(step->dims, extent_of(part[Q], 1), extent_of(part[i], 1)));
     }
     struct node *stages[4] = {attention_scores(step, part[Q], part[K])}, *bias = attention_bias(step, stages[0]);
-    stages[2] = stages[1] = add_optional(graph, stages[0], bias);
     double cap = real_attribute(step, "softcap", 0);
-    if (cap > 0) {
-        struct node *capped =
-            scaled(graph, build_unary(graph, FORMULA_HYPERBOLIC_TANGENT, scaled(graph, stages[1], 1 / cap)), cap);
-        /* The cap must not bring back what the mask shut out. */
-        stages[2] =
-            bias ? build_select(graph, equal(graph, bias, scalar_like(graph, bias, -INFINITY)), bias, capped) : capped;
-    }
+    stages[1] =
+        cap > 0 ? scaled(graph, build_unary(graph, FORMULA_HYPERBOLIC_TANGENT, scaled(graph, stages[0], 1 / cap)), cap)
+                : stages[0];
+    /* Up to onnx 1.21 the text had the cap after the mask, which brings back what that shut out. */
+    stages[2] = add_optional(graph, stages[1], bias);
     stages[3] = build_softmax(graph, stages[2], -1, false);
     if (step->in[MASK] || step->in[LENGTHS]) /* As in PyTorch, a query that may see nothing gives zeros. */
         stages[3] = build_select(graph, logical_not(graph, equal(graph, stages[3], stages[3])),
@@ -133,7 +130,7 @@ static struct node *rotary_embedding(struct step *step) {
 const struct onnx_operator onnx_attention_operators[] = {
     {"Attention", 23, 3, 7, attention, 0,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     "A query whose keys are all masked gives zeros"},
+     "A query whose keys are all masked gives zeros. `softcap` comes before the mask"},
     {"RotaryEmbedding", 23, 3, 4, rotary_embedding, 0, "interleaved num_heads rotary_embedding_dim"},
     {0},
 };

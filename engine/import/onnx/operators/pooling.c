@@ -98,6 +98,8 @@ static struct node *lp_pool(struct step *step) {
 static struct node *global_pool(struct step *step) {
     struct graph *graph = step->graph;
     if (!require_rank(step, 0, 3, MAX_RANK)) return NULL;
+    for (int axis = 2; axis < step->in[0]->shape.rank; axis++)
+        graph_require(graph, 1, RELATION_AT_MOST, extent_of(step->in[0], axis), "the fewest elements to pool");
     unsigned space = axes_between(2, step->in[0]->shape.rank);
     if (step->variant != REDUCE_SUM) return build_reduce(graph, step->variant, step->in[0], space, true);
     double p = (double)count_attribute(step, "p", 2);
