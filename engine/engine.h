@@ -5,6 +5,7 @@
 #pragma once
 #include "engine/base/digest.h"
 #include "engine/base/error.h"
+#include "engine/base/file.h"
 #include "engine/base/host.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"

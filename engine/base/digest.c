@@ -13,6 +13,10 @@ struct digest digest_of(const void *data, size_t bytes) {
     return (struct digest){hash.low64, hash.high64};
 }
 
+struct digest digest_of_text(const char *text) {
+    return digest_of(text, strlen(text));
+}
+
 void digest_add(struct digest *digest, const void *data, size_t bytes) {
     struct digest pair[] = {*digest, digest_of(data, bytes)};
     *digest = digest_of(pair, sizeof pair);

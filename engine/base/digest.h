@@ -7,6 +7,7 @@ struct digest {
 };
 
 struct digest digest_of(const void *data, size_t bytes);
+struct digest digest_of_text(const char *text);
 /* Folds more bytes into a running digest, which may start zeroed. Order and boundaries both count. */
 void digest_add(struct digest *digest, const void *data, size_t bytes);
 void digest_add_number(struct digest *digest, int64_t number);

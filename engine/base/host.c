@@ -84,8 +84,12 @@ size_t host_memory_available(void) {
 
 enum { CACHE_LINE = 64, SMALL_PAGE = 4096, HUGE_PAGE = 2 << 20, SMALLEST_MAPPING = 128 << 10 };
 
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+
 static bool is_mapped(size_t bytes) {
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
     (void)bytes;
     return false; /* The sanitizer only guards the heap. */
 #else

@@ -1,19 +1,5 @@
 #include "engine/base/stored.h"
-#include "engine/base/pace.h"
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
-
-bool file_read_at(int descriptor, const char *path, uint64_t offset, size_t bytes, void *out, struct error *err) {
-    enum { PIECE = 512 << 10 };
-    for (size_t done = 0; done < bytes; pace()) {
-        ssize_t got = pread(descriptor, (char *)out + done, MIN(bytes - done, PIECE), (off_t)(offset + done));
-        if (got == 0) return error_set(err, ERR_INVALID, "%s is cut short", path);
-        if (got < 0 && errno != EINTR) return error_from_errno(err, errno, "cannot read %s", path);
-        done += (size_t)MAX(got, 0);
-    }
-    return true;
-}
 
 static bool read_unconverted(const struct stored *stored, int64_t first, int64_t count, void *out, struct error *err) {
     size_t start = (size_t)first * dtype_size(stored->dtype), bytes = (size_t)count * dtype_size(stored->dtype);

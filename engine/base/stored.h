@@ -1,5 +1,6 @@
 /* engine/base/stored.h: a tensor that has been found in a file, but not yet read. Any thread may read one. */
 #pragma once
+#include "engine/base/file.h"
 #include "engine/base/tensor.h"
 
 /* Whoever lists stored tensors owns what they point to. */
@@ -14,9 +15,6 @@ struct stored {
     const char *path; /* for messages */
 };
 
-/* Reads elements first to first + count - 1, converted to `as`. Files are never mapped: they may change under us. */
+/* Reads elements first to first + count - 1, converted to `as`. */
 MUST_USE bool stored_read(const struct stored *stored, int64_t first, int64_t count, enum dtype as, void *out,
                           struct error *err);
-/* Reads exactly `bytes`; a file that ends sooner is ERR_INVALID. */
-MUST_USE bool file_read_at(int descriptor, const char *path, uint64_t offset, size_t bytes, void *out,
-                           struct error *err);

@@ -1,11 +1,12 @@
 #include "engine/graph/fold.h"
 #include "engine/graph/build.h"
+#include "engine/graph/effort.h"
 #include "engine/ops/op.h"
 #include <stdlib.h>
 
 /* Runs the reference kernel on what is known of the inputs or, `as_dims`, on the names of their dims: an op that only
  * moves elements does not care what they mean. */
-static bool evaluate(const struct node *draft, bool as_dims, void *elements) {
+static bool evaluate(struct graph *graph, const struct node *draft, bool as_dims, void *elements) {
     struct tensor *in = calloc((size_t)draft->input_count + 1, sizeof *in);
     int64_t(*dims)[SMALL_TENSOR] = as_dims ? malloc((size_t)draft->input_count * sizeof *dims) : NULL;
     bool ok = in && (dims || !as_dims);
@@ -20,6 +21,8 @@ static bool evaluate(const struct node *draft, bool as_dims, void *elements) {
             ok = input->known && (!as_dims || input->stage == STAGE_CONSTANT);
         }
     }
+    if (ok && (graph->folded += node_effort(draft)) > MOST_EFFORT)
+        ok = graph_fail(graph, ERR_TOO_LARGE, "the graph's constants take too much work to compute");
     struct tensor out = {as_dims ? DTYPE_I64 : draft->dtype, draft->shape, elements};
     struct error ignored; /* It recurs, and is reported, if the op is ever run. */
     ok = ok && op_reference(draft->op, &(struct operands){&draft->as, draft->input_count, in, &out}, &ignored);
@@ -43,9 +46,9 @@ struct node *fold_node(struct graph *graph, struct node *draft) {
         if (!dim_is_number(draft->as.words[i])) return NULL;
     int64_t elements[SMALL_TENSOR] = {0};
     if (moves_dims(draft))
-        return evaluate(draft, true, elements) ? build_dims(graph, draft->dtype, &draft->shape, elements) : NULL;
+        return evaluate(graph, draft, true, elements) ? build_dims(graph, draft->dtype, &draft->shape, elements) : NULL;
     enum stage stage = node_stage(draft);
-    if (stage == STAGE_RUN || !evaluate(draft, false, elements)) return NULL;
+    if (stage == STAGE_RUN || !evaluate(graph, draft, false, elements)) return NULL;
     if (stage == STAGE_CONSTANT) return graph_constant(graph, draft->dtype, &draft->shape, elements);
     /* graph_pin recurses, so a chain of known values has a bounded length. */
     enum { LONGEST_CHAIN = 64 };

@@ -93,6 +93,7 @@ struct graph {
     const char *scope;  /* names the nodes added from now on; it lives in `pool` */
     const char *sbp;    /* likewise */
     bool sharded;       /* its regions are ranks, which run side by side */
+    double folded;      /* the effort that has gone on working out small tensors */
     struct error error; /* the first failure */
 };
 

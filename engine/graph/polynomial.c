@@ -24,7 +24,7 @@ static int64_t give_up(struct dims *dims) {
     return 1;
 }
 
-int64_t saturating_multiply(int64_t a, int64_t b) {
+static int64_t saturating_multiply(int64_t a, int64_t b) {
     int64_t product;
     if (__builtin_mul_overflow(a, b, &product)) return (a < 0) == (b < 0) ? DIM_LIMIT : -DIM_LIMIT;
     return dim_number(product);

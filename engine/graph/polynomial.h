@@ -65,5 +65,4 @@ int64_t dim_of_terms(struct dims *dims, const struct term terms[], int count);
 int64_t dim_of_atom(struct dims *dims, enum atom_kind kind, int64_t a, int64_t b, struct interval range);
 
 static inline int64_t saturating_add(int64_t a, int64_t b) { return dim_number(a + b); }
-int64_t saturating_multiply(int64_t a, int64_t b);
 int64_t floor_divide(int64_t a, int64_t b);

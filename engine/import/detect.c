@@ -30,7 +30,7 @@ static const struct {
     {0, MAGIC("\x0a"), "not ONNX; if it is a TensorFlow graph, " CONVERT_FROM_TENSORFLOW},
 };
 
-static bool has_magic(const struct source *source, size_t offset, const char *magic, size_t length) {
+static bool has_magic(const struct open_file *source, size_t offset, const char *magic, size_t length) {
     char bytes[32];
     struct error ignored; /* the reader meets it again */
     return offset + length <= source->bytes &&
@@ -38,10 +38,10 @@ static bool has_magic(const struct source *source, size_t offset, const char *ma
            !memcmp(bytes, magic, length);
 }
 
-bool is_lfs_pointer(const struct source *source) { return has_magic(source, 0, MAGIC("version https://git-lfs")); }
+bool is_lfs_pointer(const struct open_file *source) { return has_magic(source, 0, MAGIC(LFS_POINTER_START)); }
 
 /* The formats of OneFlow have no magic numbers, but their files have fixed names. */
-static const struct format *oneflow_format_of(const struct source *source) {
+static const struct format *oneflow_format_of(const struct open_file *source) {
     const char *name = basename(source->path), *dot = strrchr(name, '.');
     if (!dot) return NULL;
     if (!strcmp(dot, ".mlir")) return &oneflow_mlir_format;
@@ -52,7 +52,7 @@ static const struct format *oneflow_format_of(const struct source *source) {
                                            : NULL;
 }
 
-bool format_detect(const struct source *source, const struct format **out, struct error *err) {
+bool format_detect(const struct open_file *source, const struct format **out, struct error *err) {
     if (!source->bytes) return error_set(err, ERR_INVALID, "%s is empty", source->path);
     if ((*out = oneflow_format_of(source))) return true;
     for (size_t i = 0; i < COUNT(strangers); i++)

@@ -1,20 +1,11 @@
 /* engine/import/format.h: what the reader of one format gives, and what it is given. */
 #pragma once
 #include "engine/import/import.h"
-#include <stdatomic.h>
-
-/* A file that holds some of a model's tensors. */
-struct source {
-    const char *path;
-    int descriptor;
-    uint64_t bytes;
-};
 
 struct model_file {
-    atomic_int references;
     const struct format *format;
-    struct pool pool;        /* owns everything below */
-    struct source **sources; /* the model's own file comes first */
+    struct pool pool;           /* owns everything below */
+    struct open_file **sources; /* the model's own file comes first */
     struct stored *tensors;
     int source_count, tensor_count;
     struct digest_table sources_by_path;
@@ -48,14 +39,12 @@ extern const struct format onnx_format, oneflow_saved_model_format, oneflow_job_
 enum { LARGEST_TABLE = 1 << 16 };
 
 /* Picks a reader by the file's first bytes, or says what the file is instead. */
-MUST_USE bool format_detect(const struct source *source, const struct format **out, struct error *err);
+MUST_USE bool format_detect(const struct open_file *source, const struct format **out, struct error *err);
 /* Opens a file that the model names, once. It must lie in or under the model's own folder. */
-MUST_USE bool model_file_source(struct model_file *file, const char *relative, const struct source **out,
+MUST_USE bool model_file_source(struct model_file *file, const char *relative, const struct open_file **out,
                                 struct error *err);
 /* Closes a source early, as a model may have more than a process can hold open. Its tensors are then read by path. */
-void model_file_close_source(struct model_file *file, const struct source *source);
-/* All of a source, with a 0 after it. The caller frees it. */
-MUST_USE bool source_slurp(const struct source *source, size_t limit, char **out, struct error *err);
+void model_file_close_source(struct model_file *file, const struct open_file *source);
 /* Declares the cut's input number `index`, with the type and shape that the whole graph gives that blob. */
 struct node *order_cut_input(const struct order *order, int index);
 /* Copies the note. */
@@ -68,4 +57,4 @@ struct node *model_file_variable(const struct model_file *file, const struct sto
 /* The type in which values of `dtype` are computed. */
 static inline enum dtype dtype_widened(enum dtype dtype) { return dtype_is_half(dtype) ? DTYPE_F32 : dtype; }
 /* Whether Git LFS has left its stand-in where the file should be. */
-bool is_lfs_pointer(const struct source *source);
+bool is_lfs_pointer(const struct open_file *source);

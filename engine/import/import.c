@@ -1,60 +1,40 @@
 /* The life of a model file, whatever its format. */
 #include "engine/import/format.h"
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-static bool open_source(struct model_file *file, const char *path, const struct source **out, struct error *err) {
-    struct digest key = digest_of(path, strlen(path));
+static bool open_source(struct model_file *file, const char *path, const struct open_file **out, struct error *err) {
+    struct digest key = digest_of_text(path);
     if ((*out = digest_table_find(&file->sources_by_path, key)) && (*out)->descriptor >= 0) return true;
-    struct source *source = POOL_NEW(&file->pool, struct source, 1);
+    struct open_file *source = POOL_NEW(&file->pool, struct open_file, 1);
     if (!source) return error_no_memory(err);
-    *source = (struct source){pool_copy(&file->pool, path, strlen(path) + 1), .descriptor = -1};
+    *source = (struct open_file){pool_copy(&file->pool, path, strlen(path) + 1), .descriptor = -1};
     if (!source->path || !POOL_APPEND(&file->pool, file->sources, file->source_count, source) ||
         !digest_table_put(&file->sources_by_path, key, source))
         return error_no_memory(err);
 
-    struct stat status;
-    source->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for its writer */
-    if (source->descriptor < 0 || fstat(source->descriptor, &status))
-        return error_from_errno(err, errno, "cannot open %s", path);
-    if (!S_ISREG(status.st_mode)) return error_set(err, ERR_INVALID, "%s is not a regular file", path);
-    source->bytes = (uint64_t)status.st_size;
+    if (!file_open_regular(source->path, source, err)) return false;
     if (is_lfs_pointer(source))
         return error_set(err, ERR_INVALID, "%s is a Git LFS pointer: fetch the real file with `git lfs pull`", path);
     *out = source;
     return true;
 }
 
-static bool leaves_folder(const char *relative) {
-    for (const char *part = relative; part; part = strchr(part, '/') ? strchr(part, '/') + 1 : NULL)
-        if (strcspn(part, "/") == 2 && !strncmp(part, "..", 2)) return true;
-    return relative[0] == '/';
-}
-
-bool model_file_source(struct model_file *file, const char *relative, const struct source **out, struct error *err) {
-    if (leaves_folder(relative)) return error_set(err, ERR_INVALID, "'%s' is outside the model's folder", relative);
+bool model_file_source(struct model_file *file, const char *relative, const struct open_file **out, struct error *err) {
+    if (path_leaves_folder(relative))
+        return error_set(err, ERR_INVALID, "'%s' is outside the model's folder", relative);
     const char *own = file->sources[0]->path, *slash = strrchr(own, '/');
     const char *path = pool_format(&file->pool, "%.*s%s", slash ? (int)(slash + 1 - own) : 0, own, relative);
     return path ? open_source(file, path, out, err) : error_no_memory(err);
 }
 
-void model_file_close_source(struct model_file *file, const struct source *source) {
-    struct source *own = digest_table_find(&file->sources_by_path, digest_of(source->path, strlen(source->path)));
+void model_file_close_source(struct model_file *file, const struct open_file *source) {
+    struct open_file *own = digest_table_find(&file->sources_by_path, digest_of_text(source->path));
     for (int i = file->tensor_count - 1; i >= 0 && file->tensors[i].descriptor == own->descriptor; i--)
         file->tensors[i].descriptor = -1;
     close(own->descriptor);
     own->descriptor = -1;
-}
-
-bool source_slurp(const struct source *source, size_t limit, char **out, struct error *err) {
-    *out = NULL;
-    if (source->bytes > limit) return error_set(err, ERR_TOO_LARGE, "%s is larger than %zu bytes", source->path, limit);
-    if (!(*out = calloc(source->bytes + 1, 1))) return error_no_memory(err);
-    return file_read_at(source->descriptor, source->path, 0, source->bytes, *out, err);
 }
 
 /* Positions and masks that the exporter worked out. Seen by value, they become views or vanish. */
@@ -80,11 +60,10 @@ bool model_file_open(const char *path, const struct seeding *seeding, struct mod
     struct model_file *file = calloc(1, sizeof *file);
     *out = NULL;
     if (!file) return error_no_memory(err);
-    file->references = 1;
-    const struct source *source;
+    const struct open_file *source;
     if (!open_source(file, path, &source, err) || !format_detect(source, &file->format, err) ||
         !file->format->open(file, seeding, err)) {
-        model_file_release(file);
+        model_file_close(file);
         return false;
     }
     *out = file;
@@ -93,18 +72,13 @@ bool model_file_open(const char *path, const struct seeding *seeding, struct mod
 
 bool model_file_open_beside(struct model_file *first, const char *relative, const struct seeding *seeding,
                             struct model_file **out, struct error *err) {
-    const struct source *source;
+    const struct open_file *source;
     *out = NULL;
     return model_file_source(first, relative, &source, err) && model_file_open(source->path, seeding, out, err);
 }
 
-struct model_file *model_file_retain(struct model_file *file) {
-    file->references++;
-    return file;
-}
-
-void model_file_release(struct model_file *file) {
-    if (!file || --file->references) return;
+void model_file_close(struct model_file *file) {
+    if (!file) return;
     model_file_detach(file);
     if (file->format && file->format->close) file->format->close(file);
     digest_table_free(&file->sources_by_path);

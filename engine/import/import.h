@@ -4,7 +4,7 @@
 #include "engine/graph/graph.h"
 #include "engine/import/choices.h"
 
-/* Counted. It holds the model's structure and its small tensors in memory, and any thread may build from it. */
+/* It holds the model's structure and its small tensors in memory, and any thread may build from it. */
 struct model_file;
 
 /* Parses all but the large tensors' bytes, which it only finds. `seeding` may be NULL. */
@@ -13,9 +13,8 @@ MUST_USE bool model_file_open(const char *path, const struct seeding *seeding, s
 /* Opens a further file of the same model, which must lie in or under the folder of `first`. */
 MUST_USE bool model_file_open_beside(struct model_file *first, const char *relative, const struct seeding *seeding,
                                      struct model_file **out, struct error *err);
-struct model_file *model_file_retain(struct model_file *file);
 /* Accepts NULL. */
-void model_file_release(struct model_file *file);
+void model_file_close(struct model_file *file);
 /* The V2 protocol's `platform`, as a literal. */
 const char *model_file_platform(const struct model_file *file);
 /* Covers the model's ops, attributes and wiring, and not its stored tensors or how Hearth lowers it. */

@@ -1,9 +1,6 @@
 #include "engine/ops/op.h"
 #include <math.h>
 
-/* Bounds the work that one box can ask for. */
-enum { MOST_SAMPLES = 1 << 16 };
-
 static void infer(struct graph *graph, struct node *node) {
     const int64_t *image = node->inputs[CROP_IMAGES]->shape.dim, boxes = node->inputs[CROP_BOXES]->shape.dim[0];
     const struct crop_attributes *crop = &node->as.crop;
@@ -77,8 +74,9 @@ static bool measure_sides(const struct crop_attributes *crop, const float box[4]
         float bin = (length < (float)crop->least_side ? (float)crop->least_side : length) / (float)crop->size[axis];
         float samples = crop->samples ? (float)crop->samples : MAX(ceilf(bin), 0);
         total *= MAX(samples, 1);
-        if (!isfinite(start + bin) || total > MOST_SAMPLES)
-            return error_set(err, ERR_INVALID, "a box is not finite, or needs over %d samples in a bin", MOST_SAMPLES);
+        if (!isfinite(start + bin) || total > CROP_MOST_SAMPLES)
+            return error_set(err, ERR_INVALID, "a box is not finite, or needs over %d samples in a bin",
+                             CROP_MOST_SAMPLES);
         sides[axis] = (struct side){start, bin, (int64_t)samples, images->dim[1 + axis]};
     }
     return true;

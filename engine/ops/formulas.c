@@ -82,21 +82,13 @@ static void apply_to_reals(enum formula formula, const double *left, const doubl
     }
 }
 
-static int64_t integer_power(int64_t base, uint64_t exponent, bool negative) {
-    if (negative && base != 1 && base != -1) return 0;
-    int64_t result = 1;
-    for (; exponent; exponent >>= 1, base *= base)
-        if (exponent & 1) result *= base;
-    return result;
-}
-
 #undef DIVIDE
 #undef REMAINDER
 #undef POWER
 #define IS_MINUS_ONE(b) ((b) < 0 && (b) + 1 == 0)
 #define DIVIDE(a, b) ((b) == 0 ? 0 : IS_MINUS_ONE(b) ? 0 - (a) : (a) / (b))
 #define REMAINDER(a, b) ((b) == 0 || IS_MINUS_ONE(b) ? 0 : (a) % (b))
-#define POWER(a, b) integer_power((int64_t)(a), (uint64_t)(b), (b) < 0)
+#define POWER(a, b) formula_power((int64_t)(a), (uint64_t)(b), (b) < 0)
 #define APPLY_TO_INTEGERS(name, type)                                                                          \
     static void name(enum formula formula, const type *left, const type *right, union block *out, int count) { \
         typedef type number;                                                                                   \

@@ -81,6 +81,15 @@ enum formula {
         FORMULA_COUNT
 };
 
+/* POWER, for integers. The exponent's sign comes apart, so that it may be UINT64 too. */
+static inline int64_t formula_power(int64_t base, uint64_t exponent, bool negative) {
+    if (negative && base != 1 && base != -1) return 0;
+    int64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
 /* In lower case. */
 const char *formula_name(enum formula formula);
 bool formula_compares(enum formula formula);

@@ -116,7 +116,8 @@ struct axis_attributes {
     int64_t axis;
 };
 
-/* REDUCE(x): the axes in the bit mask shrink to 1. The last four give INT64, over one axis. */
+/* REDUCE(x): the axes in the bit mask shrink to 1. The mean of no elements is 0. The last four give INT64, over one
+ * axis. */
 enum reduction {
     REDUCE_SUM,
     REDUCE_MEAN,
@@ -186,8 +187,8 @@ enum { LAYER_SCALE = LAYER_RESIDUAL + 1, LAYER_WEIGHT_ZERO, LAYER_X_ZERO };
 /* Of each sum, which therefore fits INT32. */
 enum { INTEGER_MOST_TERMS = INT32_MAX / (255 * 255) };
 
-/* POOL(x [batch, channels, space...]). With round_up a last window may overhang the padding; the overhang never counts.
- */
+/* POOL(x [batch, channels, space...]). With round_up a last window may overhang the padding, and so may a first window
+ * that is longer than the padded input by less than a stride. The overhang never counts. */
 enum pooling { POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING };
 struct pool_attributes {
     struct window window;
@@ -246,6 +247,7 @@ struct suppress_attributes {
 /* CROP(images [batch, height, width, channels], boxes [n, 4], owners [n]), in FP32: pools each box, which is left, top,
  * right and bottom in its owner's pixels, into [n, size[0], size[1], channels] by bilinear samples. */
 enum { CROP_IMAGES, CROP_BOXES, CROP_OWNERS };
+enum { CROP_MOST_SAMPLES = 1 << 16 }; /* in one bin */
 struct crop_attributes {
     int64_t size[2];
     int64_t samples; /* along each side of a bin; 0 means one for each pixel */

@@ -33,7 +33,7 @@ bool range_of_node(const struct node *node, const struct shape *shape, struct ra
     return true;
 }
 
-struct node *range_build(struct graph *graph, const struct range_attributes *range, const struct shape *shape) {
+static struct node *range_build(struct graph *graph, const struct range_attributes *range, const struct shape *shape) {
     return graph_add_shaped(graph, OP_RANGE, NULL, &(union attributes){.range = *range}, DTYPE_I64, shape);
 }
 

@@ -4,7 +4,6 @@
 
 /* Whether `node` is an INT64 tensor that is such a function, when broadcast to `shape`. An axis of 1 has step 0. */
 bool range_of_node(const struct node *node, const struct shape *shape, struct range_attributes *out);
-struct node *range_build(struct graph *graph, const struct range_attributes *range, const struct shape *shape);
 /* The simpler form of a MAP, VIEW or RESHAPE of such tensors, or NULL. */
 struct node *range_simplify(struct graph *graph, const struct node *node);
 /* Has `view` read axis `axis` of `x` at the positions in `range`, whose `shape` begins at the view's axis `first`.

@@ -127,11 +127,17 @@ static bool reference(const struct operands *operands, struct error *err) {
     return true;
 }
 
+static double cost(const union attributes *as, const struct shape *initial) {
+    int parts = as->recurrence.cell == CELL_LSTM ? 2 : 1;
+    return 2.0 * cell_gates(as->recurrence.cell) * (double)initial->dim[1] / (parts * parts);
+}
+
 const struct op op_recurrence = {.name = "recurrence",
                                  .required_inputs = 3,
                                  .most_inputs = 5,
                                  .attribute_bytes = sizeof(struct recurrence_attributes),
                                  .infer = infer,
                                  .sbp = sbp,
+                                 .cost = cost,
                                  .in_doubles = true,
                                  .reference = reference};

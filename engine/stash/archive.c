@@ -1,38 +1,14 @@
 #include "engine/stash/formats.h"
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-const char *file_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash && slash[1] ? slash + 1 : path;
-}
-
-static int64_t modified_ns(const struct stat *status) {
-    return status->st_mtim.tv_sec * INT64_C(1000000000) + status->st_mtim.tv_nsec;
-}
-
-/* Without O_NONBLOCK, opening a named pipe would wait for ever. */
-static bool open_file(const char *path, struct archive_file *out, struct error *err) {
-    struct stat status;
-    *out = (struct archive_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (out->descriptor < 0) return error_from_errno(err, errno, "cannot open %s", path);
-    if (fstat(out->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
-        close(out->descriptor);
-        return error_set(err, ERR_INVALID, "%s is not a regular file", path);
-    }
-    out->bytes = (uint64_t)status.st_size;
-    out->modified_ns = modified_ns(&status);
-    return true;
-}
-
-bool archive_add_file(struct archive *archive, const char *path, bool stay_open, struct archive_file *out,
+bool archive_add_file(struct archive *archive, const char *path, bool stay_open, struct open_file *out,
                       struct error *err) {
-    if (!open_file(path, out, err)) return false;
+    if (!file_open_regular(path, out, err)) return false;
     int descriptor = out->descriptor;
     if (!stay_open) out->descriptor = -1;
     bool ok = POOL_APPEND(&archive->pool, archive->files, archive->file_count, *out);
@@ -47,22 +23,20 @@ bool archive_add_item(struct archive *archive, const struct item *item, struct e
 
 bool archive_read_file(struct archive *archive, const char *path, size_t limit, char **out, size_t *bytes,
                        struct error *err) {
-    struct archive_file file;
-    if (!open_file(path, &file, err)) return false;
+    struct open_file file;
+    if (!file_open_regular(path, &file, err)) return false;
+    char *text;
     *bytes = file.bytes;
-    bool ok =
-        (file.bytes <= limit || error_set(err, ERR_TOO_LARGE, "%s is over the limit of %zu bytes", path, limit)) &&
-        ((*out = pool_allocate(&archive->pool, 1, file.bytes + 1)) || error_no_memory(err)) &&
-        file_read_at(file.descriptor, path, 0, file.bytes, *out, err);
+    bool ok = file_read_whole(&file, limit, &text, err) &&
+              ((*out = pool_copy(&archive->pool, text, file.bytes + 1)) || error_no_memory(err));
+    free(text);
     close(file.descriptor);
     return ok;
 }
 
 bool archive_path(struct archive *archive, const char *folder, const char *name, const char **out, struct error *err) {
-    bool inside = *name && *name != '/';
-    for (const char *part = name; inside && *part; part += strcspn(part, "/"), part += *part == '/')
-        inside = strncmp(part, "..", 2) != 0 || (part[2] && part[2] != '/');
-    if (!inside) return error_set(err, ERR_INVALID, "the name '%s' reaches outside the snapshot's folder", name);
+    if (!*name || path_leaves_folder(name))
+        return error_set(err, ERR_INVALID, "the name '%s' reaches outside the snapshot's folder", name);
     return (*out = pool_format(&archive->pool, "%s/%s", folder, name)) || error_no_memory(err);
 }
 
@@ -92,7 +66,7 @@ static bool is_safetensors(const struct head *head) {
 }
 
 static bool is_index(const struct head *head) {
-    const char *text = (const char *)head->bytes + (begins(head, "\xef\xbb\xbf") ? 3 : 0);
+    const char *text = (const char *)head->bytes + byte_order_mark_size((const char *)head->bytes);
     return text[strspn(text, " \t\r\n")] == '{' && strstr(text, "\"weight_map\"");
 }
 
@@ -106,10 +80,10 @@ static bool is_pickle(const struct head *head) {
     return begins(head, "PK\3\4") || (head->bytes[0] == 0x80 && head->bytes[1] >= 2 && head->bytes[1] <= 5);
 }
 
-static bool is_lfs_pointer(const struct head *head) { return begins(head, "version https://git-lfs"); }
+static bool is_lfs_pointer(const struct head *head) { return begins(head, LFS_POINTER_START); }
 
 static bool read_onnx(struct archive *archive, const char *path, struct error *err) {
-    struct archive_file file;
+    struct open_file file;
     if (!POOL_APPEND(&archive->pool, archive->models.items, archive->models.count, path)) return error_no_memory(err);
     return archive_add_file(archive, path, false, &file, err);
 }
@@ -133,9 +107,9 @@ static const struct {
 };
 
 static bool identify(const char *path, enum format *format, struct error *err) {
-    struct archive_file file;
+    struct open_file file;
     struct head head = {0};
-    if (!open_file(path, &file, err)) return false;
+    if (!file_open_regular(path, &file, err)) return false;
     bool ok = file_read_at(file.descriptor, path, 0, MIN(file.bytes, sizeof head.bytes - 1), head.bytes, err);
     close(file.descriptor);
     for (*format = 0; *format < FORMAT_UNKNOWN && !formats[*format].claims(&head);) ++*format;
@@ -244,13 +218,9 @@ const struct item *archive_find(const struct archive *archive, const char *name)
 }
 
 bool archive_check_unchanged(const struct archive *archive, struct error *err) {
-    for (int i = 0; i < archive->file_count; i++) {
-        const struct archive_file *file = &archive->files[i];
-        struct stat status;
-        if ((file->descriptor >= 0 ? fstat(file->descriptor, &status) : stat(file->path, &status)) != 0 ||
-            (uint64_t)status.st_size != file->bytes || modified_ns(&status) != file->modified_ns)
-            return error_set(err, ERR_CONFLICT, "%s changed while it was being read", file->path);
-    }
+    for (int i = 0; i < archive->file_count; i++)
+        if (!file_is_unchanged(&archive->files[i]))
+            return error_set(err, ERR_CONFLICT, "%s changed while it was being read", archive->files[i].path);
     return true;
 }
 

@@ -22,7 +22,7 @@ struct archive {
     bool from_hearth;  /* so its names are the job's */
     bool from_oneflow; /* so it may hold optimizer state */
     const char *over;  /* if it holds only some rows of a table: the digest of the snapshot that has the others */
-    struct archive_file *files;
+    struct open_file *files;
     int file_count;
 };
 
@@ -36,15 +36,8 @@ void archive_close(struct archive *archive);
 
 /* The rest is for the formats. */
 
-struct archive_file {
-    const char *path;
-    int descriptor; /* -1 unless it stays open */
-    uint64_t bytes;
-    int64_t modified_ns;
-};
-
 /* Opens a regular file, until the archive is closed if it is to `stay_open`. */
-MUST_USE bool archive_add_file(struct archive *archive, const char *path, bool stay_open, struct archive_file *out,
+MUST_USE bool archive_add_file(struct archive *archive, const char *path, bool stay_open, struct open_file *out,
                                struct error *err);
 MUST_USE bool archive_add_item(struct archive *archive, const struct item *item, struct error *err);
 /* A file of at most `limit` bytes, with a 0 after them, in the archive's pool. */
@@ -55,8 +48,6 @@ MUST_USE bool archive_path(struct archive *archive, const char *folder, const ch
                            struct error *err);
 /* Notes that Hearth wrote the archive, in the format `version`. */
 MUST_USE bool archive_accept_version(struct archive *archive, const char *version, struct error *err);
-/* The last part of a path. */
-const char *file_name(const char *path);
 
 struct listing {
     const char *folder;

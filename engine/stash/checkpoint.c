@@ -23,10 +23,10 @@ struct translation {
 static const struct parameter *find_parameter(const struct lesson *lesson, const char *prefix, const char *rest) {
     char name[1024];
     size_t head = strlen(prefix), tail = strlen(rest);
-    if (!head) return digest_table_find(&lesson->by_name, name_key(rest));
+    if (!head) return digest_table_find(&lesson->by_name, digest_of_text(rest));
     if (head + tail >= sizeof name) return NULL;
     stpcpy(stpcpy(name, prefix), rest);
-    return digest_table_find(&lesson->by_name, name_key(name));
+    return digest_table_find(&lesson->by_name, digest_of_text(name));
 }
 
 static const struct parameter *resolve(const struct translation *work, const struct renaming *renaming, int item) {

@@ -144,9 +144,10 @@ static bool match_values(struct study *study, struct error *err) {
         struct parameter *parameter = &lesson->parameters[i];
         *parameter = (struct parameter){parameter_name(&lesson->pool, stored->name), stored->dtype, stored->shape};
         if (!parameter->name) return error_no_memory(err);
-        if (digest_table_find(&lesson->by_name, name_key(parameter->name)))
+        if (digest_table_find(&lesson->by_name, digest_of_text(parameter->name)))
             return error_set(err, ERR_INVALID, "it has two tensors that stand for '%s'", parameter->name);
-        if (!digest_table_put(&lesson->by_name, name_key(parameter->name), parameter)) return error_no_memory(err);
+        if (!digest_table_put(&lesson->by_name, digest_of_text(parameter->name), parameter))
+            return error_no_memory(err);
         if (!match_parameter(study, i, false, err) || !match_parameter(study, i, true, err)) return false;
         if (!study->parameters[i].matched && !parameter_content(stored, &parameter->content, err)) return false;
     }

@@ -1,5 +1,6 @@
 /* A OneFlow snapshot is a folder for each variable, with its bytes in `out` and perhaps its shape and type in `meta`.
  * The folders bear the variables' names, unless a `pickled_data` beside them says which is which. */
+#include "engine/import/oneflow/meta.h"
 #include "engine/stash/formats.h"
 #include <ctype.h>
 #include <errno.h>
@@ -10,15 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LARGEST_META = 4096, LARGEST_PICKLE = 16 << 20 };
+enum { LARGEST_PICKLE = 16 << 20 };
 static const char pickle_name[] = "pickled_data", done_name[] = "snapshot_done", version_name[] = "hearth_format";
-
-static const char *const dtype_names[DTYPE_COUNT] = {
-    [DTYPE_F32] = "kFloat", [DTYPE_F64] = "kDouble", [DTYPE_F16] = "kFloat16", [DTYPE_BF16] = "kBFloat16",
-    [DTYPE_I8] = "kInt8",   [DTYPE_I16] = "kInt16",  [DTYPE_I32] = "kInt32",   [DTYPE_I64] = "kInt64",
-    [DTYPE_U8] = "kUInt8",  [DTYPE_U16] = "kUInt16", [DTYPE_U32] = "kUInt32",  [DTYPE_U64] = "kUInt64",
-    [DTYPE_BOOL] = "kBool",
-};
 
 static bool holds(const char *folder, const char *name, const char *inner) {
     char path[PATH_MAX];
@@ -31,31 +25,6 @@ bool oneflow_claims(const struct listing *listing) {
     return holds(listing->folder, pickle_name, "") || holds(listing->folder, done_name, "");
 }
 
-/* `shape { dim: 3 dim: 4 } data_type: kFloat`, in which only the words matter. */
-static bool parse_meta(char *text, struct stored *stored, struct error *err) {
-    static const char between[] = " \t\r\n{}[]<>:,;\xef\xbb\xbf";
-    char *rest, *end;
-    const char *field = "";
-    stored->shape.rank = 0;
-    stored->dtype = DTYPE_COUNT;
-    for (const char *word = strtok_r(text, between, &rest); word; word = strtok_r(NULL, between, &rest)) {
-        if (strcmp(word, "shape") == 0 || strcmp(word, "dim") == 0 || strcmp(word, "data_type") == 0) {
-            field = word;
-        } else if (strcmp(field, "dim") == 0 && stored->shape.rank < MAX_RANK) {
-            stored->shape.dim[stored->shape.rank++] = strtoll(word, &end, 10);
-            if (*end) return error_set(err, ERR_INVALID, "its meta has the dimension '%s'", word);
-        } else if (strcmp(field, "data_type") == 0) {
-            for (stored->dtype = 0; stored->dtype < DTYPE_COUNT && strcmp(word, dtype_names[stored->dtype]) != 0;)
-                stored->dtype++;
-            if (stored->dtype == DTYPE_COUNT) return error_set(err, ERR_UNSUPPORTED, "type %s is not supported", word);
-        } else {
-            return error_set(err, ERR_INVALID, "its meta has an unexpected '%s'", word);
-        }
-    }
-    if (stored->dtype == DTYPE_COUNT) return error_set(err, ERR_INVALID, "its meta has no data_type");
-    return shape_check(&stored->shape, err);
-}
-
 struct reading {
     struct archive *archive;
     const char *folder;
@@ -64,7 +33,7 @@ struct reading {
 static bool list_variable(const struct reading *reading, const char *name, const char *inner, struct error *err) {
     struct archive *archive = reading->archive;
     const char *folder, *out, *meta;
-    struct archive_file file;
+    struct open_file file;
     if (!archive_path(archive, reading->folder, inner, &folder, err) ||
         !archive_path(archive, folder, "out", &out, err) || !archive_path(archive, folder, "meta", &meta, err))
         return false;
@@ -79,7 +48,8 @@ static bool list_variable(const struct reading *reading, const char *name, const
     char *text;
     size_t bytes;
     if (!item.untyped &&
-        !(archive_read_file(archive, meta, LARGEST_META, &text, &bytes, err) && parse_meta(text, &item.stored, err)))
+        !(archive_read_file(archive, meta, LARGEST_META, &text, &bytes, err) &&
+          (flow_meta_read(text, &item.stored.dtype, &item.stored.shape, err) || error_wrap(err, "its meta"))))
         return false;
     bytes = (size_t)shape_elements(&item.stored.shape) * dtype_size(item.stored.dtype);
     if (bytes != file.bytes)
@@ -154,13 +124,10 @@ static bool write_text(const char *folder, const char *name, const char *text, s
 }
 
 static bool write_variable(const char *root, const struct parcel *parcel, struct error *err) {
-    char name[NAME_MAX + 4], folder[PATH_MAX], path[PATH_MAX], meta[LARGEST_META] = "shape {\n";
-    for (int i = 0; i < parcel->source.shape.rank; i++)
-        snprintf(meta + strlen(meta), sizeof meta - strlen(meta), "  dim: %lld\n",
-                 (long long)parcel->source.shape.dim[i]);
-    snprintf(meta + strlen(meta), sizeof meta - strlen(meta), "}\ndata_type: %s\n", dtype_names[parcel->source.dtype]);
+    char name[NAME_MAX + 4], folder[PATH_MAX], path[PATH_MAX];
+    struct phrase meta = flow_meta_text(parcel->source.dtype, &parcel->source.shape);
     escape(parcel->name, name);
-    return join(folder, root, name, err) && make_folder(folder, err) && write_text(folder, "meta", meta, err) &&
+    return join(folder, root, name, err) && make_folder(folder, err) && write_text(folder, "meta", meta.text, err) &&
            join(path, folder, "out", err) && file_create(path, NULL, 0, parcel, 1, err) && folder_sync(folder, err);
 }
 

@@ -3,19 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct digest name_key(const char *name) {
-    return digest_of(name, strlen(name));
-}
-
 int origin_find(const struct origin *origin, const char *name) {
-    const char **found = digest_table_find(&origin->by_name, name_key(name));
+    const char **found = digest_table_find(&origin->by_name, digest_of_text(name));
     return found ? (int)(found - origin->names) : -1;
 }
 
 void origin_release(struct origin *origin) {
     if (!origin || --origin->references > 0) return;
     lesson_free(origin->lesson);
-    for (int i = 0; i < origin->file_count; i++) model_file_release(origin->files[i].file);
+    for (int i = 0; i < origin->file_count; i++) model_file_close(origin->files[i].file);
     digest_table_free(&origin->by_name);
     pool_free(&origin->pool);
     free(origin);
@@ -103,7 +99,8 @@ static bool list_tensors(struct origin *origin, struct error *err) {
             while (name && (!*name || origin_find(origin, name) >= 0))
                 name = pool_format(&origin->pool, "%s#%d", name, i);
             origin->names[origin->tensor_count] = name;
-            if (!name || !digest_table_put(&origin->by_name, name_key(name), &origin->names[origin->tensor_count]))
+            if (!name ||
+                !digest_table_put(&origin->by_name, digest_of_text(name), &origin->names[origin->tensor_count]))
                 return error_no_memory(err);
             origin->tensors[origin->tensor_count++] = tensors[i];
         }

@@ -1,8 +1,9 @@
 /* A safetensors file is the length of a JSON header, the header, and then the tensors' bytes, with no gaps. */
+#include "engine/base/json.h"
 #include "engine/stash/formats.h"
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 /* Room for some 100,000 tensors. */
 enum { LARGEST_HEADER = 16 << 20, LENGTH_BYTES = 8 };
@@ -80,7 +81,7 @@ static bool parse_metadata(struct archive *archive, const json_t *metadata, stru
     return archive_accept_version(archive, version, err);
 }
 
-static bool parse_header(struct archive *archive, json_t *header, const struct archive_file *file, uint64_t start,
+static bool parse_header(struct archive *archive, json_t *header, const struct open_file *file, uint64_t start,
                          struct error *err) {
     const char *name;
     json_t *description;
@@ -97,13 +98,7 @@ static bool parse_header(struct archive *archive, json_t *header, const struct a
     return check_tiling(archive, first, start, file->bytes, err);
 }
 
-static bool parse_json(const char *text, size_t bytes, json_t **out, struct error *err) {
-    json_error_t problem;
-    *out = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem);
-    return *out || error_set(err, ERR_INVALID, "invalid JSON at byte %d: %s", problem.position, problem.text);
-}
-
-static bool read_header(struct archive *archive, const struct archive_file *file, struct error *err) {
+static bool read_header(struct archive *archive, const struct open_file *file, struct error *err) {
     uint64_t length;
     if (!file_read_at(file->descriptor, "it", 0, LENGTH_BYTES, &length, err)) return false;
     if (length > file->bytes - LENGTH_BYTES) return error_set(err, ERR_INVALID, "it is cut short, in its header");
@@ -112,14 +107,15 @@ static bool read_header(struct archive *archive, const struct archive_file *file
     char *text = malloc(length + 1);
     json_t *header = NULL;
     bool ok = (text || error_no_memory(err)) && file_read_at(file->descriptor, "it", LENGTH_BYTES, length, text, err) &&
-              parse_json(text, length, &header, err) && parse_header(archive, header, file, LENGTH_BYTES + length, err);
+              json_read(text, length, JSON_REJECT_DUPLICATES, &header, NULL, err) &&
+              parse_header(archive, header, file, LENGTH_BYTES + length, err);
     json_decref(header);
     free(text);
     return ok;
 }
 
 bool safetensors_read(struct archive *archive, const char *path, struct error *err) {
-    struct archive_file file;
+    struct open_file file;
     return archive_add_file(archive, path, true, &file, err) &&
            (read_header(archive, &file, err) || error_wrap(err, "safetensors file %s", file_name(path)));
 }
@@ -147,10 +143,10 @@ bool safetensors_read_index(struct archive *archive, const char *path, struct er
     char *text;
     size_t bytes;
     if (!archive_read_file(archive, path, LARGEST_HEADER, &text, &bytes, err)) return false;
-    size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     const char *folder = pool_format(&archive->pool, "%.*s.", (int)(file_name(path) - path), path);
     json_t *index = NULL, *shards = json_object(), *listed;
-    bool ok = ((folder && shards) || error_no_memory(err)) && parse_json(text + mark, bytes - mark, &index, err) &&
+    bool ok = ((folder && shards) || error_no_memory(err)) &&
+              json_read(text, bytes, JSON_REJECT_DUPLICATES, &index, NULL, err) &&
               (json_is_object(listed = json_object_get(index, "weight_map")) ||
                error_set(err, ERR_INVALID, "it has no weight_map")) &&
               read_shards(archive, folder, listed, shards, err);
@@ -159,7 +155,13 @@ bool safetensors_read_index(struct archive *archive, const char *path, struct er
     return ok || error_wrap(err, "%s", file_name(path));
 }
 
+static bool is_utf8(const char *text) {
+    return utf8proc_decompose((const uint8_t *)text, 0, NULL, 0, UTF8PROC_NULLTERM) >= 0;
+}
+
 static bool describe(json_t *header, const struct parcel *parcel, json_int_t *at, struct error *err) {
+    if (json_object_get(header, parcel->name) || !is_utf8(parcel->name))
+        return error_set(err, ERR_INVALID, "variable '%s' cannot be named in a safetensors file", parcel->name);
     json_int_t begin = *at;
     json_t *shape = json_array();
     bool ok = true;
@@ -168,9 +170,7 @@ static bool describe(json_t *header, const struct parcel *parcel, json_int_t *at
     *at += (json_int_t)source_bytes(&parcel->source);
     json_t *description = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[parcel->source.dtype], "shape", shape,
                                     "data_offsets", begin, *at);
-    bool taken = json_object_get(header, parcel->name) != NULL;
-    return (json_object_set_new(header, parcel->name, description) == 0 && ok && !taken) ||
-           error_set(err, ERR_INVALID, "variable '%s' cannot be named in a safetensors file", parcel->name);
+    return (json_object_set_new(header, parcel->name, description) == 0 && ok) || error_no_memory(err);
 }
 
 bool safetensors_write(const struct shipment *shipment, const char *path, struct error *err) {
@@ -179,15 +179,14 @@ bool safetensors_write(const struct shipment *shipment, const char *path, struct
     json_int_t at = 0;
     bool ok = header || error_no_memory(err);
     for (int i = 0; ok && i < shipment->count; i++) ok = describe(header, &shipment->parcels[i], &at, err);
+    char *text = ok ? json_write(header, JSON_COMPACT) : NULL;
     /* Spaces bring the data to a multiple of 8, for readers that map it. */
-    uint64_t length = ok ? ROUND_UP(json_dumpb(header, NULL, 0, JSON_COMPACT), 8) : 0;
-    char *head = length ? malloc(LENGTH_BYTES + length) : NULL;
-    if (head) {
-        memcpy(head, &length, LENGTH_BYTES);
-        memset(head + LENGTH_BYTES, ' ', length);
-    }
-    ok = ok && ((head && json_dumpb(header, head + LENGTH_BYTES, length, JSON_COMPACT)) || error_no_memory(err)) &&
+    uint64_t length = text ? ROUND_UP(strlen(text), 8) : 0;
+    char *head = text ? malloc(LENGTH_BYTES + length + 1) : NULL;
+    if (head) snprintf(mempcpy(head, &length, LENGTH_BYTES), length + 1, "%-*s", (int)length, text);
+    ok = ok && (head || error_no_memory(err)) &&
          file_create(path, head, LENGTH_BYTES + length, shipment->parcels, shipment->count, err);
+    free(text);
     free(head);
     json_decref(header);
     return ok;

@@ -1,5 +1,5 @@
 #include "engine/stash/schema.h"
-
+#include "engine/graph/effort.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,6 +72,26 @@ static bool describe_program(struct schema *schema, int index, const struct bind
     return true;
 }
 
+/* Preparing may pass over the variables many times, as merging a low-rank adapter does. */
+static bool check_effort(const struct program *program, struct error *err) {
+    enum { MOST_PASSES = 256 };
+    struct pool pool = {0};
+    struct effort_tally tally = {0};
+    int count;
+    const struct node *const *variables = job_variables(program->job, &count);
+    double limit = MOST_EFFORT;
+    for (int i = 0; i < count; i++) limit += MOST_PASSES * (double)shape_elements(&variables[i]->shape);
+    bool ok = true;
+    for (int i = 0; ok && i < program->weight_count && tally.total <= limit; i++)
+        ok = effort_add(&tally, &pool, job_graph(program->job), program->weights[i].node) || error_no_memory(err);
+    pool_free(&pool);
+    if (!ok || !tally.largest || tally.total <= limit) return ok;
+    return error_set(err, ERR_TOO_LARGE,
+                     "what it computes from its weights and constants alone takes too much work: most of all node "
+                     "'%s', of shape %s",
+                     tally.largest->name, shape_text(&tally.largest->shape).text);
+}
+
 static struct port_info with_alias(const struct origin *origin, struct port_info port, const char *alias) {
     bool is_position =
         alias && (!strncmp(alias, "INPUT_", strlen("INPUT_")) || !strncmp(alias, "OUTPUT_", strlen("OUTPUT_")));
@@ -123,7 +143,8 @@ static bool compile_job(struct schema *schema, int index, struct error *err) {
                      err))
         return false;
     info->job = schema->programs[index].job;
-    bool ok = describe_program(schema, index, &binding, err) && describe_ports(schema, info, &notes, err);
+    bool ok = describe_program(schema, index, &binding, err) && check_effort(&schema->programs[index], err) &&
+              describe_ports(schema, info, &notes, err);
     binding_free(&binding);
     return ok;
 }

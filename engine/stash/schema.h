@@ -96,5 +96,3 @@ void origin_detach(struct origin *origin);
 void origin_release(struct origin *origin);
 /* -1 if there is no such tensor. */
 int origin_find(const struct origin *origin, const char *name);
-
-struct digest name_key(const char *name);

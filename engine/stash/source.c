@@ -1,8 +1,6 @@
 #include "engine/stash/source.h"
 #include "engine/base/host.h"
 #include "engine/base/pace.h"
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,8 +13,9 @@ bool stored_fetch(const struct stored *stored, int64_t first, int64_t count, enu
     if (count == 0) return true;
     if (stored->bytes || stored->descriptor >= 0) return stored_read(stored, first, count, as, out, err);
     struct stored opened = *stored;
-    opened.descriptor = open(stored->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (opened.descriptor < 0) return error_from_errno(err, errno, "cannot open %s", stored->path);
+    struct open_file file;
+    if (!file_open_regular(stored->path, &file, err)) return false;
+    opened.descriptor = file.descriptor;
     bool ok = stored_read(&opened, first, count, as, out, err);
     close(opened.descriptor);
     return ok;

@@ -4,8 +4,7 @@
 #include <string.h>
 
 struct cursor cursor_open(const char *text, size_t size, struct pool *pool, struct error *err) {
-    bool marked = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0;
-    return (struct cursor){text, skip_space(text + (marked ? 3 : 0)), text + size, pool, err};
+    return (struct cursor){text, skip_space(text + byte_order_mark_size(text)), text + size, pool, err};
 }
 
 bool cursor_fail(struct cursor *cursor, const char *format, ...) {
@@ -73,8 +72,11 @@ json_t *cursor_value(struct cursor *cursor) {
     if (cursor->failed) return NULL;
     size_t left = (size_t)MAX(cursor->end - cursor->at, 0), offered = MIN(left, (size_t)MAX_OTHER_JSON_BYTES);
     json_error_t problem;
+    struct error failure;
     size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES;
-    json_t *value = json_loadb(cursor->at, offered, flags, &problem);
+    json_t *value;
+    if (!json_read(cursor->at, offered, flags, &value, &problem, &failure) && failure.code == ERR_NO_MEMORY)
+        return *cursor->err = failure, cursor_stop(cursor), NULL;
     if (value && pass_other(cursor, (size_t)problem.position)) return value;
     if (offered < left && (size_t)problem.position >= offered) refuse_size(cursor);
     cursor_fail(cursor, "invalid JSON at byte %td: %s", cursor->at - cursor->start + problem.position, problem.text);

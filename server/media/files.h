@@ -21,7 +21,8 @@ bool member_flag(const json_t *object, const char *key, bool otherwise);
 /* Also gives `otherwise` for what is not from 0 to INT32_MAX, since configurations spell "no limit" as 1e30. */
 int64_t member_count(const json_t *object, const char *key, int64_t otherwise);
 
-/* These record a fault of the folder's files as the settings' problem, and fail only for model.yaml or memory. */
+/* These record a fault of the folder's files as the settings' problem, and fail only for model.yaml or a fault that may
+ * pass. */
 MUST_USE bool text_settings_read(struct media_files *files, struct media *out, struct error *err);
 MUST_USE bool image_settings_read(struct media_files *files, struct media *out, struct error *err);
 MUST_USE bool media_keep_problem(struct media_files *files, const struct error *problem, const char **out,

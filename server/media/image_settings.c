@@ -170,7 +170,8 @@ bool image_settings_read(struct media_files *files, struct media *media, struct 
                              error_wrap(&problem, "preprocessor_config.json"));
     media->is_described |= file || !is_read || has_options;
     /* To stand in for a file that cannot be followed, model.yaml has to say more than a detail. */
-    bool is_replaced = is_read && (file ? options->resize && options->mean.count : has_options);
+    bool is_replaced =
+        is_read && !error_may_pass(&problem) && (file ? options->resize && options->mean.count : has_options);
     json_decref(file);
     if (!is_known) *out = plain;
     return (apply_options(options, out, err) || error_wrap(err, "model.yaml")) &&

@@ -1,6 +1,7 @@
 #include "config/text_file.h"
 #include "server/media/files.h"
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -43,10 +44,12 @@ bool media_file_text(struct media_files *files, const char *name, struct pool *p
 
 static bool parse_file(const char *path, const char *text, json_t **out, struct error *err) {
     json_error_t problem;
-    *out = json_loads(text, 0, &problem);
-    if (!*out && json_error_code(&problem) == json_error_numeric_overflow) /* Python's integers have no limit. */
-        *out = json_loads(text, JSON_DECODE_INT_AS_REAL, &problem);
-    return *out || error_set(err, ERR_INVALID, "%s:%d: %s", path, problem.line, problem.text);
+    bool ok = json_read(text, strlen(text), 0, out, &problem, err);
+    /* Python's integers have no limit. */
+    if (!ok && err->code == ERR_INVALID && json_error_code(&problem) == json_error_numeric_overflow)
+        ok = json_read(text, strlen(text), JSON_DECODE_INT_AS_REAL, out, &problem, err);
+    if (ok || err->code != ERR_INVALID) return ok;
+    return error_set(err, ERR_INVALID, "%s:%d: %s", path, problem.line, problem.text);
 }
 
 bool media_file_read(struct media_files *files, const char *name, json_t **out, struct error *err) {
@@ -60,7 +63,7 @@ bool media_file_read(struct media_files *files, const char *name, json_t **out, 
 }
 
 bool media_keep_problem(struct media_files *files, const struct error *problem, const char **out, struct error *err) {
-    if (problem->code == ERR_NO_MEMORY) return error_no_memory(err);
+    if (error_may_pass(problem)) return *err = *problem, false;
     digest_add_text(&files->settings->digest, problem->message);
     *out = pool_format(&files->settings->pool, "%s", problem->message);
     return *out || error_no_memory(err);
@@ -129,6 +132,8 @@ bool media_read(const char *folder, struct model_settings *settings, const struc
         export ? read_entry((struct media_files){{folder, export}, settings}, -1, out, err) : error_no_memory(err);
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, NULL, alphasort);
+    if (ok && count < 0 && errno != ENOENT && errno != ENOTDIR)
+        return error_from_errno(err, errno, "cannot list %s", folder);
     for (int i = 0; i < count; i++) {
         ok = ok && read_version(folder, entries[i]->d_name, settings, out, err);
         free(entries[i]);

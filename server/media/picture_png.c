@@ -3,7 +3,8 @@
 #include <string.h>
 
 static void on_error(png_structp png, const char *message) {
-    error_set(png_get_error_ptr(png), ERR_INVALID, "cannot read the PNG: %s", message);
+    error_set(png_get_error_ptr(png), strcasestr(message, "memory") ? ERR_NO_MEMORY : ERR_INVALID,
+              "cannot read the PNG: %s", message);
     png_longjmp(png, 1);
 }
 

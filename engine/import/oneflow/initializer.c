@@ -104,7 +104,7 @@ bool flow_initialize(const json_t *variable, int64_t seed, struct pool *pool, st
     char *elements =
         (size_t)count * size < host_memory_available() / 2 ? pool_allocate(pool, (size_t)count + 1, size) : NULL;
     if (!(stored->bytes = elements)) return error_no_memory(err);
-    struct digest state = digest_of(stored->name, strlen(stored->name));
+    struct digest state = digest_of_text(stored->name);
     digest_add_number(&state, seed);
     digest_add_number(&state, json_integer_value(field(variable, "random_seed")));
     for (int64_t i = 0; i < count; i++) {

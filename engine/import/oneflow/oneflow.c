@@ -29,7 +29,7 @@ static bool list_ops(struct model_file *file, struct flow_graph *graph, const js
     for (size_t i = 0; i < json_array_size(ops); i++) {
         struct flow_op *op = &graph->ops[graph->op_count++];
         *op = describe_op(json_array_get(ops, i));
-        struct digest key = digest_of(op->name, strlen(op->name));
+        struct digest key = digest_of_text(op->name);
         if (digest_table_find(&graph->by_name, key))
             return error_set(err, ERR_INVALID, "graph '%s' has two ops named '%s'", graph->name, op->name);
         if (!digest_table_put(&graph->by_name, key, op)) return error_no_memory(err);
@@ -121,8 +121,8 @@ static bool wrap_job(const json_t *job, json_t **out, struct error *err) {
 }
 
 static bool parse(const struct model_file *file, const char *bytes, json_t **out, struct error *err) {
-    const struct source *source = file->sources[0];
-    const char *text = strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? bytes + 3 : bytes;
+    const struct open_file *source = file->sources[0];
+    const char *text = bytes + byte_order_mark_size(bytes);
     bool is_text = strcmp(strrchr(source->path, '.'), ".pb") != 0;
     if (is_text && strlen(bytes) != source->bytes)
         return error_set(err, ERR_INVALID, "it holds NUL bytes, as UTF-16 does: save it as UTF-8");
@@ -143,7 +143,7 @@ static bool open_model(struct model_file *file, const struct seeding *seeding, s
     if (!(file->structure = model)) return error_no_memory(err);
     model->is_lazy = file->format == &oneflow_saved_model_format;
     char *bytes;
-    bool ok = source_slurp(file->sources[0], MOST_GRAPH_BYTES, &bytes, err) &&
+    bool ok = file_read_whole(file->sources[0], MOST_GRAPH_BYTES, &bytes, err) &&
               ((parse(file, bytes, &model->tree, err) && list_graphs(file, model, err)) ||
                error_wrap(err, "%s", file->sources[0]->path));
     free(bytes);

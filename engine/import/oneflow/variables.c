@@ -1,30 +1,22 @@
 /* Finds each variable's file. One that is missing fails only the jobs that read it, since a graph may hold training
  * state. */
+#include "engine/import/oneflow/meta.h"
 #include "engine/import/oneflow/model.h"
-#include "proto/message.h"
-#include "proto/oneflow.pb-c.h"
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_META_BYTES = 4096 };
-
 static bool check_meta(struct model_file *file, const char *folder, const struct stored *stored, struct error *err) {
     const char *relative = pool_format(&file->pool, "%s/meta", folder);
-    const struct source *source;
+    const struct open_file *source;
     if (!relative) return error_no_memory(err);
     if (!model_file_source(file, relative, &source, err)) return err->code == ERR_NOT_FOUND;
     char *text;
-    json_t *meta = NULL;
     struct stored told;
-    bool ok = source_slurp(source, MOST_META_BYTES, &text, err) &&
-              ((message_from_dump(&oneflow__meta__descriptor, text + (strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3), &meta,
-                                  err) &&
-                flow_tensor_type(meta, &told.dtype, &told.shape, err)) ||
-               error_wrap(err, "%s", source->path));
+    bool ok = file_read_whole(source, LARGEST_META, &text, err) &&
+              (flow_meta_read(text, &told.dtype, &told.shape, err) || error_wrap(err, "%s", source->path));
     free(text);
-    json_decref(meta);
     model_file_close_source(file, source);
     /* OneFlow writes a scalar as [] or as [1]. */
     bool scalars = ok && shape_elements(&told.shape) == 1 && shape_elements(&stored->shape) == 1;
@@ -35,7 +27,7 @@ static bool check_meta(struct model_file *file, const char *folder, const struct
 }
 
 static bool add_file(struct model_file *file, const char *relative, struct stored stored, struct error *err) {
-    const struct source *source;
+    const struct open_file *source;
     if (!relative) return error_no_memory(err);
     if (!model_file_source(file, relative, &source, err)) return false;
     uint64_t bytes = (uint64_t)shape_elements(&stored.shape) * dtype_size(stored.dtype);
@@ -108,7 +100,7 @@ bool flow_list_variables(struct model_file *file, struct flow_model *model, cons
     for (struct flow_graph *graph = model->graphs; graph < model->graphs + model->graph_count; graph++)
         for (struct flow_op *op = graph->ops; ok && op < graph->ops + graph->op_count; op++) {
             if (op->is_user || strcmp(op->type, "variable_conf") != 0) continue;
-            struct digest key = digest_of(op->name, strlen(op->name));
+            struct digest key = digest_of_text(op->name);
             const struct flow_op *first = digest_table_find(&by_name, key);
             ok = first ? share_variable(first, op, err)
                        : add_variable(file, model, op, seeding, err) &&

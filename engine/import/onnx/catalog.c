@@ -9,7 +9,7 @@ const struct onnx_family onnx_families[] = {
         {0}};
 
 static struct digest key_of(const char *domain, const char *name, const char *overload) {
-    struct digest key = digest_of(name, strlen(name));
+    struct digest key = digest_of_text(name);
     if (onnx_domain(domain)[0] || overload[0]) {
         digest_add_text(&key, onnx_domain(domain));
         digest_add_text(&key, overload);

@@ -19,7 +19,6 @@ struct binding {
     const Onnx__Tensor *unusable; /* an initializer that fails the graph if it is read */
 };
 
-static struct digest name_key(const char *name) { return digest_of(name, strlen(name)); }
 static bool failed(const struct scope *scope) { return graph_failed(scope->lowering->graph); }
 
 static void *allocate(struct scope *scope, size_t count, size_t size) {
@@ -38,7 +37,7 @@ static bool spend(struct lowering *lowering, size_t work) {
 bool spend_work(const struct step *step, size_t work) { return spend(step->scope->lowering, work); }
 
 static struct binding *find_own(const struct scope *scope, const char *name) {
-    return digest_table_find(&scope->names, name_key(name));
+    return digest_table_find(&scope->names, digest_of_text(name));
 }
 
 bool scope_defines(const struct scope *scope, const char *name) { return find_own(scope, name) != NULL; }
@@ -48,7 +47,7 @@ static void bind(struct scope *scope, const char *name, struct binding binding) 
     if (!spend(scope->lowering, 1 + strlen(name) / 256) || !name[0]) return;
     if (!REQUIRE(graph, !find_own(scope, name), "'%s' is defined twice", name)) return;
     struct binding *copy = pool_copy(&scope->pool, &binding, sizeof binding);
-    graph_got_memory(graph, copy && digest_table_put(&scope->names, name_key(name), copy));
+    graph_got_memory(graph, copy && digest_table_put(&scope->names, digest_of_text(name), copy));
 }
 
 void scope_define(struct scope *scope, const char *name, struct value value) {

@@ -7,16 +7,14 @@ struct search {
     int count;
 };
 
-static struct digest name_key(const char *name) { return digest_of(name, strlen(name)); }
-
 bool selection_needs(const struct selection *selection, const char *name) {
-    return selection->whole || digest_table_find(&selection->needed, name_key(name));
+    return selection->whole || digest_table_find(&selection->needed, digest_of_text(name));
 }
 
 static bool need(struct search *search, const char *name) {
     struct selection *selection = search->selection;
     return !*name || selection_needs(selection, name) ||
-           (digest_table_put(&selection->needed, name_key(name), selection) &&
+           (digest_table_put(&selection->needed, digest_of_text(name), selection) &&
             POOL_APPEND(&selection->pool, search->names, search->count, name));
 }
 
@@ -55,11 +53,11 @@ static bool keep_needed(const Onnx__Graph *main, const struct cut *cut, struct s
     bool ok = true;
     for (size_t i = 0; i < main->n_node; i++)
         for (size_t j = 0; ok && j < main->node[i]->n_output; j++)
-            ok = digest_table_put(&producers, name_key(main->node[i]->output[j]), &main->node[i]);
-    for (int i = 0; i < cut->inputs.count; i++) digest_table_remove(&producers, name_key(cut->inputs.items[i]));
+            ok = digest_table_put(&producers, digest_of_text(main->node[i]->output[j]), &main->node[i]);
+    for (int i = 0; i < cut->inputs.count; i++) digest_table_remove(&producers, digest_of_text(cut->inputs.items[i]));
     for (size_t i = 0; ok && i < out->output_count; i++) ok = need(&search, out->outputs[i]->name);
     for (int at = 0; ok && at < search.count; at++) {
-        Onnx__Node **producer = digest_table_find(&producers, name_key(search.names[at]));
+        Onnx__Node **producer = digest_table_find(&producers, digest_of_text(search.names[at]));
         if (!producer || out->nodes[producer - main->node]) continue;
         out->nodes[producer - main->node] = *producer;
         ok = need_inputs(&search, *producer);

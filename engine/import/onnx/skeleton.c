@@ -1,6 +1,7 @@
 /* Walks the wire format, guided by the schema's descriptors, and copies what the schema lists into a buffer for
  * protobuf-c. That library would copy every weight, cannot pass 2 GB, and recurses as deep as a file tells it to. */
 #include "engine/import/onnx/skeleton.h"
+#include "proto/wire.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@ enum {
 };
 
 struct walker {
-    const struct source *source;
+    const struct open_file *source;
     struct error *err;
     uint64_t at, window_at, fields;
     size_t window_bytes, size, capacity;
@@ -37,7 +38,7 @@ static bool within(struct walker *walker, uint64_t bytes, uint64_t end, int dept
 }
 
 static bool read_bytes(struct walker *walker, uint8_t *out, size_t bytes) {
-    const struct source *source = walker->source;
+    const struct open_file *source = walker->source;
     uint64_t at = walker->at;
     walker->at += bytes;
     if (bytes > sizeof walker->window)
@@ -81,8 +82,7 @@ static bool reserve(struct walker *walker, uint64_t bytes) {
 }
 
 static void put_varint(struct walker *walker, uint64_t value) {
-    for (; value >= 128; value >>= 7) walker->out[walker->size++] = (uint8_t)(value | 128);
-    walker->out[walker->size++] = (uint8_t)value;
+    walker->size += wire_write_varint(walker->out + walker->size, value);
 }
 
 static void put_cut(struct walker *walker, uint32_t field, uint64_t bytes) {
@@ -160,7 +160,7 @@ static void *allocate(void *context, size_t bytes) {
 
 static void leave_to_pool(void *context, void *memory) { (void)context, (void)memory; }
 
-bool onnx_parse(const struct source *source, struct pool *pool, Onnx__Model **out, struct error *err) {
+bool onnx_parse(const struct open_file *source, struct pool *pool, Onnx__Model **out, struct error *err) {
     struct walker walker = {.source = source, .err = err};
     struct allocation allocation = {pool};
     bool ok = copy_message(&walker, &onnx__model__descriptor, source->bytes, 0);

@@ -7,4 +7,4 @@
 enum { FIELD_FLOAT_DATA = 4, FIELD_RAW_DATA = 9, FIELD_DOUBLE_DATA = 10 };
 
 /* The model lives in `pool`. Its nesting and its size are bounded. */
-MUST_USE bool onnx_parse(const struct source *source, struct pool *pool, Onnx__Model **out, struct error *err);
+MUST_USE bool onnx_parse(const struct open_file *source, struct pool *pool, Onnx__Model **out, struct error *err);

@@ -79,7 +79,7 @@ bool onnx_inline_tensor(const Onnx__Tensor *tensor, struct pool *pool, struct st
 #undef TAKE
 }
 
-static void place(struct stored *stored, const struct source *source, uint64_t offset) {
+static void place(struct stored *stored, const struct open_file *source, uint64_t offset) {
     stored->descriptor = source->descriptor;
     stored->path = source->path;
     stored->offset = offset;
@@ -113,7 +113,7 @@ static bool find_external(struct model_file *file, const Onnx__Tensor *tensor, s
     }
     if (length && !check_size(out, length, err)) return false;
     if (!location[0]) return error_set(err, ERR_INVALID, "its external data has no location");
-    const struct source *source;
+    const struct open_file *source;
     if (!model_file_source(file, location, &source, err)) {
         if (err->code != ERR_NOT_FOUND) return error_wrap(err, "its external data");
         return error_set(err, ERR_INVALID, "its external data, '%s', is missing: it belongs beside the model",

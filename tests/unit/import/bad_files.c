@@ -134,7 +134,7 @@ START_TEST(damaged_bytes_give_a_graph_or_an_error) {
         if (import((struct bytes){damaged, whole.size}, &file, &graph, &err)) {
             loaded++;
             graph_destroy(graph);
-            model_file_release(file);
+            model_file_close(file);
         } else {
             ck_assert_msg(err.code != ERR_NONE && err.code != ERR_INTERNAL && err.message[0], "%s", err.message);
         }

@@ -114,7 +114,7 @@ const char *save(const char *name, struct bytes content) {
 bool import(struct bytes content, struct model_file **file, struct graph **graph, struct error *err) {
     if (!model_file_open(save("model.onnx", content), NULL, file, err)) return false;
     if (model_file_build(*file, NULL, graph, err)) return true;
-    model_file_release(*file);
+    model_file_close(*file);
     return false;
 }
 

@@ -11,7 +11,7 @@ static struct error err;
 
 static void release(void) {
     graph_destroy(graph);
-    model_file_release(file);
+    model_file_close(file);
 }
 
 static const struct stored *tensor(const char *name) {
