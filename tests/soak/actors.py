@@ -26,7 +26,7 @@ WEIGHT = np.random.default_rng(0).integers(-3, 4, (512, 512)).astype(np.float32)
 BIAS = np.ones(512, np.float32)
 TABLE_ROWS, TABLE_WIDTH = 40_000, 32
 EDITED = np.arange(0, TABLE_ROWS, 997)
-SLOW_LENGTH = 1000
+SLOW_SECONDS = 0.02  # for one run, so that a single client can offer ten times as many
 
 
 def make_models(folder: Path) -> None:
@@ -59,11 +59,15 @@ class Crowd:
         self.flood_ratios: list[float] = []
         self.numbers = itertools.count(2)
         self.live, self.uploads, self.edits, self.version = "base", deque(maxlen=3), 0, 1
+        self.slow_length = 100
+        while (seconds := min(self.time_slow_model() for _ in range(5))) < SLOW_SECONDS:
+            self.slow_length += self.slow_length // 5
+        self.slow_seconds = seconds
 
+    def time_slow_model(self) -> float:
         started = time.monotonic()
-        for _ in range(5):
-            server.infer("slow", work(SLOW_LENGTH), binary=True)
-        self.slow_seconds = (time.monotonic() - started) / 5
+        self.server.infer("slow", work(self.slow_length), binary=True)
+        return time.monotonic() - started
 
     def act(self, number: int) -> None:
         self.actors[number](self.randoms[number])
@@ -193,7 +197,7 @@ class Crowd:
 
     def flood(self, _: random.Random) -> None:
         """Offers one model ten times what it could serve with the machine to itself, without waiting for replies."""
-        body, headers = encode_request(work(SLOW_LENGTH), binary=True)
+        body, headers = encode_request(work(self.slow_length), binary=True)
         started, connections = time.monotonic(), []
         for number in range(300):
             time.sleep(max(started + number * self.slow_seconds / OVERLOAD - time.monotonic(), 0))
@@ -203,7 +207,7 @@ class Crowd:
             if reply.status == 503:
                 assert "queue size" in reply.error and reply.headers["Retry-After"]
             else:
-                assert Result(reply)["y"] == 4 * SLOW_LENGTH
+                assert Result(reply)["y"] == 4 * self.slow_length
             self.count("refusals in overload" if reply.status == 503 else "answers in overload")
         time.sleep(3)
 
