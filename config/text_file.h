@@ -1,6 +1,5 @@
 /* config/text_file.h: reads the small files that hold settings. */
 #pragma once
-#include "engine/base/json.h"
 #include "engine/engine.h"
 
 enum { MAX_SETTINGS_FILE_BYTES = 16 << 20 };

@@ -3,7 +3,7 @@ SOAK_SECONDS ?= 600
 RACE_SECONDS ?= 60
 FAULT_SHIM := $(BUILD)/faults.so
 TEST_FAULTS = $(WITH_HEARTH) FAULT_SHIM=$(abspath $(FAULT_SHIM)) $(PYTHON) -m pytest tests/faults
-RACE_TESTS := $(patsubst %,tests/e2e/test_%.py,swapping scheduling state placement)
+RACE_TESTS := $(patsubst %,tests/e2e/test_%.py,swapping scheduling state placement cpu)
 
 .PHONY: test-faults test-faults-sample test-races soak
 test-faults: setup ## Fail every allocation and file operation in turn; make test fails a sample of them

@@ -1,5 +1,6 @@
 /* V2's repository extension: the index, and the loading and unloading of whole models. */
 #include "server/api/admin.h"
+#include "server/api/members.h"
 #include <gnutls/gnutls.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +10,8 @@
 static bool reply_with_index(struct http_request *request, struct error *err) {
     json_t *body, *reply;
     if (!http_body_object(request, &body, err)) return false;
-    const json_t *ready = json_object_get(body, "ready");
-    bool ok = (!ready || json_is_boolean(ready) || error_set(err, ERR_INVALID, "'ready' must be true or false")) &&
-              control_index(http_server(request)->repository, json_is_true(ready), &reply, err);
+    bool ready = false;
+    bool ok = member_flag(body, "ready", &ready, err) && control_index(http_server(request)->repository, ready, &reply, err);
     json_decref(body);
     return ok && http_reply_json(request, reply, err);
 }

@@ -67,34 +67,44 @@ bool scores_compute(const struct tensor *output, const char *name, int64_t rows,
 
 static int best_first(const void *first, const void *second) {
     const struct ranked *a = first, *b = second;
-    float one = fmaxf(a->score, -INFINITY), other = fmaxf(b->score, -INFINITY); /* NaN comes last. */
-    return one != other ? (one < other ? 1 : -1) : a->index - b->index;
+    return a->score != b->score ? (a->score < b->score ? 1 : -1) : (a->index > b->index) - (a->index < b->index);
 }
 
-struct ranked *scores_rank(const float scores[], int64_t count) {
-    struct ranked *ranking = calloc((size_t)count, sizeof *ranking);
-    if (!ranking) return NULL;
-    for (int i = 0; i < count; i++) ranking[i] = (struct ranked){scores[i], i};
-    qsort(ranking, (size_t)count, sizeof *ranking, best_first);
-    return ranking;
+/* Gathers those that beat the worst of the best so far, and sorts only when its room is full. */
+struct ranked *scores_rank(enum dtype dtype, const void *scores, int64_t count, int64_t top) {
+    int64_t room = 2 * top + 8, gathered = 0;
+    struct ranked *best = calloc((size_t)room, sizeof *best);
+    if (!best) return NULL;
+    bool has_threshold = false;
+    for (int64_t i = 0; i < count; i++) {
+        double score = fmax(dtype_real_at(dtype, scores, i), -INFINITY);
+        if (has_threshold && score <= best[top - 1].score) continue;
+        best[gathered++] = (struct ranked){score, i};
+        if (gathered < room) continue;
+        qsort(best, (size_t)gathered, sizeof *best, best_first);
+        gathered = top;
+        has_threshold = true;
+    }
+    qsort(best, (size_t)gathered, sizeof *best, best_first);
+    return best;
 }
 
 void score_write(struct buffer *out, float score) { tensor_json_write(out, &(struct tensor){DTYPE_F32, {0}, &score}); }
 
 void scores_write(struct buffer *out, const float scores[], int64_t count, int64_t top,
                   const struct text_list *labels) {
-    struct ranked *ranking = scores_rank(scores, count);
+    struct ranked *ranking = scores_rank(DTYPE_F32, scores, count, MIN(top, count));
     out->failed |= !ranking;
     buffer_add_text(out, "[");
     for (int64_t i = 0; ranking && i < MIN(top, count); i++) {
-        int index = ranking[i].index;
+        int index = (int)ranking[i].index;
         buffer_add_text(out, i ? ",{\"label\":" : "{\"label\":");
         if (index < labels->count && *labels->items[index])
             buffer_add_quoted(out, labels->items[index]);
         else
             buffer_format(out, "\"LABEL_%d\"", index);
         buffer_add_text(out, ",\"score\":");
-        score_write(out, ranking[i].score);
+        score_write(out, scores[index]);
         buffer_format(out, ",\"index\":%d}", index);
     }
     buffer_add_text(out, "]");

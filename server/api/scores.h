@@ -13,11 +13,11 @@ MUST_USE bool scores_compute(const struct tensor *output, const char *name, int6
                              struct tensor *out, struct error *err);
 
 struct ranked {
-    float score;
-    int index;
+    double score;
+    int64_t index;
 };
-/* Best first, from malloc; NULL when memory runs out. */
-struct ranked *scores_rank(const float scores[], int64_t count);
+/* The `top` best, which is from 1 to `count`, best first and NaN last. From malloc; NULL when memory runs out. */
+struct ranked *scores_rank(enum dtype dtype, const void *scores, int64_t count, int64_t top);
 void score_write(struct buffer *out, float score);
 /* [{"label", "score", "index"}], for the `top` best of a row. */
 void scores_write(struct buffer *out, const float scores[], int64_t count, int64_t top, const struct text_list *labels);

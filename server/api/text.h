@@ -2,6 +2,7 @@
  * tokenised and grouped by length into the parts of one invocation. All of it lives in the request's pool. */
 #pragma once
 #include "server/api/invocation.h"
+#include "server/api/members.h"
 #include "server/media/sequences.h"
 
 enum text_task { TEXT_EMBED, TEXT_RERANK, TEXT_PREDICT, TEXT_TOKENIZE, TEXT_TASKS };
@@ -27,10 +28,6 @@ struct text_request {
     int output;
     enum pooling pooling;
 };
-
-/* Each leaves *out as it is if the member is absent or null. */
-MUST_USE bool text_read_flag(const json_t *body, const char *key, bool *out, struct error *err);
-MUST_USE bool text_read_word(const json_t *body, const char *key, const char **out, struct error *err);
 
 /* Whether the model can do the task. If not, the error says why. */
 bool text_fits(const struct lease *lease, const struct text_settings *settings, enum text_task task, struct error *err);

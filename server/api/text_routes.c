@@ -105,7 +105,7 @@ static bool write_openai(struct invocation *invocation, struct error *err) {
 static bool serve_openai(struct http_request *request, struct text_request *text, struct error *err) {
     static const struct protocol protocol = {text_read, write_openai, text_summarize};
     const char *format = "float";
-    if (!text_read_word(text->body, "encoding_format", &format, err)) return false;
+    if (!member_word(text->body, "encoding_format", &format, err)) return false;
     text->is_base64 = strcmp(format, "base64") == 0;
     if (!text->is_base64 && strcmp(format, "float") != 0)
         return error_set(err, ERR_INVALID, "'encoding_format' must be float or base64, not '%.40s'", format);
@@ -130,7 +130,7 @@ static bool write_embed(struct invocation *invocation, struct error *err) {
 static bool serve_embed(struct http_request *request, struct text_request *text, struct error *err) {
     static const struct protocol protocol = {text_read, write_embed, text_summarize};
     return read_singles(request, text, "inputs", err) && read_dimensions(text, err) &&
-           text_read_flag(text->body, "normalize", &text->normalizes, err) && run(request, text, &protocol, err);
+           member_flag(text->body, "normalize", &text->normalizes, err) && run(request, text, &protocol, err);
 }
 
 static bool write_rerank(struct invocation *invocation, struct error *err) {
@@ -141,11 +141,11 @@ static bool write_rerank(struct invocation *invocation, struct error *err) {
     if (width != 1) return error_set(err, ERR_INVALID, "it gives %" PRId64 " scores for a pair, not one", width);
     float scores[MOST_TEXT_INPUTS];
     for (int i = 0; i < text->count; i++) scores[i] = *results[i];
-    struct ranked *ranking = scores_rank(scores, text->count);
+    struct ranked *ranking = scores_rank(DTYPE_F32, scores, text->count, text->count);
     struct buffer out = {.failed = !ranking};
     for (int i = 0; ranking && i < text->count; i++) {
-        buffer_format(&out, "%s{\"index\":%d,\"score\":", i ? "," : "[", ranking[i].index);
-        score_write(&out, ranking[i].score);
+        buffer_format(&out, "%s{\"index\":%d,\"score\":", i ? "," : "[", (int)ranking[i].index);
+        score_write(&out, scores[ranking[i].index]);
         if (text->echoes) buffer_format(&out, ",\"text\":%s", text->echoes[ranking[i].index]);
         buffer_add_text(&out, "}");
     }
@@ -175,8 +175,8 @@ static bool serve_rerank(struct http_request *request, struct text_request *text
         is_valid = json_is_string(text->inputs[i].second);
     }
     if (!is_valid) return error_set(err, ERR_INVALID, "'query' must be a string, and 'texts' a list of strings");
-    return text_read_flag(text->body, "raw_scores", &text->is_raw, err) &&
-           text_read_flag(text->body, "return_text", &echoes, err) &&
+    return member_flag(text->body, "raw_scores", &text->is_raw, err) &&
+           member_flag(text->body, "return_text", &echoes, err) &&
            (!echoes || keep_echoes(http_pool(request), text, err)) && run(request, text, &protocol, err);
 }
 
@@ -208,7 +208,7 @@ static bool serve_predict(struct http_request *request, struct text_request *tex
                              "'inputs' must be a string, a pair [\"a\", \"b\"], or a batch [[\"a\"], [\"a\", \"b\"]]");
         text->inputs[i] = input;
     }
-    return text_read_flag(text->body, "raw_scores", &text->is_raw, err) && run(request, text, &protocol, err);
+    return member_flag(text->body, "raw_scores", &text->is_raw, err) && run(request, text, &protocol, err);
 }
 
 static bool write_tokens(struct http_request *request, const struct text_request *text, struct error *err) {

@@ -13,28 +13,13 @@ struct tokenizing {
     struct ids last_ids;
 };
 
-bool text_read_flag(const json_t *body, const char *key, bool *out, struct error *err) {
-    const json_t *value = json_object_get(body, key);
-    if (json_is_boolean(value)) *out = json_is_true(value);
-    return !value || json_is_null(value) || json_is_boolean(value) ||
-           error_set(err, ERR_INVALID, "'%s' must be true or false", key);
-}
-
-bool text_read_word(const json_t *body, const char *key, const char **out, struct error *err) {
-    const json_t *value = json_object_get(body, key);
-    if (!value || json_is_null(value)) return true;
-    *out = json_string_value(value);
-    return (*out && strlen(*out) == json_string_length(value)) ||
-           error_set(err, ERR_INVALID, "'%s' must be a string with no NUL", key);
-}
-
 static bool find_prompt(const struct text_request *text, const struct text_settings *settings, const char **out,
                         struct error *err) {
     const char *name = settings->default_prompt;
     struct phrase known = {0};
     *out = "";
     if (text->task == TEXT_RERANK || text->task == TEXT_PREDICT) return true;
-    if (!text_read_word(text->body, "prompt_name", &name, err)) return false;
+    if (!member_word(text->body, "prompt_name", &name, err)) return false;
     for (int i = 0; name && i < settings->prompts.count; i += 2) {
         phrase_append(&known, "%s%s", i ? ", " : "", settings->prompts.items[i]);
         if (strcmp(settings->prompts.items[i], name) != 0) continue;
@@ -96,8 +81,8 @@ bool text_tokenize(struct http_request *request, struct text_request *text, cons
     struct tokenizing state = {request, settings};
     bool truncates = settings->truncates;
     const char *side = "right";
-    if (!text_read_flag(text->body, "truncate", &truncates, err) ||
-        !text_read_word(text->body, "truncation_direction", &side, err) ||
+    if (!member_flag(text->body, "truncate", &truncates, err) ||
+        !member_word(text->body, "truncation_direction", &side, err) ||
         !find_prompt(text, settings, &state.prompt, err))
         return false;
     bool from_left = strcasecmp(side, "left") == 0;

@@ -125,6 +125,7 @@ static const struct route routes[] = {
      .split_header = JSON_LENGTH_HEADER},
     {"GET", "/v2/health/live", handle_live, ROUTE_PROBE, "Whether the server works"},
     {"GET", "/v2/health/ready", handle_ready, ROUTE_PROBE, "Whether the server should get traffic"},
+    {"GET", "/health", handle_ready, ROUTE_PROBE, "The same, where clients of Text Embeddings Inference ask"},
     {"GET", "/v2", handle_server, 0, "The server's version and extensions"},
     {"GET", "/v2/models/stats", v2_statistics, ROUTE_HEAVY, "Counts and times of every model"},
     {"GET", MODEL, handle_model, 0, "A model's versions, inputs and outputs"},

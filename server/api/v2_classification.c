@@ -1,36 +1,8 @@
+#include "server/api/scores.h"
 #include "server/api/v2.h"
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct candidate {
-    double score;
-    int64_t index;
-};
-
-static int best_first(const void *first, const void *second) {
-    const struct candidate *a = first, *b = second;
-    return a->score != b->score ? (a->score < b->score ? 1 : -1) : (a->index > b->index) - (a->index < b->index);
-}
-
-/* Gathers candidates that beat the worst of the best so far, and sorts only when `room` is full. */
-static void rank_row(const struct tensor *scores, int64_t start, int64_t length, int64_t wanted,
-                     struct candidate best[], int64_t room) {
-    int64_t count = 0;
-    bool has_threshold = false;
-    for (int64_t i = 0; i < length; i++) {
-        double score = dtype_real_at(scores->dtype, scores->data, start + i);
-        if (isnan(score)) score = -INFINITY;
-        if (has_threshold && score <= best[wanted - 1].score) continue;
-        best[count++] = (struct candidate){score, i};
-        if (count < room) continue;
-        qsort(best, (size_t)count, sizeof *best, best_first);
-        count = wanted;
-        has_threshold = true;
-    }
-    qsort(best, (size_t)count, sizeof *best, best_first);
-}
 
 static void spell_class(struct buffer *text, const struct classification *classification, int64_t start,
                         int64_t index) {
@@ -48,14 +20,16 @@ static void spell_class(struct buffer *text, const struct classification *classi
 }
 
 void classification_write(struct buffer *out, const struct classification *classification, bool binary) {
-    int64_t classes = classification->classes, rows = classes ? classification->rows : 0, room = 2 * classes + 8;
+    int64_t classes = classification->classes, rows = classes ? classification->rows : 0;
     int64_t length = rows ? shape_elements(&classification->scores->shape) / rows : 0;
-    struct candidate *best = malloc((size_t)room * sizeof *best);
-    struct buffer text = {.failed = !best};
+    const struct tensor *scores = classification->scores;
+    struct buffer text = {0};
     if (!binary) buffer_add_text(out, "[");
     for (int64_t row = 0; row < rows && !text.failed; row++) {
-        rank_row(classification->scores, row * length, length, classes, best, room);
-        for (int64_t i = 0; i < classes; i++) {
+        const char *first = (const char *)scores->data + (size_t)(row * length) * dtype_size(scores->dtype);
+        struct ranked *best = scores_rank(scores->dtype, first, length, classes);
+        text.failed = !best;
+        for (int64_t i = 0; best && i < classes; i++) {
             spell_class(&text, classification, row * length, best[i].index);
             if (text.failed) break;
             if (binary) {
@@ -67,9 +41,9 @@ void classification_write(struct buffer *out, const struct classification *class
                 buffer_add_quoted(out, text.data);
             }
         }
+        free(best);
     }
     if (!binary) buffer_add_text(out, "]");
     out->failed |= text.failed;
     free(text.data);
-    free(best);
 }

@@ -1,4 +1,5 @@
 #include "server/api/images.h"
+#include "server/api/members.h"
 #include "server/api/v2.h"
 #include "server/api/watch.h"
 #include "server/codec/v2_tensor.h"
@@ -52,21 +53,6 @@ static bool read_member(struct reading *reading, const char *key, struct error *
     return !cursor->failed;
 }
 
-/* Each of the next two leaves *out as it is if the parameter is absent. */
-static bool read_flag(const json_t *parameters, const char *name, bool *out, struct error *err) {
-    const json_t *value = json_object_get(parameters, name);
-    if (value) *out = json_is_true(value);
-    return !value || json_is_boolean(value) ||
-           error_set(err, ERR_INVALID, "parameter '%s' must be true or false", name);
-}
-
-static bool read_count(const json_t *parameters, const char *name, uint64_t *out, struct error *err) {
-    const json_t *value = json_object_get(parameters, name);
-    if (value) *out = (uint64_t)json_integer_value(value);
-    return !value || (json_is_integer(value) && json_integer_value(value) >= 0) ||
-           error_set(err, ERR_INVALID, "parameter '%s' must be an integer, 0 or more", name);
-}
-
 static bool check_object(const json_t *parameters, struct error *err) {
     return !parameters || json_is_object(parameters) || json_is_null(parameters) ||
            error_set(err, ERR_INVALID, "'parameters' must be an object");
@@ -74,20 +60,20 @@ static bool check_object(const json_t *parameters, struct error *err) {
 
 static bool read_parameters(struct reading *reading, bool *binary, struct error *err) {
     struct invocation *invocation = reading->invocation;
-    json_t *parameters = reading->parameters, *snapshot = json_object_get(parameters, "snapshot");
+    json_t *parameters = reading->parameters;
     if (!parameters) return true;
-    if (snapshot && !json_is_string(snapshot))
-        return error_set(err, ERR_INVALID, "parameter 'snapshot' must be a string");
+    const char *snapshot = NULL;
     bool finds_non_finite = false;
-    if (!read_flag(parameters, "watch_non_finite", &finds_non_finite, err) ||
+    if (!member_flag(parameters, "watch_non_finite", &finds_non_finite, err) ||
         (finds_non_finite && !watch_begin(invocation, err)))
         return false;
     if (finds_non_finite) invocation->watch->finds_non_finite = true;
-    return check_object(parameters, err) && read_flag(parameters, "binary_data_output", binary, err) &&
-           read_flag(parameters, "tensor_list", &reading->is_list, err) &&
-           read_count(parameters, "priority", &invocation->priority, err) &&
-           read_count(parameters, "timeout", &invocation->timeout_us, err) &&
-           (!snapshot || invocation_choose_snapshot(invocation, json_string_value(snapshot), err));
+    return check_object(parameters, err) && member_flag(parameters, "binary_data_output", binary, err) &&
+           member_flag(parameters, "tensor_list", &reading->is_list, err) &&
+           member_count(parameters, "priority", &invocation->priority, err) &&
+           member_count(parameters, "timeout", &invocation->timeout_us, err) &&
+           member_word(parameters, "snapshot", &snapshot, err) &&
+           (!snapshot || invocation_choose_snapshot(invocation, snapshot, err));
 }
 
 /* With the admin token, a name that is no output's is a blob's. */
@@ -111,8 +97,8 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
             return error_set(err, ERR_INVALID, "output '%s' is asked for twice", name);
     if (json_object_get(parameters, "shared_memory_region"))
         return error_set(err, ERR_UNSUPPORTED, "output '%s': shared memory is not supported", name);
-    if (!check_object(parameters, err) || !read_flag(parameters, "binary_data", &wanted.binary, err) ||
-        !read_count(parameters, "classification", (uint64_t *)&wanted.classes, err))
+    if (!check_object(parameters, err) || !member_flag(parameters, "binary_data", &wanted.binary, err) ||
+        !member_count(parameters, "classification", (uint64_t *)&wanted.classes, err))
         return error_wrap(err, "output '%s'", name);
     details->outputs[details->output_count++] = wanted;
     return true;

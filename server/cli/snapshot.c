@@ -13,6 +13,7 @@
 struct invocation {
     const char *url, *admin_token, *state, *repository;
     const char *version, *traffic, *over, *names, *if_live, *format, *slice, *device;
+    double share; /* `traffic` as a number */
     struct text_list arguments;
     struct pool pool;
     const struct action *action;
@@ -111,13 +112,19 @@ static bool run_plain(struct invocation *invocation, struct error *err) {
     return call(invocation, invocation->action, (struct admin_call){0}, true, err);
 }
 
+static bool read_traffic(struct invocation *invocation, struct error *err) {
+    char *end;
+    invocation->share = strtod(invocation->traffic, &end);
+    return (!*end && invocation->share >= 0 && invocation->share <= 1) ||
+           error_set(err, ERR_INVALID, "--traffic is '%s': expected a number from 0 to 1, such as 0.1", invocation->traffic);
+}
+
 static bool run_with_options(struct invocation *invocation, struct error *err) {
-    json_t *traffic = invocation->traffic ? json_loads(invocation->traffic, JSON_DECODE_ANY, NULL) : NULL;
-    if (invocation->traffic && !traffic)
-        return error_set(err, ERR_INVALID, "--traffic is '%s': expected a number such as 0.1", invocation->traffic);
+    json_t *traffic = invocation->traffic ? json_real(invocation->share) : NULL;
+    if (invocation->traffic && !traffic) return error_no_memory(err);
     json_t *body = json_pack("{so* ss* ss* ss* ss*}", "traffic", traffic, "over", invocation->over, "names",
                              invocation->names, "if_live", invocation->if_live, "format", invocation->format);
-    char *text = body ? json_dumps(body, 0) : NULL;
+    char *text = body ? json_write(body, 0) : NULL;
     bool ok = text ? call(invocation, invocation->action, (struct admin_call){.json = text}, true, err)
                    : error_set(err, ERR_INVALID, "an option is not UTF-8 text");
     free(text);
@@ -136,9 +143,11 @@ static bool run_with_files(struct invocation *invocation, struct error *err) {
 static const struct action *find_action(const char *name);
 
 static bool run_load(struct invocation *invocation, struct error *err) {
-    return (invocation->operand_count == 2 ||
-            call(invocation, find_action("upload"), files_after_the_name(invocation), false, err)) &&
-           run_with_options(invocation, err);
+    if (invocation->traffic && !read_traffic(invocation, err)) return false;
+    if (invocation->operand_count == 2) return run_with_options(invocation, err);
+    if (!call(invocation, find_action("upload"), files_after_the_name(invocation), false, err)) return false;
+    return run_with_options(invocation, err) ||
+           error_wrap(err, "'%s' was uploaded, and stays until it is deleted, but was not loaded", invocation->operands[1]);
 }
 
 static bool run_download(struct invocation *invocation, struct error *err) {

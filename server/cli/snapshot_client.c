@@ -132,6 +132,9 @@ static bool perform(struct transfer *transfer, struct error *err) {
     CURLcode result = curl_easy_perform(curl);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
     if (transfer->drawn) fputc('\n', stderr);
+    const char *type = NULL;
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
+    if (type && strcmp(type, "application/x-tar") == 0) fputs("The snapshot has several files, so this is a tar archive.\n", stderr);
     if (status_of(transfer) > 200) return explain_refusal(transfer, err);
     return result == CURLE_OK ||
            error_set(err, ERR_IO, "%s: %s", call->url, *cause ? cause : curl_easy_strerror(result));

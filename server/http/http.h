@@ -1,7 +1,6 @@
 /* server/http/http.h: routes, and what their handlers may ask of a request.
  * One thread at a time uses a request. Text that it lends lasts until it is answered. */
 #pragma once
-#include "engine/base/json.h"
 #include "server/codec/buffer.h"
 #include <sys/uio.h>
 
@@ -92,8 +91,6 @@ MUST_USE bool http_reply_pieces(struct http_request *request, const char *type, 
                                 struct error *err);
 /* Sends the whole of an open regular file. */
 MUST_USE bool http_reply_file(struct http_request *request, const char *type, int descriptor, struct error *err);
-/* Replaces the status, for the few answers whose protocol wants another than the usual one. */
-void http_set_status(struct http_request *request, int status);
 
 /* Puts the answer off. Once the handler has returned true, some thread must call http_resume, exactly once. */
 void http_defer(struct http_request *request);

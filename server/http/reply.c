@@ -24,8 +24,6 @@ static int status_of(enum error_code code) {
     }
 }
 
-void http_set_status(struct http_request *request, int status) { request->status = status; }
-
 bool http_add_header(struct http_request *request, const char *name, const char *value, struct error *err) {
     struct pool *pool = &request->pool;
     char *copy = pool_copy(pool, value, strlen(value) + 1);

@@ -262,6 +262,7 @@ static const char *objection_to(const char *path) {
 
 bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err) {
     struct listing listing;
+    if (is_file(root)) return error_set(err, ERR_INVALID, "%s is a file: name the folder that holds it", root);
     if (!listing_read(root, &listing)) return error_from_errno(err, errno, "cannot read the model repository %s", root);
     struct error trouble = {0};
     bool single = is_one_model(root, &listing, &trouble);

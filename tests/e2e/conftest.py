@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.e2e.scaled import make_repository
 from tests.e2e.serving import MODELS, ROWS, add_model, linear
 from tests.harness import Server
 
@@ -28,3 +29,10 @@ def models(tmp_path):
     for name in ("linear", "echo_FP32"):
         add_model(tmp_path / "models", name)
     return tmp_path / "models"
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A server of its own, of the model in scaled.py and one snapshot, unless a file brings another."""
+    with Server(make_repository(tmp_path, a=2)) as running:
+        yield running

@@ -14,12 +14,6 @@ from tests.harness import Server, free_port, run_hearth, safetensors_bytes
 from tests.harness.server import HEARTH
 
 
-@pytest.fixture
-def server(tmp_path):
-    with Server(make_repository(tmp_path, a=2)) as running:
-        yield running
-
-
 def environment(server):
     return {"HEARTH_URL": server.url, "HEARTH_ADMIN_TOKEN": server.token}
 

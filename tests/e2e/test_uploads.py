@@ -15,12 +15,6 @@ from tests.e2e.scaled import listing, make_repository, model, multipart, push, r
 from tests.harness import Server, safetensors_bytes, wait_until
 
 
-@pytest.fixture
-def server(tmp_path):
-    with Server(make_repository(tmp_path, a=2)) as running:
-        yield running
-
-
 def upload_files(server, name, files):
     return server.admin("PUT", f"m/snapshots/{name}", *multipart(files))
 

@@ -13,8 +13,8 @@ GOOD = tensor([1, 2, 3, 4], [1, 4])
 
 
 def test_health_and_metadata(common):
-    for route in ("live", "ready"):
-        assert common.get(f"/v2/health/{route}").json() == {"live": True, "ready": True}
+    for route in ("/v2/health/live", "/v2/health/ready", "/health"):
+        assert common.get(route).json() == {"live": True, "ready": True}
     assert common.get("/v2").json()["name"] == "hearth"
     assert common.get("/v2/models/linear/versions/1/ready").json() == {"name": "linear", "ready": True}
     metadata = common.get("/v2/models/linear?any=query").json()

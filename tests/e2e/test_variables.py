@@ -24,12 +24,6 @@ ROWS, WIDTH = 60_000, 32
 
 
 @pytest.fixture
-def server(tmp_path):
-    with Server(make_repository(tmp_path, a=2)) as running:
-        yield running
-
-
-@pytest.fixture
 def table(tmp_path):
     values = np.random.default_rng(0).standard_normal((ROWS, WIDTH), np.float32)
     save_model(table_model(values), tmp_path / "models/m/1/model.onnx")

@@ -29,7 +29,7 @@ def check_levels(samples: list[dict[str, int]]) -> None:
 
 def soak(seconds: int, folder: Path) -> None:
     make_models(folder)
-    with Server(folder, "--max-queue", MAX_QUEUE, "--poll-seconds", 0.1) as server:
+    with Server(folder, "--max-queue", MAX_QUEUE, "--poll-seconds", 0.1, "--threads", 3) as server:
         crowd, samples = Crowd(server), []
         with clients(len(crowd.actors), crowd.act) as failures:
             while len(samples) < seconds and not failures:

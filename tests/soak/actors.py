@@ -81,8 +81,8 @@ class Crowd:
         return np.random.default_rng(chance.getrandbits(32)).integers(-3, 4, (count, 512)).astype(np.float32)
 
     def call(self, chance: random.Random) -> None:
-        """One row runs on the HTTP thread, a few share a batch, and many are read on a worker."""
-        x = self.rows(chance, chance.choice([1, 1, 2, 3, 5, 8, chance.randrange(1, 100)]))
+        """One row runs on the HTTP thread, a few share a batch, and many are read on a worker and take a spare lane."""
+        x = self.rows(chance, chance.choice([1, 1, 2, 3, 5, 8, chance.randrange(1, 200)]))
         body, headers = encode_request({"x": x}, binary=chance.random() < 0.7)
         if chance.random() < 0.1:
             body, headers = gzip.compress(body, 1), headers | {"Content-Encoding": "gzip"}
