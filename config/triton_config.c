@@ -57,10 +57,7 @@ static bool check_supported(const json_t *message, const char *name, struct erro
 
 /* A file that the config names must lie in the model's folder. */
 static bool check_relative(const char *field, const char *name, struct error *err) {
-    bool leaves = name[0] == '/';
-    for (const char *at = name; *at; at += strcspn(at, "/"), at += strspn(at, "/"))
-        leaves |= strcspn(at, "/") == 2 && strncmp(at, "..", 2) == 0;
-    return !leaves || error_set(err, ERR_INVALID, "%s '%s' leaves the model's folder", field, name);
+    return !path_leaves_folder(name) || error_set(err, ERR_INVALID, "%s '%s' leaves the model's folder", field, name);
 }
 
 static const char *path_of(struct reading *reading, const json_t *message, const char *field, const char *subfolder) {

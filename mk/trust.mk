@@ -5,6 +5,8 @@ FAULT_SHIM := $(BUILD)/faults.so
 TEST_FAULTS = $(WITH_HEARTH) FAULT_SHIM=$(abspath $(FAULT_SHIM)) $(PYTHON) -m pytest tests/faults
 RACE_TESTS := $(patsubst %,tests/e2e/test_%.py,swapping scheduling state placement cpu)
 
+TEST_TARGETS += test-faults-sample
+
 .PHONY: test-faults test-faults-sample test-races soak
 test-faults: setup ## Fail every allocation and file operation in turn; make test fails a sample of them
 	$(MAKE) -j$(shell nproc) all $(FAULT_SHIM) venv

@@ -11,7 +11,8 @@ static bool reply_with_index(struct http_request *request, struct error *err) {
     json_t *body, *reply;
     if (!http_body_object(request, &body, err)) return false;
     bool ready = false;
-    bool ok = member_flag(body, "ready", &ready, err) && control_index(http_server(request)->repository, ready, &reply, err);
+    bool ok = read_flag_member(body, "ready", &ready, err) &&
+              control_index(http_server(request)->repository, ready, &reply, err);
     json_decref(body);
     return ok && http_reply_json(request, reply, err);
 }

@@ -1,14 +1,14 @@
 #include "server/api/members.h"
 #include <string.h>
 
-bool member_flag(const json_t *object, const char *key, bool *out, struct error *err) {
+bool read_flag_member(const json_t *object, const char *key, bool *out, struct error *err) {
     const json_t *value = json_object_get(object, key);
     if (json_is_boolean(value)) *out = json_is_true(value);
     return !value || json_is_null(value) || json_is_boolean(value) ||
            error_set(err, ERR_INVALID, "'%s' must be true or false", key);
 }
 
-bool member_word(const json_t *object, const char *key, const char **out, struct error *err) {
+bool read_word_member(const json_t *object, const char *key, const char **out, struct error *err) {
     const json_t *value = json_object_get(object, key);
     if (!value || json_is_null(value)) return true;
     *out = json_string_value(value);
@@ -16,7 +16,7 @@ bool member_word(const json_t *object, const char *key, const char **out, struct
            error_set(err, ERR_INVALID, "'%s' must be a string with no NUL", key);
 }
 
-bool member_count(const json_t *object, const char *key, uint64_t *out, struct error *err) {
+bool read_count_member(const json_t *object, const char *key, uint64_t *out, struct error *err) {
     const json_t *value = json_object_get(object, key);
     if (!value || json_is_null(value)) return true;
     *out = (uint64_t)json_integer_value(value);

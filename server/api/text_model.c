@@ -82,7 +82,7 @@ static void consider(void *context, const struct version_status *status) {
 bool text_choose_model(struct http_request *request, const struct text_request *text, const char **out,
                        struct error *err) {
     const char *name = "";
-    if (!member_word(text->body, "model", &name, err)) return false;
+    if (!read_word_member(text->body, "model", &name, err)) return false;
     if (*name) { /* Clients are used to the hub's OWNER/NAME. */
         *out = pool_format(http_pool(request), "%s", strchr(name, '/') ? strrchr(name, '/') + 1 : name);
         return *out || error_no_memory(err);

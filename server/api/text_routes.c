@@ -105,7 +105,7 @@ static bool write_openai(struct invocation *invocation, struct error *err) {
 static bool serve_openai(struct http_request *request, struct text_request *text, struct error *err) {
     static const struct protocol protocol = {text_read, write_openai, text_summarize};
     const char *format = "float";
-    if (!member_word(text->body, "encoding_format", &format, err)) return false;
+    if (!read_word_member(text->body, "encoding_format", &format, err)) return false;
     text->is_base64 = strcmp(format, "base64") == 0;
     if (!text->is_base64 && strcmp(format, "float") != 0)
         return error_set(err, ERR_INVALID, "'encoding_format' must be float or base64, not '%.40s'", format);
@@ -130,7 +130,7 @@ static bool write_embed(struct invocation *invocation, struct error *err) {
 static bool serve_embed(struct http_request *request, struct text_request *text, struct error *err) {
     static const struct protocol protocol = {text_read, write_embed, text_summarize};
     return read_singles(request, text, "inputs", err) && read_dimensions(text, err) &&
-           member_flag(text->body, "normalize", &text->normalizes, err) && run(request, text, &protocol, err);
+           read_flag_member(text->body, "normalize", &text->normalizes, err) && run(request, text, &protocol, err);
 }
 
 static bool write_rerank(struct invocation *invocation, struct error *err) {
@@ -175,8 +175,8 @@ static bool serve_rerank(struct http_request *request, struct text_request *text
         is_valid = json_is_string(text->inputs[i].second);
     }
     if (!is_valid) return error_set(err, ERR_INVALID, "'query' must be a string, and 'texts' a list of strings");
-    return member_flag(text->body, "raw_scores", &text->is_raw, err) &&
-           member_flag(text->body, "return_text", &echoes, err) &&
+    return read_flag_member(text->body, "raw_scores", &text->is_raw, err) &&
+           read_flag_member(text->body, "return_text", &echoes, err) &&
            (!echoes || keep_echoes(http_pool(request), text, err)) && run(request, text, &protocol, err);
 }
 
@@ -208,7 +208,7 @@ static bool serve_predict(struct http_request *request, struct text_request *tex
                              "'inputs' must be a string, a pair [\"a\", \"b\"], or a batch [[\"a\"], [\"a\", \"b\"]]");
         text->inputs[i] = input;
     }
-    return member_flag(text->body, "raw_scores", &text->is_raw, err) && run(request, text, &protocol, err);
+    return read_flag_member(text->body, "raw_scores", &text->is_raw, err) && run(request, text, &protocol, err);
 }
 
 static bool write_tokens(struct http_request *request, const struct text_request *text, struct error *err) {

@@ -19,7 +19,7 @@ static bool find_prompt(const struct text_request *text, const struct text_setti
     struct phrase known = {0};
     *out = "";
     if (text->task == TEXT_RERANK || text->task == TEXT_PREDICT) return true;
-    if (!member_word(text->body, "prompt_name", &name, err)) return false;
+    if (!read_word_member(text->body, "prompt_name", &name, err)) return false;
     for (int i = 0; name && i < settings->prompts.count; i += 2) {
         phrase_append(&known, "%s%s", i ? ", " : "", settings->prompts.items[i]);
         if (strcmp(settings->prompts.items[i], name) != 0) continue;
@@ -81,8 +81,8 @@ bool text_tokenize(struct http_request *request, struct text_request *text, cons
     struct tokenizing state = {request, settings};
     bool truncates = settings->truncates;
     const char *side = "right";
-    if (!member_flag(text->body, "truncate", &truncates, err) ||
-        !member_word(text->body, "truncation_direction", &side, err) ||
+    if (!read_flag_member(text->body, "truncate", &truncates, err) ||
+        !read_word_member(text->body, "truncation_direction", &side, err) ||
         !find_prompt(text, settings, &state.prompt, err))
         return false;
     bool from_left = strcasecmp(side, "left") == 0;

@@ -64,15 +64,15 @@ static bool read_parameters(struct reading *reading, bool *binary, struct error 
     if (!parameters) return true;
     const char *snapshot = NULL;
     bool finds_non_finite = false;
-    if (!member_flag(parameters, "watch_non_finite", &finds_non_finite, err) ||
+    if (!read_flag_member(parameters, "watch_non_finite", &finds_non_finite, err) ||
         (finds_non_finite && !watch_begin(invocation, err)))
         return false;
     if (finds_non_finite) invocation->watch->finds_non_finite = true;
-    return check_object(parameters, err) && member_flag(parameters, "binary_data_output", binary, err) &&
-           member_flag(parameters, "tensor_list", &reading->is_list, err) &&
-           member_count(parameters, "priority", &invocation->priority, err) &&
-           member_count(parameters, "timeout", &invocation->timeout_us, err) &&
-           member_word(parameters, "snapshot", &snapshot, err) &&
+    return check_object(parameters, err) && read_flag_member(parameters, "binary_data_output", binary, err) &&
+           read_flag_member(parameters, "tensor_list", &reading->is_list, err) &&
+           read_count_member(parameters, "priority", &invocation->priority, err) &&
+           read_count_member(parameters, "timeout", &invocation->timeout_us, err) &&
+           read_word_member(parameters, "snapshot", &snapshot, err) &&
            (!snapshot || invocation_choose_snapshot(invocation, snapshot, err));
 }
 
@@ -97,8 +97,8 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
             return error_set(err, ERR_INVALID, "output '%s' is asked for twice", name);
     if (json_object_get(parameters, "shared_memory_region"))
         return error_set(err, ERR_UNSUPPORTED, "output '%s': shared memory is not supported", name);
-    if (!check_object(parameters, err) || !member_flag(parameters, "binary_data", &wanted.binary, err) ||
-        !member_count(parameters, "classification", (uint64_t *)&wanted.classes, err))
+    if (!check_object(parameters, err) || !read_flag_member(parameters, "binary_data", &wanted.binary, err) ||
+        !read_count_member(parameters, "classification", (uint64_t *)&wanted.classes, err))
         return error_wrap(err, "output '%s'", name);
     details->outputs[details->output_count++] = wanted;
     return true;

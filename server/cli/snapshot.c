@@ -116,7 +116,8 @@ static bool read_traffic(struct invocation *invocation, struct error *err) {
     char *end;
     invocation->share = strtod(invocation->traffic, &end);
     return (!*end && invocation->share >= 0 && invocation->share <= 1) ||
-           error_set(err, ERR_INVALID, "--traffic is '%s': expected a number from 0 to 1, such as 0.1", invocation->traffic);
+           error_set(err, ERR_INVALID, "--traffic is '%s': expected a number from 0 to 1, such as 0.1",
+                     invocation->traffic);
 }
 
 static bool run_with_options(struct invocation *invocation, struct error *err) {
@@ -147,7 +148,8 @@ static bool run_load(struct invocation *invocation, struct error *err) {
     if (invocation->operand_count == 2) return run_with_options(invocation, err);
     if (!call(invocation, find_action("upload"), files_after_the_name(invocation), false, err)) return false;
     return run_with_options(invocation, err) ||
-           error_wrap(err, "'%s' was uploaded, and stays until it is deleted, but was not loaded", invocation->operands[1]);
+           error_wrap(err, "'%s' was uploaded, and stays until it is deleted, but was not loaded",
+                      invocation->operands[1]);
 }
 
 static bool run_download(struct invocation *invocation, struct error *err) {
@@ -166,7 +168,7 @@ static bool check_on(const struct invocation *invocation, struct device *device,
                      struct error *err) {
     const char *path = invocation->operands[1], *over = invocation->over;
     struct model_settings settings;
-    bool ok = model_settings_read(location->folder, basename(location->folder), NULL, &settings, err);
+    bool ok = model_settings_read(location->folder, file_name(location->folder), NULL, &settings, err);
     struct model_options model = model_settings_options(&settings, location->checkpoint);
     model.device = device;
     struct snapshot *base = NULL, *beneath = NULL, *snapshot = NULL;

@@ -95,8 +95,8 @@ static bool send_files(struct transfer *transfer, struct error *err) {
     transfer->parts = curl_mime_init(transfer->curl);
     if (!transfer->parts) return error_no_memory(err);
     for (int i = 0; i < call->path_count; i++)
-        if (!add_parts(transfer, call->paths[i], path_last(call->paths[i]), 0, err)) return false;
-    if (has_data && !add_parts(transfer, data.text, path_last(data.text), 0, err)) return false;
+        if (!add_parts(transfer, call->paths[i], file_name(call->paths[i]), 0, err)) return false;
+    if (has_data && !add_parts(transfer, data.text, file_name(data.text), 0, err)) return false;
     curl_easy_setopt(transfer->curl, CURLOPT_MIMEPOST, transfer->parts);
     return true;
 }
@@ -134,7 +134,8 @@ static bool perform(struct transfer *transfer, struct error *err) {
     if (transfer->drawn) fputc('\n', stderr);
     const char *type = NULL;
     curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
-    if (type && strcmp(type, "application/x-tar") == 0) fputs("The snapshot has several files, so this is a tar archive.\n", stderr);
+    if (type && strcmp(type, "application/x-tar") == 0)
+        fputs("The snapshot has several files, so this is a tar archive.\n", stderr);
     if (status_of(transfer) > 200) return explain_refusal(transfer, err);
     return result == CURLE_OK ||
            error_set(err, ERR_IO, "%s: %s", call->url, *cause ? cause : curl_easy_strerror(result));

@@ -7,9 +7,7 @@
 
 static bool load(struct workbench *bench, struct error *err) {
     const struct model_location *location = &bench->location;
-    const char *slash = strrchr(location->folder, '/');
-    if (!model_settings_read(location->folder, slash ? slash + 1 : location->folder, NULL, &bench->settings, err))
-        return false;
+    if (!model_settings_read(location->folder, file_name(location->folder), NULL, &bench->settings, err)) return false;
     struct model_options options = model_settings_options(&bench->settings, location->checkpoint);
     if (bench->precision_name && !precision_parse(bench->precision_name, &options.precision, err)) return false;
     struct placement placement =

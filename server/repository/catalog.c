@@ -107,7 +107,7 @@ struct model *catalog_next(struct repository *repository, const struct model *af
 
 static void object_once(void *context, const char *path, const char *why) {
     struct repository *repository = context;
-    struct digest key = digest_of(path, strlen(path));
+    struct digest key = digest_of_text(path);
     digest_add_text(&key, why);
     pthread_mutex_lock(&repository->lock);
     bool first = repository->objections.count < MAX_OBJECTIONS && !digest_table_find(&repository->objections, key) &&

@@ -72,7 +72,7 @@ bool model_follow_control(struct model *model, bool *changed, struct error *err)
         if (!model->wanted) model_retire(model, UNLOADED);
     }
     control_free(&control);
-    if (!*changed && may_pass(err)) return false;
+    if (!*changed && error_may_pass(err)) return false;
     if (!*changed) log_error("model '%s': %s", model->name, err->message);
     model->control_stamp = stamp;
     return true;
@@ -113,7 +113,7 @@ static bool store_overrides(const struct model *model, const struct overrides *o
                             struct error *err) {
     struct staging staging;
     if (!staging_open(model->repository->state.text, &staging, err)) return false;
-    *name = path_format("%s", path_last(staging.folder.text));
+    *name = path_format("%s", file_name(staging.folder.text));
     bool ok = true;
     for (int i = 0; ok && i < overrides->file_count; i++)
         ok = write_override(staging.content.text, &overrides->files[i], err);

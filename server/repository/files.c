@@ -33,11 +33,6 @@ struct path path_parent(const char *path) {
     return path_format("%.*s", (int)MAX(slash - path, 1), path);
 }
 
-const char *path_last(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 bool has_suffix(const char *text, const char *suffix) {
     size_t length = strlen(text), tail = strlen(suffix);
     return length >= tail && strcmp(text + length - tail, suffix) == 0;
@@ -181,11 +176,6 @@ bool write_fully(int descriptor, const char *path, const void *data, size_t byte
     return true;
 }
 
-bool file_open(const char *path, int *descriptor, struct error *err) {
-    *descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    return *descriptor >= 0 || error_from_errno(err, errno, "cannot open %s", path);
-}
-
 bool file_create_under(const char *folder, const char *name, int *descriptor, struct error *err) {
     for (const char *slash = name; (slash = strchr(slash, '/')); slash++)
         (void)mkdir(path_format("%s/%.*s", folder, (int)(slash - name), name).text, 0777); /* open reports failure */
@@ -197,7 +187,7 @@ bool file_create_under(const char *folder, const char *name, int *descriptor, st
 }
 
 bool file_replace(const char *path, const char *text, struct error *err) {
-    struct path partial = path_format("%s/.%s.partial", path_parent(path).text, path_last(path));
+    struct path partial = path_format("%s/.%s.partial", path_parent(path).text, file_name(path));
     int descriptor = open(partial.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (descriptor < 0) return error_from_errno(err, errno, "cannot write %s", path);
     bool ok = write_fully(descriptor, path, text, strlen(text), err) &&
@@ -212,14 +202,11 @@ bool file_read_text(const char *path, char **out, struct error *err) {
     *out = NULL;
     struct stat status;
     if (stat(path, &status) != 0 && means_absent(errno)) return error_from_errno(err, ENOENT, "cannot read %s", path);
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return error_from_errno(err, errno, "cannot read %s", path);
-    char *text = NULL;
-    bool ok =
-        (fstat(descriptor, &status) == 0 || error_from_errno(err, errno, "cannot read %s", path)) &&
-        ((text = calloc(1, (size_t)status.st_size + 1)) || error_no_memory(err)) &&
-        (read(descriptor, text, (size_t)status.st_size) >= 0 || error_from_errno(err, errno, "cannot read %s", path));
-    close(descriptor);
+    struct open_file file;
+    if (!file_open_regular(path, &file, err)) return false;
+    char *text;
+    bool ok = file_read_whole(&file, INT32_MAX, &text, err);
+    close(file.descriptor);
     if (!ok) free(text);
     *out = ok ? text : NULL;
     return ok;

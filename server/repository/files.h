@@ -11,7 +11,6 @@ struct path {
 struct path path_format(const char *format, ...) PRINTF_LIKE(1);
 struct path path_join(const char *folder, const char *name);
 struct path path_parent(const char *path);
-const char *path_last(const char *path);
 bool has_suffix(const char *text, const char *suffix);
 
 /* These follow symbolic links. */
@@ -50,8 +49,6 @@ MUST_USE bool tree_sync(const char *path, struct error *err);
 MUST_USE bool folder_make(const char *path, struct error *err);
 MUST_USE bool path_sync(const char *path, struct error *err);
 MUST_USE bool write_fully(int descriptor, const char *path, const void *data, size_t bytes, struct error *err);
-/* For reading. */
-MUST_USE bool file_open(const char *path, int *descriptor, struct error *err);
 /* Creates `name`, a checked relative path, and its folders. It must be new. */
 MUST_USE bool file_create_under(const char *folder, const char *name, int *descriptor, struct error *err);
 /* After a crash the file, of mode 0600, is wholly the old or the new one; once its folder is synced, the new. A failure
@@ -61,9 +58,6 @@ MUST_USE bool file_replace(const char *path, const char *text, struct error *err
 MUST_USE bool file_read_text(const char *path, char **out, struct error *err);
 /* The first line without the space around it. */
 MUST_USE bool file_read_line(const char *path, char *out, size_t size, struct error *err);
-
-/* Memory and disks can recover with no file changing. */
-static inline bool may_pass(const struct error *err) { return err->code == ERR_NO_MEMORY || err->code == ERR_IO; }
 
 /* The reverse of digest_text. */
 bool digest_parse(const char *text, struct digest *out);

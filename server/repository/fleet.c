@@ -29,7 +29,7 @@ void fleet_announce(struct repository *repository, struct presence *presence) {
     repository_visit(repository, NULL, add_version, &models);
     json_t *status = json_pack("{so si so}", "host", json_text(host), "pid", (int)getpid(), "models", models);
     char *text = json_write(status, JSON_COMPACT);
-    struct digest digest = text ? digest_of(text, strlen(text)) : presence->told;
+    struct digest digest = text ? digest_of_text(text) : presence->told;
     free(text);
     if (digest_equal(digest, presence->told))
         json_decref(status);

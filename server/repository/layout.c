@@ -151,7 +151,7 @@ struct path layout_resolve(const char *folder) {
         return path_format("%s/snapshots/%s", folder, revision);
     /* A download of one commit leaves no reference. */
     struct path only;
-    if (strncmp(path_last(folder), "models--", 8) == 0 &&
+    if (strncmp(file_name(folder), "models--", 8) == 0 &&
         find_matches(path_join(folder, "snapshots").text, "*", &only, &err) == 1)
         return only;
     return path_format("%s", folder);
@@ -209,8 +209,8 @@ static bool holds_model(const char *unresolved, struct error *trouble) {
     bool found = layout_find_versions(folder.text, (struct objector){0}, &versions, &err) &&
                  (!versions.flat || find_model_file(folder.text, NULL, &file, &err));
     free(versions.numbers);
-    if (!found && may_pass(&err)) *trouble = err;
-    return found || (err.code != ERR_NOT_FOUND && !may_pass(&err));
+    if (!found && error_may_pass(&err)) *trouble = err;
+    return found || (err.code != ERR_NOT_FOUND && !error_may_pass(&err));
 }
 
 static bool is_one_model(const char *root, const struct listing *listing, struct error *trouble) {
@@ -231,8 +231,8 @@ static bool is_one_model(const char *root, const struct listing *listing, struct
 /* Hugging Face's cache keeps the model NAME in models--OWNER--NAME/snapshots/REVISION. */
 static struct path model_name(const char *folder) {
     struct path above = path_parent(folder), entry = path_parent(above.text);
-    bool revision = strcmp(path_last(above.text), "snapshots") == 0 && !strncmp(path_last(entry.text), "models--", 8);
-    const char *name = path_last(revision ? entry.text : folder);
+    bool revision = strcmp(file_name(above.text), "snapshots") == 0 && !strncmp(file_name(entry.text), "models--", 8);
+    const char *name = file_name(revision ? entry.text : folder);
     if (strncmp(name, "models--", 8) == 0)
         for (const char *mark; (mark = strstr(name, "--"));) name = mark + 2;
     return path_format("%s", name);
@@ -242,7 +242,7 @@ static struct path model_name(const char *folder) {
 static struct path named_folder(const char *typed) {
     struct path path = path_format("%s", typed), real;
     for (size_t end = strlen(path.text); end > 1 && path.text[end - 1] == '/';) path.text[--end] = '\0';
-    return *path_last(path.text) == '.' && realpath(typed, real.text) ? real : path;
+    return *file_name(path.text) == '.' && realpath(typed, real.text) ? real : path;
 }
 
 static bool offer(const char *folder, model_finder *found, struct objector objector, struct error *err) {
@@ -282,7 +282,7 @@ bool layout_find_models(const char *root, model_finder *found, struct objector o
 
 static void locate_from_file(const char *path, struct model_location *out) {
     struct path file = path_format("%s", path), folder = path_parent(path);
-    if (strcmp(path_last(folder.text), "onnx") == 0) folder = path_parent(folder.text);
+    if (strcmp(file_name(folder.text), "onnx") == 0) folder = path_parent(folder.text);
     describe(folder.text, &file, true, out);
 }
 
@@ -312,7 +312,7 @@ bool model_locate(const char *path, struct model_location *out, struct error *er
         return false;
     int64_t version;
     struct error not_a_version;
-    if (version_parse(path_last(out->folder), &version, &not_a_version) && !has_settings(out->folder))
+    if (version_parse(file_name(out->folder), &version, &not_a_version) && !has_settings(out->folder))
         snprintf(out->folder, sizeof out->folder, "%s", path_parent(out->folder).text);
     return true;
 }
@@ -345,7 +345,7 @@ bool layout_find_snapshot(const char *folder, const char *name, struct path *out
 }
 
 struct digest layout_stamp_settings(const char *folder) {
-    struct digest stamp = digest_of(folder, strlen(folder));
+    struct digest stamp = digest_of_text(folder);
     struct listing listing;
     listing_read(folder, &listing);
     for (int i = 0; i < listing.count; i++) {

@@ -95,7 +95,7 @@ struct snapshot_status lineup_status(const struct lineup *lineup, const struct r
 static bool goes_to_canary(struct lineup *lineup, const char *key) {
     uint64_t place;
     if (key) {
-        struct digest digest = digest_of(key, strlen(key));
+        struct digest digest = digest_of_text(key);
         digest_add_text(&digest, lineup->canary->name);
         place = digest.low;
     } else {

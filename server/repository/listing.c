@@ -32,7 +32,7 @@ static bool view_open(struct target target, struct view *view, struct error *err
                                                          : err->code == ERR_NOT_FOUND;
     free(text);
     if (!is_read) view->problem = *err;
-    return is_read || !may_pass(err);
+    return is_read || !error_may_pass(err);
 }
 
 static void view_close(struct view *view) {
@@ -123,7 +123,7 @@ static bool reply_about(struct target target, const char *key,
     *reply = viewed ? describe_view(&view) : NULL;
     if (*reply) json_put(reply, key, describe(&view, err));
     view_close(&view);
-    return *reply || (viewed && !may_pass(err) && error_no_memory(err));
+    return *reply || (viewed && !error_may_pass(err) && error_no_memory(err));
 }
 
 bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
@@ -152,7 +152,7 @@ static void gather_model(void *context, const struct version_status *status) {
     bool viewed = view_open((struct target){gathering->repository, status->model, status->version}, &view, &gone);
     json_t *entry = viewed ? describe_view(&view) : describe_standing(status->model, status->version, NULL, NULL);
     view_close(&view);
-    if (!viewed && may_pass(&gone)) json_put(&entry, "reason", json_text(gone.message));
+    if (!viewed && error_may_pass(&gone)) json_put(&entry, "reason", json_text(gone.message));
     put_state(&entry, status);
     json_put(&entry, "default", json_boolean(status->is_default));
     json_t *resident = json_array();

@@ -229,7 +229,7 @@ static bool refresh(struct model *model, enum occasion occasion, struct error *e
     if (!*folder.text) return refresh_homeless(model, err);
 
     struct digest stamp = layout_stamp_settings(folder.text);
-    if (may_pass(&model->settings_problem)) model->settings_watch.handled = (struct digest){0};
+    if (error_may_pass(&model->settings_problem)) model->settings_watch.handled = (struct digest){0};
     if (watch_is_due(&model->settings_watch, stamp, occasion, repository)) {
         model->settings_problem = (struct error){0};
         if (!read_settings(model, folder.text, &model->settings_problem)) {

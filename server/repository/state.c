@@ -15,8 +15,8 @@ struct path state_default_folder(const char *repository) {
         root = path_join(base, "hearth");
     else if (home && *home)
         root = path_join(home, ".local/state/hearth");
-    struct phrase hash = digest_text(digest_of(real.text, strlen(real.text)));
-    return path_join(root.text, path_format("%.64s-%.12s", path_last(real.text), hash.text).text);
+    struct phrase hash = digest_text(digest_of_text(real.text));
+    return path_join(root.text, path_format("%.64s-%.12s", file_name(real.text), hash.text).text);
 }
 
 static bool refuse_unwritable(const char *state, struct error *err) {
@@ -67,7 +67,7 @@ bool document_write(const char *path, json_t *document, struct digest *written, 
     json_decref(document);
     if (!text) return error_no_memory(err);
     bool ok = file_replace(path, text, err);
-    if (ok && written) *written = digest_of(text, strlen(text));
+    if (ok && written) *written = digest_of_text(text);
     free(text);
     return ok;
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sendfile.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BLOCK = 512, MAX_TAR_DEPTH = 8 };
@@ -45,18 +44,16 @@ static bool tar_add_long_name(int tar, const char *name, struct error *err) {
 }
 
 static bool tar_add_file(int tar, const char *path, const char *name, struct error *err) {
-    int file;
-    struct stat status;
-    if (!file_open(path, &file, err)) return false;
-    bool ok = (fstat(file, &status) == 0 || error_from_errno(err, errno, "cannot read %s", path)) &&
-              tar_add_long_name(tar, name, err) &&
-              tar_begin_entry(tar, name, '0', (uint64_t)status.st_size, status.st_mtime, err);
-    for (off_t done = 0; ok && done < status.st_size;) {
-        ssize_t sent = sendfile(tar, file, &done, (size_t)(status.st_size - done));
+    struct open_file file;
+    if (!file_open_regular(path, &file, err)) return false;
+    bool ok = tar_add_long_name(tar, name, err) &&
+              tar_begin_entry(tar, name, '0', file.bytes, file.modified_ns / 1000000000, err);
+    for (off_t done = 0; ok && (uint64_t)done < file.bytes;) {
+        ssize_t sent = sendfile(tar, file.descriptor, &done, file.bytes - (uint64_t)done);
         if (sent <= 0) ok = error_from_errno(err, sent ? errno : EIO, "cannot copy %s", path);
     }
-    close(file);
-    return ok && tar_pad(tar, (uint64_t)status.st_size, err);
+    close(file.descriptor);
+    return ok && tar_pad(tar, file.bytes, err);
 }
 
 static bool tar_add_folder(int tar, const char *folder, const char *prefix, int depth, struct error *err) {

@@ -126,7 +126,7 @@ static bool read_ledger(struct version *version) {
     bool present = file_read_text(path.text, &text, &err);
     if (!present && err.code == ERR_NOT_FOUND) err = (struct error){0};
     const char *content = present ? text : err.message;
-    struct digest digest = present || err.code ? digest_of(content, strlen(content)) : (struct digest){0};
+    struct digest digest = present || err.code ? digest_of_text(content) : (struct digest){0};
     bool changed = !digest_equal(digest, version->ledger_digest);
     struct ledger ledger = {0};
     if (changed && (present ? ledger_parse(path.text, text, &ledger, &err) : !err.code && !version_serves(version))) {
@@ -134,7 +134,7 @@ static bool read_ledger(struct version *version) {
         version->ledger = ledger;
     }
     if (changed) version->ledger_problem = err;
-    version->ledger_digest = may_pass(&err) ? UNREAD : digest;
+    version->ledger_digest = error_may_pass(&err) ? UNREAD : digest;
     free(text);
     return changed;
 }
@@ -193,7 +193,7 @@ static bool rebuild(struct assembly assembly, struct error *err) {
     ledger_free(&ledger);
     /* On a shared disk, a replica's files may show a little later than its record. */
     const struct error *trouble = ok ? &problem : err;
-    version->catch_up_at = may_pass(trouble) || trouble->code == ERR_NOT_FOUND ? next_attempt(version) : 0;
+    version->catch_up_at = error_may_pass(trouble) || trouble->code == ERR_NOT_FOUND ? next_attempt(version) : 0;
     if (ok && !problem.code) version->patience = 0;
     if (ok)
         version_publish(version, lineup, &problem);
@@ -246,7 +246,7 @@ static bool needs_reopening(const struct version *version, const struct model_se
 }
 
 static struct digest stamp_files(const char *folder) {
-    struct digest stamp = digest_of(folder, strlen(folder));
+    struct digest stamp = digest_of_text(folder);
     layout_stamp_weights(&stamp, folder);
     return stamp;
 }
@@ -322,7 +322,7 @@ bool version_refresh(struct version *version, const char *folder, enum occasion 
         if (version->problem.code) catch_up(version);
     }
     if (!ok) set_problem(version, err);
-    version->retry_at = !ok && may_pass(err) ? next_attempt(version) : 0;
+    version->retry_at = !ok && error_may_pass(err) ? next_attempt(version) : 0;
     if (ok && !version_serves(version)) *err = version->problem, ok = false;
     return ok;
 }

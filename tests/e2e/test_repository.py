@@ -123,7 +123,9 @@ def test_foreign_formats_are_named_and_the_others_serve(tmp_path):
 def test_a_missing_repository_is_an_error(tmp_path):
     result = run_hearth("serve", tmp_path / "nothing", "--port", 0, "--state", tmp_path / "state")
     assert result.returncode == 1 and "nothing" in result.stderr
-    result = run_hearth("serve", save_model(model(), tmp_path / "model.onnx"), "--port", 0, "--state", tmp_path / "state")
+    result = run_hearth(
+        "serve", save_model(model(), tmp_path / "model.onnx"), "--port", 0, "--state", tmp_path / "state"
+    )
     assert result.returncode == 1 and "name the folder" in result.stderr
 
 

@@ -7,10 +7,9 @@ import subprocess
 
 import numpy as np
 import onnx
-import pytest
 
 from tests.e2e.scaled import WEIGHT, make_repository, model, served, tensors, v2_tensor, weights, write
-from tests.harness import Server, free_port, run_hearth, safetensors_bytes
+from tests.harness import free_port, run_hearth, safetensors_bytes
 from tests.harness.server import HEARTH
 
 
@@ -95,3 +94,14 @@ def test_check_needs_no_server(tmp_path):
     result = run_hearth("snapshot", "check", folder, head)
     assert result.returncode == 1 and "'weight' is missing" in result.stderr
     run_hearth("snapshot", "check", folder, head, "--over", "base", "--names", "job").check_returncode()
+
+
+def test_it_says_what_it_has_left_behind(server, tmp_path):
+    def run(*arguments):
+        return run_hearth("snapshot", *arguments, env=environment(server)).stderr
+
+    file = write(tmp_path / "new.safetensors", weights(3))
+    assert "from 0 to 1" in run("load", "m", "new", file, "--traffic", 10)
+    assert "was uploaded" in run("load", "m", "new", file, "--traffic", ".1", "--if-live", "a")
+    snapshot(server, "upload", "m", "two", file, write(tmp_path / "other", "more"))
+    assert "tar archive" in run("download", "m", "two", tmp_path / "two.safetensors")

@@ -11,7 +11,6 @@ from tests.e2e.scaled import (
     X,
     bytes_under,
     listing,
-    make_repository,
     refused,
     served,
     table_model,

@@ -99,6 +99,7 @@ class FaultyServer(Server):
             attempt(Fault(kind))
         count, before = self.orders.seen, self.holdings()
         assert count > 0
+        print(f"{count} operations")
         for fault in faults_among(kind, count):
             attempt(fault)
         attempt(Fault(kind))

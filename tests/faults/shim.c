@@ -5,6 +5,7 @@
 #include <execinfo.h>
 #include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -24,6 +25,7 @@ static struct orders {
     _Atomic int64_t first, last; /* those that fail, counted from 1 */
 } * orders;
 static bool traces;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool is_spared;
 
 #define NEXT(function)                                         \
     ({                                                         \
@@ -45,7 +47,7 @@ __attribute__((constructor)) static void take_orders(void) {
     atexit(relieve);
 }
 
-static bool is_counted(enum kind kind) { return orders && orders->kind == kind; }
+static bool is_counted(enum kind kind) { return orders && !is_spared && orders->kind == kind; }
 
 static bool fails(enum kind kind, int number) {
     if (!is_counted(kind)) return false;
@@ -80,6 +82,14 @@ void *reallocarray(void *old, size_t count, size_t size) {
 
 void *mmap(void *place, size_t size, int access, int flags, int file, off_t offset) {
     return ALLOCATION_FAILS ? MAP_FAILED : NEXT(mmap)(place, size, access, flags, file, offset);
+}
+
+/* The leak checker calls this as each thread starts. */
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *out) {
+    is_spared = true;
+    int problem = NEXT(pthread_getattr_np)(thread, out);
+    is_spared = false;
+    return problem;
 }
 
 /* Sockets, pipes and the log are left alone. */

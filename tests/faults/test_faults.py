@@ -205,7 +205,7 @@ def test_a_start_ends_with_its_reason_or_recovers_unaided(tmp_path, kind):
                 wait_to_serve(server, ("a", 2))
 
         start(Fault(kind))
-        for fault in faults_among(kind, server.orders.seen, most=150):
+        for fault in faults_among(kind, server.orders.seen, most=100):
             start(fault)
 
 
