@@ -5,7 +5,7 @@
 
 /* A copy of a layer to change, and add again. */
 struct layer {
-    struct node node, *inputs[LAYER_X_ZERO + 1];
+    struct node node, *inputs[LAYER_Y_ZERO + 1];
     struct activation *activation;
     int channel_axis;
     bool is_conv, is_integer;

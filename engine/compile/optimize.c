@@ -50,8 +50,8 @@ void graph_use_integers(struct graph *graph) {
 }
 
 void graph_fuse(struct graph *graph, bool keeps_recasts) {
-    static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,      fuse_norm,      recognize_activation,
-                                          fuse_into_layer, fuse_norm_residual, cast_after_view};
+    static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,   fuse_norm,          recognize_activation,
+                                          fuse_into_layer, fuse_quantizing, fuse_norm_residual, cast_after_view};
     if (graph_failed(graph)) return;
     if (!keeps_recasts) rewrite(graph, drop_recast);
     pin_selected_scalars(graph);

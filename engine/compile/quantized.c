@@ -1,5 +1,6 @@
 /* Finds the layers whose operands are 8-bit integers in FP32's clothing, as importers spell them, and takes it off. */
 #include "engine/compile/rewrite.h"
+#include <string.h>
 
 /* (integers - zero) * scale. The last two may be NULL. */
 struct quantized {
@@ -104,12 +105,17 @@ static struct node *integer_layer(struct graph *graph, struct node *node) {
     return graph_add(graph, is_conv ? OP_INTEGER_CONV : OP_INTEGER_LINEAR, inputs, COUNT(inputs), &node->as);
 }
 
+/* NULL unless it is an integer layer that gives FP32. */
+static const struct activation *activation_of(const struct node *node) {
+    if (node->dtype != DTYPE_F32) return NULL;
+    return node->op == OP_INTEGER_CONV     ? &node->as.conv.activation
+           : node->op == OP_INTEGER_LINEAR ? &node->as.linear.activation
+                                           : NULL;
+}
+
 static bool is_whole_sum(const struct node *node) {
-    if (node->op != OP_INTEGER_LINEAR && node->op != OP_INTEGER_CONV) return false;
-    const struct activation *activation =
-        node->op == OP_INTEGER_CONV ? &node->as.conv.activation : &node->as.linear.activation;
-    return !node->inputs[LAYER_SCALE] && !node->inputs[LAYER_BIAS] && !node->inputs[LAYER_RESIDUAL] &&
-           activation->kind == ACTIVATION_NONE;
+    return activation_of(node) && !node->inputs[LAYER_SCALE] && !node->inputs[LAYER_BIAS] &&
+           !node->inputs[LAYER_RESIDUAL] && activation_of(node)->kind == ACTIVATION_NONE;
 }
 
 struct node *recognize_integer_layer(struct graph *graph, struct node *node) {
@@ -121,4 +127,50 @@ struct node *recognize_integer_layer(struct graph *graph, struct node *node) {
     if (formula == FORMULA_CAST && (node_formula(sum) != FORMULA_CAST || sum->dtype != DTYPE_I32)) return NULL;
     if (formula == FORMULA_CAST) sum = sum->inputs[0];
     return is_whole_sum(sum) ? sum : NULL;
+}
+
+/* The tensor that `node` applies `formula` to, with that number; or NULL. */
+static struct node *undo(struct node *node, enum formula formula, double number, struct pins *pins) {
+    double scalar;
+    struct node *operand = node ? match_with_scalar(node, formula, pins, &scalar) : NULL;
+    return operand && scalar == number ? operand : NULL;
+}
+
+static struct node *uncast(struct node *node, enum dtype source) {
+    return node && node_formula(node) == FORMULA_CAST && node->inputs[0]->dtype == source ? node->inputs[0] : NULL;
+}
+
+/* A layer gives and takes UINT8, so between two in an INT8 model there is a shift down and a shift up. */
+static struct node *skip_shifts(struct node *node) {
+    struct pins pins = {0};
+    struct node *shifted = uncast(uncast(undo(node->inputs[0], FORMULA_ADD, 128, &pins), DTYPE_I8), DTYPE_F32);
+    struct node *bytes = node->dtype == DTYPE_U8 ? uncast(undo(shifted, FORMULA_SUBTRACT, 128, &pins), DTYPE_U8) : NULL;
+    if (bytes) pin_all(&pins);
+    return bytes;
+}
+
+struct node *fuse_quantizing(struct graph *graph, struct node *node) {
+    if (!is_byte(node->dtype) || !uncast(node, DTYPE_F32)) return NULL;
+    const double shift = node->dtype == DTYPE_I8 ? 128 : 0;
+    struct pins pins = {0};
+    struct node *rounded =
+        undo(undo(node->inputs[0], FORMULA_MINIMUM, UINT8_MAX - shift, &pins), FORMULA_MAXIMUM, -shift, &pins);
+    if (!rounded) return skip_shifts(node);
+    struct node *zero = peel(&rounded, FORMULA_ADD);
+    if (node_formula(rounded) != FORMULA_ROUND_TO_EVEN || !is_absent_or_single(zero)) return NULL;
+    const struct node *layer = rounded->inputs[0];
+    const struct activation *activation = activation_of(layer);
+    if (!activation || !used_once(layer) || !used_once(rounded) ||
+        (activation->kind == ACTIVATION_FORMULA && activation->formula != FORMULA_RELU))
+        return NULL;
+    pin_all(&pins);
+    struct node *inputs[LAYER_Y_ZERO + 1], *offset = build_scalar(graph, DTYPE_F32, shift);
+    memcpy(inputs, layer->inputs, sizeof inputs);
+    inputs[LAYER_Y_ZERO] =
+        build_reshape(graph, zero ? build_binary(graph, FORMULA_ADD, zero, offset) : offset, &SHAPE(1));
+    graph->scope = layer->name;
+    struct node *bytes = rebuild(graph, layer, inputs);
+    if (node->dtype == DTYPE_U8) return bytes;
+    return build_cast(graph, build_binary(graph, FORMULA_SUBTRACT, build_cast(graph, bytes, DTYPE_F32), offset),
+                      DTYPE_I8);
 }

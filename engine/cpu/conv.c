@@ -49,9 +49,8 @@ static bool plan(struct step *step, struct error *err) {
     int64_t groups = step->as->conv.groups;
     const bool paired = panels_are_paired(step->task);
     struct product product = {groups, geometry.batch * geometry.pixels, filters->dim[0] / groups,
-                              panels_depth(paired, geometry.taps * filters->dim[1]), .gathers_left = paired};
-    for (const struct axis *axis = geometry.axis; axis < geometry.axis + MAX_SPACE; axis++)
-        product.gathers_left |= axis->size > 1 || axis->stride > 1 || axis->before || axis->after;
+                              panels_depth(paired, geometry.taps * filters->dim[1]),
+                              .gathers_left = paired || !geometry_is_pointwise(&geometry)};
     struct conv *conv = share_plan(step, sizeof *conv, product_cycles(isa, &product), err);
     if (!conv) return false;
     product_plan(isa, &conv->share, &product);

@@ -16,6 +16,12 @@ struct geometry geometry_of(const struct step *step, const struct window *window
     return geometry;
 }
 
+bool geometry_is_pointwise(const struct geometry *geometry) {
+    for (const struct axis *axis = geometry->axis; axis < geometry->axis + MAX_SPACE; axis++)
+        if (axis->size > 1 || axis->stride > 1 || axis->before || axis->after) return false;
+    return true;
+}
+
 void geometry_request_layout(struct task *task) {
     task->input_layout[LAYER_X] = task->input_layout[LAYER_RESIDUAL] = task->output_layout = LAYOUT_CHANNELS_LAST;
 }

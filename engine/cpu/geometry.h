@@ -17,6 +17,8 @@ struct geometry {
 };
 
 struct geometry geometry_of(const struct step *step, const struct window *window);
+/* Whether each window is one pixel, so that the image is the matrix of them already. */
+bool geometry_is_pointwise(const struct geometry *geometry);
 /* For `compile`: asks for the image, the residual and the output to be channels-last. */
 void geometry_request_layout(struct task *task);
 

@@ -10,6 +10,7 @@ struct integer {
     struct product product; /* its depth counts the words of a gathered row */
     struct geometry geometry;
     int64_t terms, steps;
+    int64_t x_stride; /* between rows, if the input is a matrix of them; else -1 */
     int group;
 };
 
@@ -90,6 +91,9 @@ static bool plan(struct step *step, struct error *err) {
     layer.product =
         (struct product){1, shape_elements(&step->out.shape) / filters, filters, words, .gathers_left = true};
     if (is_conv(step->task)) layer.geometry = geometry_of(step, &step->as->conv.window);
+    layer.x_stride = !is_conv(step->task)                     ? matrix_stride(&step->in[LAYER_X])
+                     : geometry_is_pointwise(&layer.geometry) ? layer.terms
+                                                              : -1;
     struct integer *state = share_plan(step, sizeof layer, product_cycles(isa, &layer.product), err);
     if (!state) return false;
     layer.share = state->share;
@@ -148,9 +152,11 @@ static void multiply_piece(const void *context, int64_t item, struct worker *wor
     const struct piece piece = product_piece(&layer->product, item);
     const struct rows rows = {isa_of(step->task), layer, in[LAYER_X], worker->scratch,
                               in[LAYER_X_ZERO] ? (int32_t) * (const float *)in[LAYER_X_ZERO] : 0};
-    if (worker->holds[0] != piece.row) {
-        int64_t stride = matrix_stride(&step->in[LAYER_X]);
-        if (is_conv(step->task))
+    const int64_t stride = layer->x_stride;
+    const bool in_place =
+        layer->group == 4 && stride >= 0 && !run->weight_zeros && (layer->terms | stride | (intptr_t)rows.x) % 4 == 0;
+    if (!in_place && worker->holds[0] != piece.row) {
+        if (stride < 0)
             geometry_gather(&layer->geometry, layer->geometry.channels, piece.row, piece.rows,
                             &(struct gatherer){&rows, place, blank});
         else
@@ -163,15 +169,16 @@ static void multiply_piece(const void *context, int64_t item, struct worker *wor
         .rows = piece.rows,
         .columns = piece.columns,
         .steps = layer->steps,
-        .a = rows.words,
-        .a_stride = layer->product.depth,
+        .a = in_place ? (const int32_t *)(rows.x + piece.row * stride) : rows.words,
+        .a_stride = in_place ? stride / 4 : layer->product.depth,
         .a_zero = rows.zero,
         .b = (const int8_t *)in[LAYER_WEIGHT] + piece.column * integer_column_bytes(layer->steps, layer->group),
         .b_zeros = optional_at(run->weight_zeros, piece.column),
         .scale = optional_at(in[LAYER_SCALE], piece.column),
         .bias = optional_at(in[LAYER_BIAS], piece.column),
         .residual = optional_at(in[LAYER_RESIDUAL], start),
-        .out = (float *)run->launch->out + start,
+        .out_zero = in[LAYER_Y_ZERO],
+        .out = (char *)run->launch->out + start * (int64_t)dtype_size(step->out.dtype),
         .out_stride = layer->product.columns,
         .activation = is_conv(step->task) ? &step->as->conv.activation : &step->as->linear.activation});
 }

@@ -30,18 +30,24 @@ struct gemm {
 /* out = activation(scale * (a - a_zero)(b - b_zeros) + bias + residual), of unsigned and signed bytes.
  * A step covers `integer_group` terms. In `a` it is one word: four bytes, or two widened to 16 bits. With `b_zeros`,
  * the word after a row's last step is the row's sum of a - a_zero. b is in panels as above, each of which has its
- * columns' sums as words, and then for each step each column's bytes. */
+ * columns' sums as words, and then for each step each column's bytes. With `out_zero`, `out` is quantised bytes. */
 struct integer_gemm {
     int64_t rows, columns, steps;
     const int32_t *a;
     const int8_t *b;
-    const float *b_zeros, *scale, *bias, *residual; /* optional */
-    float *out;
+    const float *b_zeros, *scale, *bias, *residual, *out_zero; /* optional */
+    void *out;
     int64_t a_stride, out_stride;
     int32_t a_zero;
     const struct activation *activation;
 };
 static inline int64_t integer_column_bytes(int64_t steps, int group) { return 4 + steps * group; }
+
+/* A byte stands for (byte - zero) * scale. */
+struct byte_scale {
+    bool is_signed;
+    float zero, scale;
+};
 
 /* Windows that differ only in where they start, over pixels whose channels are packed. */
 struct taps {
@@ -100,11 +106,11 @@ struct patch {
     /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                     \
     X(integer_place,                                                                                                \
       (void *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t rows, int64_t count))         \
-    /* For 8-bit integers that are held as floats. The last two cast any floats to such. */                         \
-    X(bytes_to_floats, (bool is_signed, float *to, const void *from, int64_t count))                                \
+    /* For 8-bit integers that are held as floats. The last two make any floats into such. */                       \
+    X(bytes_to_floats, (const struct byte_scale *as, float *to, const void *from, int64_t count))                   \
     X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                \
     X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                   \
-    X(quantize, (bool is_signed, float *to, const float *from, const float *zeros, int64_t count))                  \
+    X(quantize, (const struct byte_scale *as, bool as_bytes, void *to, const float *from, int64_t count))           \
     /* In place. */                                                                                                 \
     X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
     /* A comparison writes int64_t. The output may be a real operand. */                                            \

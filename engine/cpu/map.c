@@ -82,8 +82,8 @@ static bool plan(struct step *step, struct error *err) {
     int64_t *down = &map->blocks.dim[map->blocks.rank - 2], *across = down + 1;
     map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
-    map->bytes = map_find_bytes(step);
     trace_loads(program, map);
+    map->bytes = map_find_bytes(step, map->varying);
     share_scratch(step, 0, sizeof(struct progress) + sizeof(union values) * (size_t)program->count);
     return true;
 }
@@ -149,12 +149,16 @@ static const void *load(const struct isa *isa, const struct strided *input, cons
 }
 
 static const void *load_bytes(const struct isa *isa, const struct strided *input, const char *from,
-                              const struct extent *block, union values *to) {
+                              const struct byte_scale *as, const struct extent *block, union values *to) {
     const int64_t down = input->stride[input->shape.rank - 2], across = input->stride[input->shape.rank - 1];
-    if (across != 1) return load(isa, input, from, DTYPE_F32, block, to);
-    const int64_t rows = down == block->columns ? 1 : block->rows, columns = block->rows * block->columns / rows;
-    for (int64_t row = 0; row < rows; row++)
-        isa->bytes_to_floats(input->dtype == DTYPE_I8, to->real + row * columns, from + row * down, columns);
+    const int64_t count = block->rows * block->columns, rows = down == block->columns ? 1 : block->rows;
+    if (across == 1) {
+        for (int64_t row = 0; row < rows; row++)
+            isa->bytes_to_floats(as, to->real + row * (count / rows), from + row * down, count / rows);
+        return to;
+    }
+    load(isa, input, from, DTYPE_F32, block, to);
+    for (int64_t i = 0; i < count; i++) to->real[i] = (to->real[i] - as->zero) * as->scale;
     return to;
 }
 
@@ -184,21 +188,29 @@ static void compute(const struct isa *isa, const struct instruction code[], int 
     }
 }
 
-/* Says whether it reads other elements than in the last block. */
-static bool run_load(const struct execution *execution, const struct extent *block, int at, bool afresh,
-                     struct progress *progress) {
+static struct byte_scale scale_of(const struct map_chain *chain, enum dtype dtype, const struct progress *progress) {
+    return (struct byte_scale){dtype == DTYPE_I8, chain->zero < 0 ? 0 : *(const float *)progress->results[chain->zero],
+                               chain->scale < 0 ? 1 : *(const float *)progress->results[chain->scale]};
+}
+
+/* Runs a load, or a chain that dequantises one. Returns the load's bit if it has moved since the last block. */
+static uint32_t run_load(const struct execution *execution, const struct extent *block, int at, bool afresh,
+                         struct progress *progress) {
     const struct map *map = execution->step->state;
-    const struct instruction *instruction = &execution->step->as->map.code[at];
+    const struct map_chain chain =
+        map->bytes.dequantizes >> at & 1 ? map->bytes.chains[at] : (struct map_chain){(int8_t)at, -1, -1};
+    const struct instruction *instruction = &execution->step->as->map.code[chain.x];
     const struct isa *isa = isa_of(execution->step->task);
     const struct strided *input = map->tensors + 1 + instruction->operand[0];
     const char *source = (const char *)execution->launch->in[instruction->operand[0]] +
                          strided_offset(input, block->corner) * (int64_t)dtype_size(input->dtype);
-    if (!afresh && source == progress->sources[at]) return false;
+    if (!afresh && source == progress->sources[at]) return 0;
     progress->sources[at] = source;
-    progress->results[at] = map->bytes.floating >> at & 1
-                                ? load_bytes(isa, input, source, block, &progress->values[at])
+    const struct byte_scale as = scale_of(&chain, input->dtype, progress);
+    progress->results[at] = map->bytes.floating >> chain.x & 1
+                                ? load_bytes(isa, input, source, &as, block, &progress->values[at])
                                 : load(isa, input, source, instruction->dtype, block, &progress->values[at]);
-    return true;
+    return 1U << chain.x;
 }
 
 static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress) {
@@ -215,18 +227,20 @@ static void map_block(const struct execution *execution, const struct extent *bl
     char *destination =
         (char *)execution->launch->out + strided_offset(out, block->corner) * (int64_t)dtype_size(out->dtype);
     uint32_t moved = 0, todo = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
+    todo |= 1U << last;
     for (; todo; todo &= todo - 1) {
         const int i = __builtin_ctz(todo);
-        if (code[i].formula == FORMULA_LOAD) {
-            moved |= (uint32_t)run_load(execution, block, i, afresh, progress) << i;
+        if (code[i].formula == FORMULA_LOAD || bytes->dequantizes >> i & 1) {
+            moved |= run_load(execution, block, i, afresh, progress);
             continue;
         }
-        if (!afresh && !(moved & map->loads[i])) continue;
+        if (!afresh && !(moved & map->loads[i]) && i != last) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
-        if (bytes->quantizes >> i & 1)
-            isa->quantize(code[i].dtype == DTYPE_I8, to, progress->results[bytes->x[i]],
-                          bytes->zero[i] < 0 ? NULL : progress->results[bytes->zero[i]], count);
-        else if (floating >> i & 1)
+        if (bytes->quantizes >> i & 1) {
+            const struct byte_scale as = scale_of(&bytes->chains[i], code[i].dtype, progress);
+            if (i == last && dtype_size(out->dtype) == 1) to = destination;
+            isa->quantize(&as, to == destination, to, progress->results[bytes->chains[i].x], count);
+        } else if (floating >> i & 1)
             isa->wrap_floats(code[i].dtype == DTYPE_I8, to, progress->results[code[i].operand[0]], count);
         else if (code[i].formula == FORMULA_CAST && floating >> code[i].operand[0] & 1)
             to = (void *)progress->results[code[i].operand[0]];
@@ -235,9 +249,10 @@ static void map_block(const struct execution *execution, const struct extent *bl
         progress->results[i] = to;
     }
     progress->count = count;
+    if (progress->results[last] == destination) return;
     if (floating >> last & 1)
         isa->floats_to_bytes(destination, progress->results[last], count);
-    else if (progress->results[last] != destination)
+    else
         dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), progress->results[last], 1, count);
 }
 

@@ -3,14 +3,18 @@
 struct chain {
     const struct instruction *code;
     const int *uses;
+    uint32_t varying;
     int at;
     uint32_t passed;
 };
 
-/* Steps back to the first operand of `formula`, and returns the second; or -1 if that is not what is there. */
+/* Steps back to the first operand of `formula`, and returns the second, which is one number; or -1 if that is not what
+ * is there. */
 static int step_back(struct chain *chain, enum formula formula) {
     const struct instruction *instruction = &chain->code[chain->at];
-    if (instruction->formula != formula || chain->uses[chain->at] != 1) return -1;
+    if (instruction->formula != formula || chain->uses[chain->at] > 1 ||
+        (formula_operands(formula) > 1 && chain->varying >> instruction->operand[1] & 1))
+        return -1;
     chain->passed |= 1U << chain->at;
     chain->at = instruction->operand[0];
     return instruction->operand[1];
@@ -21,18 +25,29 @@ static bool is_bounded(struct chain *chain, enum formula formula, double bound) 
     return other >= 0 && chain->code[other].formula == FORMULA_LITERAL && chain->code[other].literal.real == bound;
 }
 
-static void find_quantizing(const struct instruction code[], const int uses[], int cast, struct map_bytes *found) {
-    struct chain chain = {code, uses, code[cast].operand[0]};
-    double lowest = code[cast].dtype == DTYPE_I8 ? INT8_MIN : 0;
+static void find_quantizing(struct chain chain, struct map_bytes *found) {
+    const int cast = chain.at;
+    const double lowest = chain.code[cast].dtype == DTYPE_I8 ? INT8_MIN : 0;
+    chain.at = chain.code[cast].operand[0];
     if (!is_bounded(&chain, FORMULA_MINIMUM, lowest + UINT8_MAX) || !is_bounded(&chain, FORMULA_MAXIMUM, lowest))
         return;
     int zero = step_back(&chain, FORMULA_ADD);
     if (step_back(&chain, FORMULA_ROUND_TO_EVEN) < 0) return;
+    int scale = step_back(&chain, FORMULA_QUOTIENT);
     found->quantizes |= 1U << cast, found->absorbed |= chain.passed;
-    found->x[cast] = (uint8_t)chain.at, found->zero[cast] = (int8_t)zero;
+    found->chains[cast] = (struct map_chain){(int8_t)chain.at, (int8_t)zero, (int8_t)scale};
 }
 
-struct map_bytes map_find_bytes(const struct step *step) {
+static void find_dequantizing(struct chain chain, struct map_bytes *found) {
+    const int end = chain.at, scale = step_back(&chain, FORMULA_MULTIPLY), zero = step_back(&chain, FORMULA_SUBTRACT);
+    if (scale < 0 || step_back(&chain, FORMULA_CAST) < 0) return;
+    const struct instruction *load = &chain.code[chain.at];
+    if (load->formula != FORMULA_LOAD || !(found->floating >> chain.at & 1) || chain.uses[chain.at] > 1) return;
+    found->dequantizes |= 1U << end, found->absorbed |= (chain.passed | 1U << chain.at) & ~(1U << end);
+    found->chains[end] = (struct map_chain){(int8_t)chain.at, (int8_t)zero, (int8_t)scale};
+}
+
+struct map_bytes map_find_bytes(const struct step *step, uint32_t varying) {
     const struct instruction *code = step->as->map.code;
     struct map_bytes found = {0};
     int uses[MAP_MAX_INSTRUCTIONS] = {0};
@@ -46,7 +61,10 @@ struct map_bytes map_find_bytes(const struct step *step) {
             if (at->formula != FORMULA_CAST || at->dtype != DTYPE_F32) found.floating &= ~(1U << at->operand[operand]);
         }
     }
-    for (int i = 0; i < step->as->map.count; i++)
-        if (found.floating >> i & 1 && code[i].formula == FORMULA_CAST) find_quantizing(code, uses, i, &found);
+    for (int i = 0; i < step->as->map.count; i++) {
+        const struct chain chain = {code, uses, varying, i};
+        if (found.floating >> i & 1 && code[i].formula == FORMULA_CAST) find_quantizing(chain, &found);
+        if (code[i].formula == FORMULA_MULTIPLY) find_dequantizing(chain, &found);
+    }
     return found;
 }

@@ -6,11 +6,14 @@
 /* Each mask has a bit for each instruction. */
 struct map_bytes {
     uint32_t floating; /* its 8-bit result is only ever cast to FP32, so it is held as that */
-    /* Among those, a cast that ends cast(clamp(round(x) + zero)) over its type's whole range, which is one loop; */
-    uint32_t quantizes;
-    uint32_t absorbed; /* and the steps before it, which are not run */
-    uint8_t x[MAP_MAX_INSTRUCTIONS];
-    int8_t zero[MAP_MAX_INSTRUCTIONS]; /* -1 if none is added */
+    /* Each of these ends a chain that is one loop, where its zero point and its scale are single numbers: */
+    uint32_t quantizes;   /* cast(clamp(round(x / scale) + zero)), over its type's whole range */
+    uint32_t dequantizes; /* (cast(x) - zero) * scale, of bytes that are loaded for nothing else */
+    uint32_t absorbed;    /* the steps before those, which are not run */
+    struct map_chain {
+        int8_t x, zero, scale; /* instructions; the last two may be -1 for none */
+    } chains[MAP_MAX_INSTRUCTIONS];
 };
 
-struct map_bytes map_find_bytes(const struct step *step);
+/* `varying` marks the instructions whose elements are not all the same. */
+struct map_bytes map_find_bytes(const struct step *step, uint32_t varying);

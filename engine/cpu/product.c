@@ -5,6 +5,7 @@ enum {
     NEAR_FLOATS = 4096,
     /* A right matrix that comes from memory must meet this many rows, for its arrival to be hidden. */
     FEWEST_STREAMING_ROWS = 48,
+    FEWEST_OWN_ROWS = 24,
     MOST_GATHERED_FLOATS = 4 << 20,
 };
 
@@ -30,6 +31,10 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     if (product->gathers_left) rows = MIN(rows, MAX(room / depth, FEWEST_STREAMING_ROWS));
     if (product->gathers_left) rows = MIN(rows, MOST_GATHERED_FLOATS / depth);
     int64_t row_blocks = CEIL_DIV(tiles, MAX(CEIL_DIV(rows, TILE_ROWS) + !stays, 1));
+    /* With rows of its own, a thread reads what it wrote in the step before. That repays all reading a small matrix. */
+    if (batches == 1 && product->rows >= FEWEST_OWN_ROWS * share->threads &&
+        panels_floats(isa, depth, product->columns) <= 2 * room)
+        row_blocks = MIN(ROUND_UP(row_blocks, share->threads), tiles);
     product->columns_outermost = row_blocks == 1 && !product->gathers_left;
     if (stays) row_blocks = MIN(MAX(row_blocks, wanted), tiles);
     while (row_blocks < tiles && !deals_evenly(batches * row_blocks * units, share->threads)) row_blocks++;

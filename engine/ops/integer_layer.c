@@ -1,5 +1,6 @@
 /* INTEGER_LINEAR and INTEGER_CONV. Their shapes and sums are those of LINEAR and CONV on the centred operands. */
 #include "engine/ops/layer.h"
+#include <math.h>
 
 static int channel_axis(enum op_kind plain, const struct shape *out) { return plain == OP_CONV ? 1 : out->rank - 1; }
 
@@ -11,10 +12,10 @@ static void infer(struct graph *graph, struct node *node) {
     x.dtype = weight.dtype = DTYPE_F32;
     plain.inputs = (struct node *[]){&x, &weight, in[LAYER_BIAS], in[LAYER_RESIDUAL]};
     ops[op]->infer(graph, &plain);
-    node->dtype = DTYPE_F32, node->shape = plain.shape;
-    for (int i = LAYER_SCALE; i <= LAYER_X_ZERO && !graph_failed(graph); i++) {
+    node->dtype = in[LAYER_Y_ZERO] ? DTYPE_U8 : DTYPE_F32, node->shape = plain.shape;
+    for (int i = LAYER_SCALE; i <= LAYER_Y_ZERO && !graph_failed(graph); i++) {
         require_type(graph, in[i], DTYPE_F32);
-        require_shape(graph, in[i], &SHAPE(i == LAYER_X_ZERO ? 1 : node->shape.dim[channel_axis(op, &node->shape)]),
+        require_shape(graph, in[i], &SHAPE(i >= LAYER_X_ZERO ? 1 : node->shape.dim[channel_axis(op, &node->shape)]),
                       "a scale or a zero point");
     }
 }
@@ -38,7 +39,7 @@ static bool centre(const struct tensor *x, const struct tensor *zeros, int64_t i
     return true;
 }
 
-static bool reference(enum op_kind plain, const struct operands *operands, struct error *err) {
+static bool real_reference(enum op_kind plain, const struct operands *operands, struct error *err) {
     const struct tensor *in = operands->in, *out = operands->out, *weight = &in[LAYER_WEIGHT];
     struct tensor centred[LAYER_RESIDUAL + 1] = {0};
     union attributes as = *operands->as;
@@ -57,7 +58,20 @@ static bool reference(enum op_kind plain, const struct operands *operands, struc
     const int64_t inner = shape_span(&out->shape, axis + 1, out->shape.rank), count = shape_elements(&out->shape);
     for (int64_t i = 0; scale && i < count; i++) ((double *)out->data)[i] *= scale[i / inner % out->shape.dim[axis]];
     layer_finish(operands, axis, &activation);
+
     return true;
+}
+
+static bool reference(enum op_kind plain, const struct operands *operands, struct error *err) {
+    const double *zero = operands->in[LAYER_Y_ZERO].data;
+    if (!zero) return real_reference(plain, operands, err);
+    struct tensor real;
+    if (!tensor_allocate(&real, DTYPE_F64, &operands->out->shape, err)) return false;
+    bool ok = real_reference(plain, &(struct operands){operands->as, operands->count, operands->in, &real}, err);
+    for (int64_t i = 0, count = shape_elements(&real.shape); ok && i < count; i++)
+        ((uint8_t *)operands->out->data)[i] = (uint8_t)fmin(fmax(rint(((double *)real.data)[i]) + *zero, 0), UINT8_MAX);
+    tensor_free(&real);
+    return ok;
 }
 
 static bool linear_reference(const struct operands *operands, struct error *err) {
@@ -71,7 +85,7 @@ static double conv_cost(const union attributes *as, const struct shape *last) { 
 
 const struct op op_integer_linear = {.name = "integer_linear",
                                      .required_inputs = 2,
-                                     .most_inputs = LAYER_X_ZERO + 1,
+                                     .most_inputs = LAYER_Y_ZERO + 1,
                                      .attribute_bytes = sizeof(struct linear_attributes),
                                      .infer = infer,
                                      .sbp = linear_sbp,
@@ -81,7 +95,7 @@ const struct op op_integer_linear = {.name = "integer_linear",
 
 const struct op op_integer_conv = {.name = "integer_conv",
                                    .required_inputs = 2,
-                                   .most_inputs = LAYER_X_ZERO + 1,
+                                   .most_inputs = LAYER_Y_ZERO + 1,
                                    .attribute_bytes = sizeof(struct conv_attributes),
                                    .attribute_dims = 2 * MAX_SPACE,
                                    .infer = infer,

@@ -179,11 +179,12 @@ struct conv_attributes {
     struct activation activation;
 };
 
-/* INTEGER_LINEAR and INTEGER_CONV(x, weight, bias?, residual?, scale [filters]?, weight_zero [filters]?, x_zero [1]?),
- * both in integer_layer.c, give activation(scale * product + bias + residual) in FP32. The product is the exact one of
- * UINT8 x - x_zero and INT8 weight - weight_zero, and the other operands are FP32. Their attributes are those of LINEAR
- * and CONV, with one group. The weight is not empty, and never depends on the request. */
-enum { LAYER_SCALE = LAYER_RESIDUAL + 1, LAYER_WEIGHT_ZERO, LAYER_X_ZERO };
+/* INTEGER_LINEAR and INTEGER_CONV(x, weight, bias?, residual?, scale [filters]?, weight_zero [filters]?, x_zero [1]?,
+ * y_zero [1]?), both in integer_layer.c, give activation(scale * product + bias + residual) in FP32. The product is the
+ * exact one of UINT8 x - x_zero and INT8 weight - weight_zero, and the other operands are FP32. Their attributes are
+ * those of LINEAR and CONV, with one group. The weight is not empty, and never depends on the request.
+ * With y_zero, and an activation that only clips, they round the result, add that, and saturate to UINT8. */
+enum { LAYER_SCALE = LAYER_RESIDUAL + 1, LAYER_WEIGHT_ZERO, LAYER_X_ZERO, LAYER_Y_ZERO };
 /* Of each sum, which therefore fits INT32. */
 enum { INTEGER_MOST_TERMS = INT32_MAX / (255 * 255) };
 

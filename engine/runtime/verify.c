@@ -52,9 +52,12 @@ static bool read_operand(const struct run *run, const struct planned_step *plann
 static const double FP16_TOLERANCE = 3e-3, BF16_TOLERANCE = 2e-2;
 
 static double tolerance_of(const struct step *step) {
-    if (!dtype_is_real(step->out.dtype) || !step->task->node) return 0;
-    if (dtype_is_half(step->out.dtype)) return step->out.dtype == DTYPE_F16 ? FP16_TOLERANCE : BF16_TOLERANCE;
+    if (!step->task->node) return 0;
     enum op_kind op = step->task->node->op;
+    /* A result that is all but halfway between two integers may round either way. */
+    if (step->out.dtype == DTYPE_U8 && (op == OP_INTEGER_LINEAR || op == OP_INTEGER_CONV)) return 1e-2;
+    if (!dtype_is_real(step->out.dtype)) return 0;
+    if (dtype_is_half(step->out.dtype)) return step->out.dtype == DTYPE_F16 ? FP16_TOLERANCE : BF16_TOLERANCE;
     bool on_matrix_units = op == OP_LINEAR || op == OP_CONV || op == OP_MATMUL || op == OP_ATTENTION;
     if (!on_matrix_units || step->task->precision == PRECISION_FP32) return 5e-5;
     return step->task->precision == PRECISION_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;

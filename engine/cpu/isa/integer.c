@@ -1,5 +1,5 @@
 /* The register tile of 8-bit products. Sums are exact: no step saturates. */
-#include "engine/cpu/isa/vector.h"
+#include "engine/cpu/isa/bytes.h"
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -84,6 +84,7 @@ INLINE void add_step(int group, int rows, int vectors, vec_mask sums[TILE_ROWS][
 
 INLINE void finish_tile(int rows, int vectors, vec_mask sums[TILE_ROWS][PANEL_VECTORS], const struct strip *strip) {
     const struct integer_gemm block = *strip->block;
+    const float zero = block.out_zero ? *block.out_zero : 0;
     const int64_t first = strip->row * block.out_stride + strip->column;
     EACH_VECTOR {
         const int64_t column = strip->column + v * LANES, part = PART;
@@ -94,7 +95,10 @@ INLINE void finish_tile(int rows, int vectors, vec_mask sums[TILE_ROWS][PANEL_VE
             vec y = __builtin_convertvector(sums[r][v], vec) * scale + bias;
             if (block.residual) y += load_part(block.residual + at, part);
             if (strip->bounds.clips) y = clip(y, splat(strip->bounds.low), splat(strip->bounds.high));
-            store_part(block.out + at, y, part);
+            if (block.out_zero)
+                store_bytes((uint8_t *)block.out + at, quantized(y, zero, 0), part);
+            else
+                store_part((float *)block.out + at, y, part);
         }
     }
 }
@@ -114,8 +118,9 @@ INLINE void multiply_tile(int group, int rows, int vectors, struct strip *strip)
         vec_mask zeros = __builtin_convertvector(load_part(block->b_zeros + strip->column + v * LANES, PART), vec_mask);
         EACH_ROW sums[r][v] -= zeros * a[r][steps];
     }
-    EACH_ROW EACH_VECTOR if (v * LANES % 16 == 0)
-        __builtin_prefetch(block->out + (strip->row + r) * block->out_stride + strip->column + v * LANES, 1);
+    const int64_t size = block->out_zero ? 1 : sizeof(float);
+    EACH_ROW EACH_VECTOR if (v * LANES % 16 == 0) __builtin_prefetch(
+        (char *)block->out + size * ((strip->row + r) * block->out_stride + strip->column + v * LANES), 1);
     int64_t step = 0;
     for (; step + STEPS_AT_ONCE <= steps; step += STEPS_AT_ONCE, b += STEPS_AT_ONCE * step_bytes, ahead += ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
@@ -161,8 +166,8 @@ void OWN(integer_multiply)(const struct integer_gemm *block) {
         strip.row = 0, strip.last_lanes = columns - (vectors - 1) * LANES;
         strip.panel = block->b + strip.column * column_bytes, strip.ahead = strip.panel + PANEL * column_bytes;
         for (int64_t tile = 0; tile < count; tile++) tiles[group == 4][vectors - 1][height - (tile >= taller)](&strip);
-        if (strip.bounds.formula_left)
-            OWN(activate)(block->activation, block->out + strip.column, block->rows, columns, block->out_stride);
+        if (strip.bounds.formula_left) OWN(activate)
+        (block->activation, (float *)block->out + strip.column, block->rows, columns, block->out_stride);
     }
 }
 

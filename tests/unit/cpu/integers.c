@@ -110,16 +110,52 @@ START_TEST(bytes_held_as_floats_are_exact) {
 }
 END_TEST
 
-static void build_quantizing(struct trial *trial, const void *context) {
-    const int variant = *(const int *)context;
-    const double lowest = variant & 1 ? INT8_MIN : 0;
-    struct graph *graph = trial->graph;
-    struct node *x = build_unary(graph, FORMULA_ROUND_TO_EVEN, trial_input(trial, DTYPE_F32, SHAPE(-1, 37)));
-    if (variant & 2) x = build_binary(graph, FORMULA_ADD, x, trial_weight(trial, SHAPE(37), 0, 20));
+static struct node *quantize(struct graph *graph, struct node *x, struct node *scale, struct node *zero,
+                             enum dtype dtype) {
+    const double lowest = dtype == DTYPE_I8 ? INT8_MIN : 0;
+    x = build_unary(graph, FORMULA_ROUND_TO_EVEN, scale ? build_binary(graph, FORMULA_QUOTIENT, x, scale) : x);
+    if (zero) x = build_binary(graph, FORMULA_ADD, x, zero);
     x = build_binary(graph, FORMULA_MAXIMUM, x, build_scalar(graph, DTYPE_F32, lowest));
-    x = build_binary(graph, FORMULA_MINIMUM, x, build_scalar(graph, DTYPE_F32, lowest + UINT8_MAX));
-    trial_output(trial, build_cast(graph, x, variant & 1 ? DTYPE_I8 : DTYPE_U8));
+    return build_cast(
+        graph, build_binary(graph, FORMULA_MINIMUM, x, build_scalar(graph, DTYPE_F32, lowest + UINT8_MAX)), dtype);
 }
+
+/* Signed or not; with no zero point and scale, with single ones, or with one for each column; and back again or not. */
+static void build_quantizing(struct trial *trial, const void *context) {
+    const int variant = *(const int *)context, kind = variant / 2 % 3;
+    const struct shape shape = kind == 1 ? (struct shape){0} : SHAPE(37);
+    const enum dtype dtype = variant & 1 ? DTYPE_I8 : DTYPE_U8;
+    struct graph *graph = trial->graph;
+    struct node *x = trial_input(trial, DTYPE_F32, SHAPE(-1, 37)),
+                *scale = kind ? trial_weight(trial, shape, 2, 0) : NULL;
+    struct node *zero = kind ? trial_weight(trial, shape, 0, 20) : NULL, *y = quantize(graph, x, scale, zero, dtype);
+    trial_output(trial, y);
+    if (variant < 6) return;
+    struct node *back = build_binary(graph, FORMULA_MULTIPLY, centered(graph, y, zero),
+                                     scale ? scale : build_scalar(graph, DTYPE_F32, 3));
+    trial_output(trial, quantize(graph, back, scale, NULL, dtype));
+}
+
+/* Every value is a small multiple of a power of two, so each spelling rounds the same numbers, ties among them. */
+static void build_chain(struct trial *trial, const void *context) {
+    const enum dtype dtype = *(const enum dtype *)context;
+    struct graph *graph = trial->graph;
+    struct node *x = trial_input(trial, dtype, SHAPE(-1, 44)),
+                *zero = build_cast(graph, bytes(trial, (struct shape){0}, dtype, false), DTYPE_F32);
+    for (int i = 0; i < 2; i++) {
+        struct node *weight = centered(graph, bytes(trial, SHAPE(x->shape.dim[1], i ? 77 : 36), DTYPE_I8, false), NULL);
+        x = build_matmul(graph, centered(graph, x, zero), weight);
+        x = quantize(graph, build_binary(graph, FORMULA_MULTIPLY, x, build_scalar(graph, DTYPE_F32, 0x1p-8)), NULL,
+                     zero, dtype);
+    }
+    trial_output(trial, x);
+}
+
+START_TEST(a_layer_quantizes_its_result_for_the_next) {
+    const enum dtype dtype = _i ? DTYPE_I8 : DTYPE_U8;
+    rig_run(&(struct experiment){build_chain, &dtype, "integer integer", {29}, 256, .tolerance = 1e-30});
+}
+END_TEST
 
 /* Every half, which is where rounding must go to the even side. */
 static void count_in_halves(struct tensor inputs[], const void *context) {
@@ -134,7 +170,8 @@ START_TEST(quantizing_is_exact) {
 END_TEST
 
 TEST_CASE(integers) {
-    tcase_add_loop_test(tests, quantizing_is_exact, 0, 4);
+    tcase_add_loop_test(tests, quantizing_is_exact, 0, 12);
+    tcase_add_loop_test(tests, a_layer_quantizes_its_result_for_the_next, 0, 2);
     tcase_add_loop_test(tests, integer_layers_match_their_spelling, 0, COUNT(layers));
     tcase_add_test(tests, scale_bias_residual_and_activation_are_fused);
     tcase_add_loop_test(tests, bytes_held_as_floats_are_exact, 0, 2);
