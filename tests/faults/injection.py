@@ -82,6 +82,8 @@ class FaultyServer(Server):
         """Takes `action` under each fault. `check` gets its reply, or None if there was no memory even for a refusal;
         it judges what the server has become, and puts it back as it was."""
 
+        misleading: dict[tuple[int, str], Fault] = {}
+
         def attempt(fault: Fault) -> None:
             with self.suffering(fault):
                 try:
@@ -92,9 +94,11 @@ class FaultyServer(Server):
                 self.relieve()
                 if reply and reply.status != 200:
                     assert self.orders.seen >= fault.position, reply.body
-                    check_refusal(kind, reply)
+                    if not names_the_cause(kind, reply):
+                        misleading.setdefault((reply.status, reply.error), fault)
                 check(reply)
 
+        wait_until(lambda: any(self.state.glob("replicas/*/content/status.json")))  # the last step of its start
         for _ in range(3):  # Caches fill and threads start.
             attempt(Fault(kind))
         count, before = self.orders.seen, self.holdings()
@@ -105,7 +109,8 @@ class FaultyServer(Server):
         attempt(Fault(kind))
         with suppress(TimeoutError):  # Other threads do the freeing.
             wait_until(lambda: not self.excess_over(before), timeout=10)
-        assert not self.excess_over(before)
+        assert not self.excess_over(before), self.excess_over(before)
+        assert not misleading, "\n".join(map(str, misleading.items()))
 
     def holdings(self) -> dict[str, float]:
         """What can be lost without LeakSanitizer's knowing."""
@@ -119,10 +124,8 @@ class FaultyServer(Server):
         return {name: now - before[name] for name, now in self.holdings().items() if now > before[name]}
 
 
-def check_refusal(kind: Kind, reply: Reply) -> None:
-    """It names the true cause, and does not blame the client."""
+def names_the_cause(kind: Kind, reply: Reply) -> bool:
     if kind == Kind.MEMORY:
-        assert reply.status == 507 and "memory" in reply.error, (reply.status, reply.error)
-    else:
-        causes = ("No space left", "Input/output error", "Too many open files")
-        assert reply.status in (409, 500) and any(cause in reply.error for cause in causes), (reply.status, reply.error)
+        return reply.status == 507 and "memory" in reply.error
+    causes = ("No space left", "Input/output error", "Too many open files")
+    return reply.status in (409, 500) and any(cause in reply.error for cause in causes)

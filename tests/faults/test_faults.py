@@ -14,6 +14,7 @@ from tests.e2e.scaled import (
     make_repository,
     model,
     multipart,
+    push,
     served,
     table_model,
     tensors,
@@ -231,7 +232,6 @@ REQUESTS = {
     "png": ("POST", "/v1/models/colours:classify?top=2", encode(photograph(20, 12), "PNG")),
     "config": ("GET", "/v2/models/network/config"),
     "variable": ("GET", "network/variables/head?slice=0%3A2,:"),
-    "snapshots": ("GET", "network/snapshots"),
     "download": ("GET", "network/snapshots/base/file"),
 }
 
@@ -240,11 +240,26 @@ REQUESTS = {
 def test_a_request(repository, name):
     def check(reply):
         if reply and reply.status == 200:
-            assert (reply.body, reply.headers.keys()) == (expected.body, expected.headers.keys())
+            assert (reply.body, reply.headers.keys()) == (expected.body, expected.headers.keys()), reply.body
 
     with FaultyServer(repository, *UNWATCHED) as server:
         expected = server.admin(*REQUESTS[name]).ok()
         server.sweep(Kind.MEMORY, lambda: server.admin(*REQUESTS[name]), check)
+
+
+@each_kind
+@pytest.mark.parametrize("listed", ["snapshots", "history"])
+def test_a_listing_is_whole(server, kind, listed):
+    def entries(reply):
+        return [entry.get("name") or entry["sequence"] for entry in reply.json()[listed]]
+
+    def check(reply):
+        if reply and reply.status == 200:
+            assert (entries(reply), reply.json()["previous"]) == (expected, "base")
+
+    push(server, "new", 5)
+    expected = entries(server.admin("GET", f"m/{listed}").ok())
+    server.sweep(kind, lambda: server.admin("GET", f"m/{listed}"), check)
 
 
 def test_a_request_with_a_new_shape(repository):
