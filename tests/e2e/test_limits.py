@@ -110,10 +110,16 @@ def test_requests_share_a_memory_limit_that_small_ones_escape(models):
     padded = BODY.ljust(600_000)
     with Server(models, "--max-request-memory", "1MB") as server:
         assert server.post(LINEAR, BODY.ljust(1_100_000)).status == 413
-        with begin(server, LINEAR, padded[:-1], Content_Length=len(padded)):
-            reply = wait_until(lambda: (reply := server.post(LINEAR, padded)).status == 503 and reply)
-            assert (reply.headers["Retry-After"], "max_request_memory" in reply.error) == ("1", True)
-            assert server.post(LINEAR, BODY).status == 200
+
+        def is_crowded_out():
+            """Either of the two may be the one that is refused, so it can take several tries."""
+            with begin(server, LINEAR, padded[:-1], Content_Length=len(padded)):
+                reply = server.post(LINEAR, padded)
+                assert server.post(LINEAR, BODY).status == 200
+            return reply.status == 503 and reply
+
+        reply = wait_until(is_crowded_out)
+        assert (reply.headers["Retry-After"], "max_request_memory" in reply.error) == ("1", True)
         wait_until(lambda: server.post(LINEAR, padded).status == 200)
 
 
