@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from tests.bench import engine, first_request, machine, media, results, serving, snapshots, tensor_json, trials
+from tests.bench import engine, first_request, machine, media, results, serving, snapshots, tensor_json, trials, wide
 from tests.bench.compare import Case, Skipped
 from tests.bench.results import HEADLINES, Outcome, Section
 
@@ -22,6 +22,7 @@ CASES: dict[str, Callable[[], list[Case]]] = {
     "media": media.cases,
     "snapshots": snapshots.cases,
     "coverage": engine.coverage_cases,
+    "wide": wide.cases,
 }
 
 
