@@ -9,7 +9,6 @@ static bool accepts(const struct device *device, const struct node *node) {
 }
 
 static bool compile(struct task *task, struct error *err) { return cuda_attention.compile(task, err); }
-static void release_task(struct task *task) { cuda_attention.release_task(task); }
 
 static bool plan(struct step *step, struct error *err) {
     struct step own = *step;
@@ -35,7 +34,6 @@ const struct kernel unmasked_attention = {
     .op = OP_ATTENTION,
     .accepts = accepts,
     .compile = compile,
-    .release_task = release_task,
     .plan = plan,
     .release_step = layer_release_step,
     .run = layer_run,

@@ -2,7 +2,6 @@
 #include "engine/cuda/kernels/kernels.h"
 #include "engine/cuda/kernels/launcher.h"
 #include "engine/cuda/kernels/source.h"
-#include <stdlib.h>
 
 EMBED_KERNEL_FILE(flash_text, "flash.cu");
 EMBED_KERNEL_FILE(plain_text, "attention.cu");
@@ -10,90 +9,41 @@ EMBED_KERNEL_FILE(plain_text, "attention.cu");
 /* A larger head's sums do not fit in registers. */
 enum { LARGEST_FLASH_HEAD = 128 };
 
-/* How a block is shaped: for latency when there are few queries, and for fewer reads of each key when there are many.
- */
-enum form { FORM_SLICED, FORM_USUAL, FORM_TALL, FORM_COUNT };
-
-struct flash {
-    int keys, strips, sliced, fewest_blocks, queries;
-    size_t shared_bytes; /* 0 if the node has no such form */
-};
-
-/* A task's state. The plain kernel is the usual form. */
-struct attention {
-    struct gpu_function functions[FORM_COUNT];
-};
-
-static struct flash flash_of(const struct task *task, enum form form) {
+/* The shared memory that the tensor-core kernel needs for this node, or 0 if it cannot have the node. */
+static size_t flash_bytes(const struct task *task) {
     const struct gpu *gpu = gpu_of(task->device);
     const struct node *node = task->node;
     int64_t depth = node->inputs[ATTENTION_Q]->shape.dim[3], head = MAX(depth, node->shape.dim[3]);
-    bool suits =
-        gpu->architecture >= 80 && depth >= 1 && head <= LARGEST_FLASH_HEAD && (float)node->as.attention.scale > 0;
-    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) suits &= node->inputs[i]->dtype == node->dtype;
-    int size = (int)dtype_size(node->dtype);
-    bool small = size == 2 && head <= 64;
-    if (!suits || (form == FORM_TALL && !small)) return (struct flash){0};
-    struct flash flash = {.keys = (form == FORM_SLICED ? 256 : 128) / size,
-                          .strips = form == FORM_TALL ? 2 : 1,
-                          .sliced = form == FORM_SLICED,
-                          .fewest_blocks = small && form == FORM_USUAL ? 4 : 2};
-    flash.queries = FLASH_QUERIES(flash.strips, flash.sliced);
-    size_t pitch = FLASH_PITCH((size_t)(head * size));
-    size_t bytes = (size_t)flash.queries * pitch + 2 * (size_t)flash.keys * (2 * pitch + sizeof(float));
-    flash.shared_bytes = bytes <= gpu->shared_bytes ? bytes : 0;
-    return flash;
-}
-
-static bool compile_form(const struct task *task, enum form form, struct gpu_function *out, struct error *err) {
-    const struct node *node = task->node;
-    struct flash flash = flash_of(task, form);
-    if (!flash.shared_bytes && form != FORM_USUAL) return true;
-    struct source source;
-    source_begin(&source);
-    source_number(&source, "MASKED", optional_input(node, ATTENTION_MASK) != NULL);
-    if (!flash.shared_bytes) {
-        source_type(&source, "QUERY", node->inputs[ATTENTION_Q]->dtype);
-        source_type(&source, "KEY", node->inputs[ATTENTION_K]->dtype);
-        source_type(&source, "VALUE", node->inputs[ATTENTION_V]->dtype);
-        source_type(&source, "OUT", node->dtype);
-        return source_compile(&source, plain_text, task->device, (const char *[]){"plain_attention"}, out, 1, err);
-    }
-    source_type(&source, "T", node->dtype);
-    source_number(&source, "DEPTH", node->inputs[ATTENTION_Q]->shape.dim[3]);
-    source_number(&source, "WIDTH", node->shape.dim[3]);
-    source_number(&source, "EXACT", node->dtype == DTYPE_F32 && task->precision == PRECISION_FP32);
-    source_number(&source, "KEYS", flash.keys);
-    source_number(&source, "STRIPS", flash.strips);
-    source_number(&source, "SLICED", flash.sliced);
-    source_number(&source, "FEWEST_BLOCKS", flash.fewest_blocks);
-    return source_compile(&source, flash_text, task->device, (const char *[]){"flash_attention"}, out, 1, err);
-}
-
-static enum form choose_form(const struct task *task, const struct shape *out) {
-    int64_t heads = shape_span(out, 0, 2), queries = out->dim[2], wave = gpu_of(task->device)->multiprocessors;
-    if (heads * CEIL_DIV(queries, 16) <= 2 * wave && flash_of(task, FORM_SLICED).shared_bytes) return FORM_SLICED;
-    struct flash tall = flash_of(task, FORM_TALL);
-    bool fills = tall.shared_bytes && queries > tall.queries / 2 && heads * CEIL_DIV(queries, tall.queries) >= 2 * wave;
-    return fills ? FORM_TALL : FORM_USUAL;
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
+        if (node->inputs[i]->dtype != node->dtype) return 0;
+    if (gpu->architecture < 80 || depth < 1 || head > LARGEST_FLASH_HEAD || !((float)node->as.attention.scale > 0))
+        return 0;
+    size_t size = dtype_size(node->dtype), pitch = FLASH_PITCH((size_t)head * size);
+    size_t bytes = FLASH_QUERIES * pitch + 2 * FLASH_KEYS(size) * (2 * pitch + sizeof(float));
+    return bytes <= gpu->shared_bytes ? bytes : 0;
 }
 
 static bool compile(struct task *task, struct error *err) {
+    const struct node *node = task->node;
     for (int i = ATTENTION_Q; i <= ATTENTION_V; i++) task->input_layout[i] = LAYOUT_ROWS;
     task->input_layout[ATTENTION_MASK] = LAYOUT_ANY;
     task->output_layout = LAYOUT_HEADS_INSIDE;
-    struct attention *attention = task->state = calloc(1, sizeof *attention);
-    bool ok = attention || error_no_memory(err);
-    /* A node of fixed shape needs only one. */
-    bool fixed = shape_is_static(&task->node->shape);
-    for (enum form form = 0; ok && form < FORM_COUNT; form++)
-        if (!fixed || form == choose_form(task, &task->node->shape))
-            ok = compile_form(task, form, &attention->functions[form], err);
-    if (!ok) free(attention);
-    return ok;
+    struct source source;
+    source_begin(&source);
+    source_number(&source, "MASKED", optional_input(node, ATTENTION_MASK) != NULL);
+    if (flash_bytes(task)) {
+        source_type(&source, "T", node->dtype);
+        source_number(&source, "DEPTH", node->inputs[ATTENTION_Q]->shape.dim[3]);
+        source_number(&source, "WIDTH", node->shape.dim[3]);
+        source_number(&source, "EXACT", node->dtype == DTYPE_F32 && task->precision == PRECISION_FP32);
+        return source_compile_task(&source, flash_text, "flash_attention", task, err);
+    }
+    source_type(&source, "QUERY", node->inputs[ATTENTION_Q]->dtype);
+    source_type(&source, "KEY", node->inputs[ATTENTION_K]->dtype);
+    source_type(&source, "VALUE", node->inputs[ATTENTION_V]->dtype);
+    source_type(&source, "OUT", node->dtype);
+    return source_compile_task(&source, plain_text, "plain_attention", task, err);
 }
-
-static void release_task(struct task *task) { free(task->state); }
 
 static int stride_along(const struct strided *tensor, int axis) {
     return tensor->shape.dim[axis] > 1 ? (int)tensor->stride[axis] : 0;
@@ -137,21 +87,14 @@ static bool plan(struct step *step, struct error *err) {
                        : p->mask_key_stride == 1 && starts_vectors(&mask, 3, 2) ? MASK_PAIRED
                                                                                 : MASK_STRIDED;
     }
-    enum form form = choose_form(step->task, &out->shape);
-    struct flash flash = flash_of(step->task, form);
-    launcher.function = ((const struct attention *)step->task->state)->functions[form];
-    p->query_blocks = divisor_of(CEIL_DIV(p->queries, flash.shared_bytes ? flash.queries : ATTENTION_WARPS));
+    size_t flash = flash_bytes(step->task);
+    p->query_blocks = divisor_of(CEIL_DIV(p->queries, flash ? FLASH_QUERIES : ATTENTION_WARPS));
     launcher.grid = (struct gpu_grid){.blocks = {(unsigned)shape_span(&out->shape, 0, 2) * p->query_blocks.value,
-                                                 flash.shared_bytes ? 1 : (unsigned)CEIL_DIV(p->width, PLAIN_COLUMNS)},
+                                                 flash ? 1 : (unsigned)CEIL_DIV(p->width, PLAIN_COLUMNS)},
                                       .threads = {32 * ATTENTION_WARPS},
-                                      .shared_bytes = flash.shared_bytes};
+                                      .shared_bytes = flash};
     return launcher_keep(step, &launcher, err);
 }
 
-const struct kernel cuda_attention = {.name = "attention",
-                                      .op = OP_ATTENTION,
-                                      .accepts = works_in_floats,
-                                      .compile = compile,
-                                      .release_task = release_task,
-                                      .plan = plan,
-                                      LAUNCHED};
+const struct kernel cuda_attention = {
+    .name = "attention", .op = OP_ATTENTION, .accepts = works_in_floats, .compile = compile, .plan = plan, LAUNCHED};

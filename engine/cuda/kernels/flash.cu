@@ -1,10 +1,8 @@
 /* Attention on tensor cores, with the softmax kept up to date tile by tile, so that no scores reach memory.
- * Given: T, DEPTH, WIDTH, MASKED; EXACT, which builds each FP32 product from three of TF32; and a block's form:
- * KEYS in a tile, STRIPS of 16 queries for each warp, and SLICED if the warps share their queries and divide the keys.
+ * Given: T, DEPTH, WIDTH, MASKED, and EXACT, which builds each FP32 product from three of TF32.
  *
- * In a fragment of results, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
-constexpr int THREADS = 32 * ATTENTION_WARPS, LANES = 16 / sizeof(T);
-constexpr int QUERIES = FLASH_QUERIES(STRIPS, SLICED), OWN_KEYS = SLICED ? KEYS / ATTENTION_WARPS : KEYS;
+ * A warp takes 16 queries. In a fragment of results, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
+constexpr int THREADS = 32 * ATTENTION_WARPS, LANES = 16 / sizeof(T), KEYS = FLASH_KEYS(sizeof(T));
 constexpr int PITCH = FLASH_PITCH((DEPTH > WIDTH ? DEPTH : WIDTH) * sizeof(T));
 constexpr int DEPTH_STEPS = (DEPTH * sizeof(T) + 31) / 32, WIDTH_STEPS = (WIDTH * sizeof(T) + 31) / 32;
 constexpr int FRAGMENTS = WIDTH_STEPS * LANES / 4; /* of the output, each of 8 columns */
@@ -14,41 +12,31 @@ struct stage {
     float mask[KEYS];
 };
 struct tiles {
-    char q[QUERIES * PITCH]; /* and at the end, the output */
+    char q[FLASH_QUERIES * PITCH]; /* and at the end, the output */
     stage stages[2];
 };
 
-/* Of one strip. */
 struct progress {
     float top[2], total[2]; /* for rows g and g + 8. A total covers only this lane's columns */
     float out[FRAGMENTS][4];
 };
 
-/* Where a warp's queries and its keys of the present tile are. */
-struct turn {
-    const char *q, *k, *v;
-    const float *shared_mask, *mask; /* the second is at query 0 */
-    int query, keys, lane;
-};
-
-/* Brings up to ROWS rows to shared memory, repeating the last to make a multiple of STEP, with zeros past COLUMNS. */
-template <int ROWS, int STEP, int COLUMNS>
-DEVICE void fetch(char *to, const T *from, int stride, int rows, bool vectored) {
+/* Brings ROWS rows to shared memory, with zeros past the `rows` and COLUMNS that exist. */
+template <int ROWS, int COLUMNS> DEVICE void fetch(char *to, const T *from, int stride, int rows, bool vectored) {
     constexpr U32 CHUNKS = (COLUMNS * sizeof(T) + 31) / 32 * 2;
-    const U32 wanted = least<U32>((rows + STEP - 1U) / STEP * STEP, ROWS);
     if (COLUMNS % LANES == 0 && vectored) {
         UNROLL for (U32 first = 0; first < ROWS * CHUNKS; first += THREADS) {
             const int row = THREADS % CHUNKS ? (first + threadIdx.x) / CHUNKS : first / CHUNKS + threadIdx.x / CHUNKS;
             const int chunk = (THREADS % CHUNKS ? first + threadIdx.x : threadIdx.x) % CHUNKS;
-            const bool real = CHUNKS * LANES == COLUMNS || chunk * LANES < COLUMNS;
-            const T *source = from + (real ? chunk * LANES : 0) + least(row, rows - 1) * stride;
-            copy_async_16(to + row * PITCH + chunk * 16, source, real, row < wanted);
+            const bool real = row < rows && (CHUNKS * LANES == COLUMNS || chunk * LANES < COLUMNS);
+            if (ROWS * CHUNKS % THREADS == 0 || row < ROWS)
+                copy_async_16(to + row * PITCH + chunk * 16, from + (real ? row * stride + chunk * LANES : 0), real);
         }
         return;
     }
-    NO_UNROLL for (U32 i = threadIdx.x; i < wanted * CHUNKS * LANES; i += THREADS) {
+    NO_UNROLL for (U32 i = threadIdx.x; i < ROWS * CHUNKS * LANES; i += THREADS) {
         const int row = i / (CHUNKS * LANES), column = i % (CHUNKS * LANES);
-        ((T *)(to + row * PITCH))[column] = column < COLUMNS ? from[least(row, rows - 1) * stride + column] : T();
+        ((T *)(to + row * PITCH))[column] = row < rows && column < COLUMNS ? from[row * stride + column] : T();
     }
 }
 
@@ -70,129 +58,115 @@ DEVICE void multiply(float (&c)[4], const U32 (&a)[4], U32 b0, U32 b1) {
     UNROLL for (int i = 0; i < 4; i++) c[i] += product[i];
 }
 
-/* Here and below, there are N fragments of 8 keys. If they are PARTIAL, groups of 16 past the last key are skipped. */
-template <bool PARTIAL, int N> DEVICE void score(float (&s)[STRIPS][N][4], const turn &at) {
-    const char *q = at.q + at.lane % 16 * PITCH + at.lane / 16 * 16;
-    const char *k = at.k + (at.lane % 8 + at.lane / 16 * 8) * PITCH + at.lane / 8 % 2 * 16;
+/* Here and below, a PARTIAL tile has only `keys` keys, and whole groups of 16 past them are skipped. */
+template <bool PARTIAL> DEVICE void score(float (&s)[KEYS / 8][4], const char *q, const char *k, int keys, int lane) {
+    q += lane % 16 * PITCH + lane / 16 * 16;
+    k += (lane % 8 + lane / 16 * 8) * PITCH + lane / 8 % 2 * 16;
     UNROLL for (int step = 0; step < DEPTH_STEPS; step++) {
-        U32 a[STRIPS][4], b[4];
-        UNROLL for (int m = 0; m < STRIPS; m++) load_matrices(a[m], q + m * 16 * PITCH + step * 32);
-        UNROLL for (int j = 0; j < N; j += 2) {
-            if (PARTIAL && j > 0 && j * 8 >= at.keys) continue;
-            load_matrices(b, k + j * 8 * PITCH + step * 32);
-            UNROLL for (int m = 0; m < STRIPS; m++) {
-                multiply(s[m][j], a[m], b[0], b[1]);
-                multiply(s[m][j + 1], a[m], b[2], b[3]);
-            }
+        U32 a[4], b[4];
+        load_matrices(a, q + step * 32);
+        UNROLL for (int group = 0; group < KEYS / 16; group++) {
+            if (PARTIAL && group > 0 && group * 16 >= keys) continue;
+            load_matrices(b, k + group * 16 * PITCH + step * 32);
+            multiply(s[2 * group], a, b[0], b[1]);
+            multiply(s[2 * group + 1], a, b[2], b[3]);
         }
     }
 }
 
-template <bool PARTIAL, int N>
-DEVICE void add_mask(float (&s)[STRIPS][N][4], const attention_parameters &p, const turn &at) {
+/* rows[h] is this tile's part of the mask, for the lane's two queries. */
+template <bool PARTIAL>
+DEVICE void add_mask(float (&s)[KEYS / 8][4], const attention_parameters &p, const float *shared,
+                     const float *const (&rows)[2], int keys, int lane) {
     auto add = [&](auto pair_at) {
-        UNROLL for (int h = 0; h < 2 * STRIPS; h++) {
-            const float *row = at.mask + least(at.query + 8 * h + at.lane / 4, p.queries - 1) * p.mask.row;
-            UNROLL for (int j = 0; j < N; j++) {
-                const U64 pair = pair_at(row, j * 8 + at.lane % 4 * 2);
-                float *scores = s[h / 2][j] + h % 2 * 2;
-                scores[0] = scores[0] * p.scale + __uint_as_float((U32)pair);
-                scores[1] = scores[1] * p.scale + __uint_as_float((U32)(pair >> 32));
+        UNROLL for (int j = 0; j < KEYS / 8; j++) {
+            UNROLL for (int h = 0; h < 2; h++) {
+                const U64 pair = pair_at(h, j * 8 + lane % 4 * 2);
+                s[j][2 * h] = s[j][2 * h] * p.scale + __uint_as_float((U32)pair);
+                s[j][2 * h + 1] = s[j][2 * h + 1] * p.scale + __uint_as_float((U32)(pair >> 32));
             }
         }
     };
-    auto one = [&](const float *row, int key) {
-        return (U64)__float_as_uint(row[least(key, at.keys - 1) * p.mask_key_stride]);
-    };
+    auto one = [&](int h, int key) { return (U64)__float_as_uint(rows[h][least(key, keys - 1) * p.mask_key_stride]); };
     if (p.mask_form == MASK_SHARED)
-        add([&](const float *, int key) { return *(const U64 *)(at.shared_mask + key); });
+        add([&](int, int key) { return *(const U64 *)(shared + key); });
     else if (p.mask_form == MASK_LEVEL)
-        add([&](const float *row, int) { return __float_as_uint(*row) * 0x100000001ULL; });
+        add([&](int h, int) { return one(h, 0) | one(h, 0) << 32; });
     else if (!PARTIAL && p.mask_form == MASK_PAIRED)
-        add([&](const float *row, int key) { return *(const U64 *)(row + key); });
+        add([&](int h, int key) { return *(const U64 *)(rows[h] + key); });
     else
-        add([&](const float *row, int key) { return one(row, key) | one(row, key + 1) << 32; });
+        add([&](int h, int key) { return one(h, key) | one(h, key + 1) << 32; });
 }
 
-/* The weight of `score` in a row whose largest is `top`. A mask may hold the lowest float, so scores are lowered before
- * they are multiplied by anything. Without one, they have yet to be scaled. */
-DEVICE float weight_of(float score, float top, float scale) {
-    return quick_exp2((score - (top == -INFINITE ? 0 : top)) * (MASKED ? LOG2_E : scale * LOG2_E));
-}
-
-/* Turns scores into weights against the largest so far, and brings earlier sums to that footing. */
-template <bool PARTIAL, int N> DEVICE void weigh(float (&s)[N][4], progress &now, float scale, const turn &at) {
+/* Turns scores into weights against the largest score so far, and brings earlier sums to that footing. */
+template <bool PARTIAL> DEVICE void weigh(float (&s)[KEYS / 8][4], progress &now, float scale, int keys, int lane) {
+    /* A mask may hold the lowest float, so masked scores are lowered before they are multiplied by anything. */
+    const float rate = MASKED ? LOG2_E : scale * LOG2_E;
     UNROLL for (int h = 0; h < 2; h++) {
         float top = now.top[h];
-        UNROLL for (int j = 0; j < N; j++) {
+        UNROLL for (int j = 0; j < KEYS / 8; j++) {
             UNROLL for (int i = 0; i < 2; i++) {
-                if (PARTIAL && j * 8 + at.lane % 4 * 2 + i >= at.keys) s[j][2 * h + i] = -INFINITE;
+                if (PARTIAL && j * 8 + lane % 4 * 2 + i >= keys) s[j][2 * h + i] = -INFINITE;
                 top = fmaxf(top, s[j][2 * h + i]);
             }
         }
         top = across_lanes(top, 4, largest_of());
-        const float fade = weight_of(now.top[h], top, scale);
+        const float base = top == -INFINITE ? 0 : top, fade = quick_exp2((now.top[h] - base) * rate);
         now.top[h] = top;
         now.total[h] *= fade;
         UNROLL for (int i = 2 * h; i < 2 * h + 2; i++) {
-            UNROLL for (int j = 0; j < N; j++) now.total[h] += s[j][i] = weight_of(s[j][i], top, scale);
+            UNROLL for (int j = 0; j < KEYS / 8; j++) now.total[h] += s[j][i] = quick_exp2((s[j][i] - base) * rate);
             UNROLL for (int j = 0; j < FRAGMENTS; j++) now.out[j][i] *= fade;
         }
     }
 }
 
-template <bool PARTIAL, int N>
-DEVICE void mix_values(progress (&now)[STRIPS], const float (&s)[STRIPS][N][4], const turn &at) {
-    UNROLL for (int j = 0; j < N; j += is_half<T> ? 2 : 1) {
-        if (PARTIAL && j > 1 && j / 2 * 16 >= at.keys) continue;
-        U32 a[STRIPS][4];
+template <bool PARTIAL>
+DEVICE void gather_values(progress &now, const float (&s)[KEYS / 8][4], const char *v, int keys, int lane) {
+    UNROLL for (int group = 0; group < KEYS / 16; group++) {
+        if (PARTIAL && group > 0 && group * 16 >= keys) continue;
         if constexpr (is_half<T>) {
-            UNROLL for (int i = 0; i < 4 * STRIPS; i++) {
-                const float *pair = s[i / 4][j + i % 4 / 2] + i % 2 * 2;
-                a[i / 4][i % 4] = round_pair<T>(pair[0], pair[1]);
-            }
-            UNROLL for (int f = 0; f + 1 < FRAGMENTS; f += 2) {
+            const float *low = s[2 * group], *high = s[2 * group + 1];
+            const U32 a[4] = {round_pair<T>(low[0], low[1]), round_pair<T>(low[2], low[3]),
+                              round_pair<T>(high[0], high[1]), round_pair<T>(high[2], high[3])};
+            UNROLL for (int j = 0; j + 1 < FRAGMENTS; j += 2) {
                 U32 b[4];
-                load_matrices_transposed(b, at.v + (j * 8 + at.lane % 16) * PITCH + at.lane / 16 * 16 + f * 16);
-                UNROLL for (int m = 0; m < STRIPS; m++) {
-                    multiply(now[m].out[f], a[m], b[0], b[1]);
-                    multiply(now[m].out[f + 1], a[m], b[2], b[3]);
-                }
+                load_matrices_transposed(b, v + (group * 16 + lane % 16) * PITCH + lane / 16 * 16 + j * 16);
+                multiply(now.out[j], a, b[0], b[1]);
+                multiply(now.out[j + 1], a, b[2], b[3]);
             }
         } else {
             /* The unit wants keys t and t + 4 where this lane has 2t and 2t + 1. Any order sums alike, so the rows of
              * v are taken in that order too. */
-            UNROLL for (int i = 0; i < 4 * STRIPS; i++) a[i / 4][i % 4] =
-                __float_as_uint(s[i / 4][j][i % 2 * 2 + i % 4 / 2]);
-            const U32 *b = (const U32 *)(at.v + (j * 8 + at.lane % 4 * 2) * PITCH) + at.lane / 4;
-            UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-                UNROLL for (int m = 0; m < STRIPS; m++) multiply(now[m].out[f], a[m], b[f * 8], b[f * 8 + PITCH / 4]);
+            UNROLL for (int half = 2 * group; half < 2 * group + 2; half++) {
+                const U32 a[4] = {__float_as_uint(s[half][0]), __float_as_uint(s[half][2]), __float_as_uint(s[half][1]),
+                                  __float_as_uint(s[half][3])};
+                const U32 *b = (const U32 *)(v + (half * 8 + lane % 4 * 2) * PITCH) + lane / 4;
+                UNROLL for (int j = 0; j < FRAGMENTS; j++) multiply(now.out[j], a, b[j * 8], b[j * 8 + PITCH / 4]);
             }
         }
     }
 }
 
-template <bool PARTIAL, int COUNT>
-DEVICE void attend(progress (&now)[STRIPS], const attention_parameters &p, const turn &at) {
-    float s[STRIPS][COUNT / 8][4] = {};
-    score<PARTIAL>(s, at);
-    if (MASKED) add_mask<PARTIAL>(s, p, at);
-    UNROLL for (int m = 0; m < STRIPS; m++) weigh<PARTIAL>(s[m], now[m], p.scale, at);
-    mix_values<PARTIAL>(now, s, at);
+template <bool PARTIAL>
+DEVICE void attend(progress &now, const attention_parameters &p, const char *q, const stage &tile,
+                   const float *const (&mask)[2], int keys, int lane) {
+    float s[KEYS / 8][4] = {};
+    score<PARTIAL>(s, q, tile.k, keys, lane);
+    if (MASKED) add_mask<PARTIAL>(s, p, tile.mask, mask, keys, lane);
+    weigh<PARTIAL>(s, now, p.scale, keys, lane);
+    gather_values<PARTIAL>(now, s, tile.v, keys, lane);
 }
 
-DEVICE float share_of(float total, const attention_parameters &p) {
-    return total == 0 && p.zero_empty_rows ? 0 : quick_reciprocal(total);
-}
-
-/* A strip goes out through its part of shared memory, as whole vectors. */
+/* The warp's rows go out through its part of shared memory, as whole vectors. */
 DEVICE void finish(const progress &now, const attention_parameters &p, char *buffer, T *out, int rows, int lane) {
     warp_barrier();
     UNROLL for (int h = 0; h < 2; h++) {
-        const float share = share_of(across_lanes(now.total[h], 4, sum_of()), p);
-        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-            const float pair[2] = {now.out[f][2 * h] * share, now.out[f][2 * h + 1] * share};
-            store<T>(buffer + (lane / 4 + 8 * h) * PITCH, f * 8 + lane % 4 * 2, pair);
+        const float total = across_lanes(now.total[h], 4, sum_of());
+        const float factor = total == 0 && p.zero_empty_rows ? 0 : 1 / total;
+        UNROLL for (int j = 0; j < FRAGMENTS; j++) {
+            const float pair[2] = {now.out[j][2 * h] * factor, now.out[j][2 * h + 1] * factor};
+            store<T>(buffer + (lane / 4 + 8 * h) * PITCH, j * 8 + lane % 4 * 2, pair);
         }
     }
     warp_barrier();
@@ -211,44 +185,11 @@ DEVICE void finish(const progress &now, const attention_parameters &p, char *buf
     }
 }
 
-/* The warps of a sliced block pool their sums, and each finishes some of the columns. */
-DEVICE void merge(const progress &now, const attention_parameters &p, void *memory, T *out, int rows, int lane) {
-    auto pooled = (vector<F32, 4>(*)[1 + FRAGMENTS][32]) memory;
-    static_assert(ATTENTION_WARPS * sizeof *pooled <= 2 * sizeof(stage) || !SLICED, "they take the stages' place");
-    const int warp = threadIdx.x / 32;
-    const float state[4] = {now.top[0], now.top[1], across_lanes(now.total[0], 4, sum_of()),
-                            across_lanes(now.total[1], 4, sum_of())};
-    __syncthreads();
-    pooled[warp][FRAGMENTS][lane].set(state);
-    UNROLL for (int f = 0; f < FRAGMENTS; f++) pooled[warp][f][lane].set(now.out[f]);
-    __syncthreads();
-    float fade[2][ATTENTION_WARPS], share[2];
-    UNROLL for (int h = 0; h < 2; h++) {
-        float top = -INFINITE, total = 0;
-        UNROLL for (int w = 0; w < ATTENTION_WARPS; w++) top = fmaxf(top, pooled[w][FRAGMENTS][lane][h]);
-        UNROLL for (int w = 0; w < ATTENTION_WARPS; w++) {
-            fade[h][w] = weight_of(pooled[w][FRAGMENTS][lane][h], top, p.scale);
-            total += fade[h][w] * pooled[w][FRAGMENTS][lane][2 + h];
-        }
-        share[h] = share_of(total, p);
-    }
-    UNROLL for (int first = 0; first < FRAGMENTS; first += ATTENTION_WARPS) {
-        const int f = least(first + warp, FRAGMENTS - 1);
-        UNROLL for (int i = 0; i < 4; i++) {
-            const int row = lane / 4 + i / 2 * 8, column = (first + warp) * 8 + lane % 4 * 2 + i % 2;
-            float sum = 0;
-            UNROLL for (int w = 0; w < ATTENTION_WARPS; w++) sum += fade[i / 2][w] * pooled[w][f][lane][i];
-            if (row < rows && column < WIDTH) out[row * p.out.row + column] = convert<T>(sum * share[i / 2]);
-        }
-    }
-}
-
-KERNEL(flash_attention, attention_parameters, THREADS, FEWEST_BLOCKS) {
+KERNEL(flash_attention, attention_parameters, THREADS, (is_half<T> && PITCH <= 144 ? 4 : 2)) {
     tiles &shared = *(tiles *)shared_memory();
     U32 batch = block_from_end();
-    const int first = split(batch, p.query_blocks) * QUERIES, head = split(batch, p.heads);
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int own = first + (SLICED ? 0 : warp * 16 * STRIPS), slice = SLICED ? warp * OWN_KEYS : 0;
+    const int first = split(batch, p.query_blocks) * FLASH_QUERIES, head = split(batch, p.heads);
+    const int lane = threadIdx.x % 32, own = first + threadIdx.x / 32 * 16;
     auto start = [&](const head_strides &strides) { return (int)batch * strides.batch + head * strides.head; };
     const T *k = (const T *)p.at.in[1] + start(p.k), *v = (const T *)p.at.in[2] + start(p.v);
     const float *mask = (const float *)p.at.in[3] + start(p.mask);
@@ -256,8 +197,8 @@ KERNEL(flash_attention, attention_parameters, THREADS, FEWEST_BLOCKS) {
     auto fetch_tile = [&](int key) {
         if (key < p.keys) {
             stage &tile = shared.stages[(U32)key / KEYS % 2];
-            fetch<KEYS, 16, DEPTH>(tile.k, k + key * p.k.row, p.k.row, p.keys - key, p.vectored);
-            fetch<KEYS, 16, WIDTH>(tile.v, v + key * p.v.row, p.v.row, p.keys - key, p.vectored);
+            fetch<KEYS, DEPTH>(tile.k, k + key * p.k.row, p.k.row, p.keys - key, p.vectored);
+            fetch<KEYS, WIDTH>(tile.v, v + key * p.v.row, p.v.row, p.keys - key, p.vectored);
             if (MASKED && p.mask_form == MASK_SHARED && threadIdx.x < KEYS)
                 copy_async_4(tile.mask + threadIdx.x,
                              mask + least(key + (int)threadIdx.x, p.keys - 1) * p.mask_key_stride);
@@ -267,38 +208,25 @@ KERNEL(flash_attention, attention_parameters, THREADS, FEWEST_BLOCKS) {
 
     await_previous();
     if (p.keys > 0)
-        fetch<QUERIES, 16 * STRIPS, DEPTH>(shared.q, (const T *)p.at.in[0] + start(p.q) + first * p.q.row, p.q.row,
-                                           p.queries - first, p.vectored);
+        fetch<FLASH_QUERIES, DEPTH>(shared.q, (const T *)p.at.in[0] + start(p.q) + first * p.q.row, p.q.row,
+                                    p.queries - first, p.vectored);
     fetch_tile(0);
-    progress now[STRIPS];
-    UNROLL for (int m = 0; m < STRIPS; m++) now[m] = {{-INFINITE, -INFINITE}};
+    progress now = {{-INFINITE, -INFINITE}};
     NO_UNROLL for (int key = 0; key < p.keys; key += KEYS) {
         if (key > 0 && key + KEYS < p.keys) __syncthreads(); /* every warp has done with the stage that is refilled */
         fetch_tile(key + KEYS);
         await_copies<1>();
         __syncthreads();
+        if (own >= p.queries) continue;
+        const float *const rows[2] = {
+            mask + least(own + lane / 4, p.queries - 1) * p.mask.row + key * p.mask_key_stride,
+            mask + least(own + lane / 4 + 8, p.queries - 1) * p.mask.row + key * p.mask_key_stride};
         const stage &tile = shared.stages[(U32)key / KEYS % 2];
-        const turn at = {queries,
-                         tile.k + slice * PITCH,
-                         tile.v + slice * PITCH,
-                         tile.mask + slice,
-                         mask + (key + slice) * p.mask_key_stride,
-                         own,
-                         p.keys - key - slice,
-                         lane};
-        if (own >= p.queries || at.keys <= 0) continue;
-        if (OWN_KEYS > 32 && at.keys <= 16)
-            attend<true, 16>(now, p, at); /* as a class token leaves, after a round number of patches */
-        else if (SLICED || at.keys < OWN_KEYS)
-            attend<true, OWN_KEYS>(now, p, at);
+        if (p.keys - key >= KEYS)
+            attend<false>(now, p, queries, tile, rows, KEYS, lane);
         else
-            attend<false, OWN_KEYS>(now, p, at);
+            attend<true>(now, p, queries, tile, rows, p.keys - key, lane);
     }
-    T *out = (T *)p.at.out + start(p.out);
-    if (SLICED) merge(now[0], p, shared.stages, out + own * p.out.row, p.queries - own, lane);
-    UNROLL for (int m = 0; m < STRIPS; m++) {
-        const int row = own + 16 * m;
-        if (!SLICED && row < p.queries)
-            finish(now[m], p, queries + 16 * m * PITCH, out + row * p.out.row, least(p.queries - row, 16), lane);
-    }
+    if (own < p.queries)
+        finish(now, p, queries, (T *)p.at.out + start(p.out) + own * p.out.row, least(p.queries - own, 16), lane);
 }

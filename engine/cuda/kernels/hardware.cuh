@@ -34,11 +34,6 @@ DEVICE float quick_exp2(float x) {
     return x;
 }
 
-DEVICE float quick_reciprocal(float x) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 DEVICE float larger_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -90,11 +85,10 @@ DEVICE unsigned round_to_bf16_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
 DEVICE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
-/* If it is `wanted`, starts a copy to shared memory, or writes zeros if it is not `real`. */
-DEVICE void copy_async_16(void *to, const void *from, bool real, bool wanted) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(
-                     shared_address(to)),
-                 "l"(from), "r"(real ? 16 : 0), "r"((int)wanted)
+/* Starts a copy to shared memory, or writes zeros if it is not `real`. */
+DEVICE void copy_async_16(void *to, const void *from, bool real) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(real ? 16 : 0)
                  : "memory");
 }
 DEVICE void copy_async_4(void *to, const void *from) {

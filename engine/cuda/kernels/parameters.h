@@ -53,7 +53,7 @@ struct row_parameters {
     struct walk rows; /* output, x, residual */
 };
 
-enum { ATTENTION_WARPS = 4, PLAIN_COLUMNS = 128 };
+enum { ATTENTION_WARPS = 4, FLASH_QUERIES = 16 * ATTENTION_WARPS, PLAIN_COLUMNS = 128 };
 enum mask_form {
     MASK_STRIDED,
     MASK_PAIRED, /* neighbouring keys can be read as one aligned vector */
@@ -72,7 +72,7 @@ struct attention_parameters {
     int vectored, zero_empty_rows;
     float scale;
 };
-#define FLASH_QUERIES(strips, sliced) (16 * (strips) * ((sliced) ? 1 : ATTENTION_WARPS))
+#define FLASH_KEYS(element_bytes) (128 / (element_bytes))
 /* A row in shared memory: whole steps of 32 bytes, and 16 more to spread eight rows over all the banks. */
 #define FLASH_PITCH(head_bytes) (((head_bytes) + 31) / 32 * 32 + 16)
 

@@ -47,10 +47,9 @@ BINARY(pow) BINARY(fmod)
 #define fmaxf __builtin_fmaxf
 #define fabsf __builtin_fabsf
 #define quick_exp2 __builtin_exp2f
-            inline float quick_reciprocal(float x) {
-    return 1 / x;
+            inline float rsqrtf(float x) {
+    return 1 / __builtin_sqrtf(x);
 }
-inline float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline float larger_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 
@@ -83,9 +82,7 @@ inline void copy_async(void *to, const void *from, int bytes) {
     self.copies[self.copy_count++] = {to, from, bytes, self.copy_groups};
     for (int i = 0; i < bytes / 4; i++) ((unsigned *)to)[i] = ~0U;
 }
-inline void copy_async_16(void *to, const void *from, bool real, bool wanted) {
-    if (wanted) copy_async(to, real ? from : nullptr, 16);
-}
+inline void copy_async_16(void *to, const void *from, bool real) { copy_async(to, real ? from : nullptr, 16); }
 inline void copy_async_4(void *to, const void *from) { copy_async(to, from, 4); }
 inline void commit_copies() { emulated_self->copy_groups++; }
 template <int PENDING> void await_copies() {

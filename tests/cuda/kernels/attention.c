@@ -46,7 +46,6 @@ static void peaked_and_ragged(struct trial *trial, struct tensor inputs[], const
 
 #define ATTENTION(precision, ...) \
     { attention, precision, __VA_ARGS__, .edit = peaked_and_ragged }
-/* On two multiprocessors, up to two strips of 16 queries take the sliced form, and two blocks of over 64 the tall. */
 static const struct kernel_case attentions[] = {
     ATTENTION(FP16, {64, 64, PADDING}, {{6, 3, 20}, {2, 17, 130}, {1, 20, 270}, {2, 70, 100}}, {3, 70, 512}),
     ATTENTION(FP16, {64, 64, EACH_QUERY}, {{1, 18, 70}, {2, 97, 70}}, {2, 197, 197}),
