@@ -9,12 +9,7 @@
 #include <string.h>
 
 enum {
-    /* What repays an item, another thread for a step, and waking the team for a run. */
-    ITEM_CYCLES = 3000,
-    THREAD_CYCLES = 5000,
-    TEAM_CYCLES = 100000,
-    /* Two cache lines, which processors fetch together. */
-    APART = 128,
+    TEAM_CYCLES = 100000, /* what repays waking the team for a run */
     SPINS_BEFORE_YIELDING = 1000,
     /* Long enough to bridge the gap between the runs of a busy lane. */
     AWAKE_NS = 500000,
@@ -47,28 +42,6 @@ struct team {
     uint64_t seat; /* its bit among the device's leaders, or 0 if the present run stays on the lane's thread */
     struct member members[];
 };
-
-void *share_plan(struct step *step, size_t bytes, double cycles, struct error *err) {
-    struct share *share = step->state = calloc(1, bytes);
-    if (!share) return error_no_memory(err), NULL;
-    share->cycles = cycles;
-    share->threads = (int)MAX(MIN(cycles / THREAD_CYCLES, step->threads), 1);
-    return share;
-}
-
-void share_scratch(struct step *step, size_t common_bytes, size_t thread_bytes) {
-    struct share *share = step->state;
-    share->common_bytes = ROUND_UP(common_bytes, APART);
-    share->thread_bytes = ROUND_UP(thread_bytes, APART);
-    step->scratch_bytes = share->common_bytes + share->thread_bytes * (size_t)share->threads;
-}
-
-void share_release(struct step *step) { free(step->state); }
-
-int64_t share_items(const struct share *share, int per_thread) {
-    if (share->threads == 1) return 1;
-    return share->threads * (int64_t)MIN(share->cycles / ITEM_CYCLES / share->threads, per_thread);
-}
 
 struct team *team_create(int threads) {
     size_t bytes = sizeof(struct team) + (size_t)threads * sizeof(struct member);
@@ -262,8 +235,8 @@ static void leave_seat(struct team *team, struct device *device) {
 
 struct spreading {
     void (*work)(void *context, int64_t item, int thread);
-void *context;
-int64_t first;
+    void *context;
+    int64_t first;
 };
 
 static void run_spread_item(const void *context, int64_t item, struct worker *worker) {
@@ -276,11 +249,11 @@ void team_spread(struct lane *lane, void (*work)(void *context, int64_t item, in
     struct team *team = lane->state;
     team->seat = take_seat(lane->device);
     /* Items are long, so they go in waves, between which the lane's part of the threads can change. */
-for (int64_t first = 0, wave; first < items; first += wave) {
-const int allowed = team->seat ? take_allowance(team, lane) : 1;
-wave = MIN(items - first, allowed == lane->threads ? 4 * allowed : allowed);
-share_out(team, allowed, run_spread_item, &(struct spreading){work, context, first}, wave, NULL, 0);
-}
+    for (int64_t first = 0, wave; first < items; first += wave) {
+        const int allowed = team->seat ? take_allowance(team, lane) : 1;
+        wave = MIN(items - first, allowed == lane->threads ? 4 * allowed : allowed);
+        share_out(team, allowed, run_spread_item, &(struct spreading){work, context, first}, wave, NULL, 0);
+    }
     leave_seat(team, lane->device);
 }
 

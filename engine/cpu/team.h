@@ -3,28 +3,9 @@
  * The lane's thread posts each step as numbered items. Each thread starts on its own stretch of them, and then takes
  * what others have left. A step ends when its items do: there is no barrier, so a thread that is asleep or has lost
  * its core delays nothing. Lanes that run at once divide the device's threads between their teams.
- * Only a lane's thread calls team_*; any thread may plan. */
+ * Only a lane's thread calls team_*. */
 #pragma once
-#include "engine/runtime/backend.h"
-
-/* The first member of every step's state. */
-struct share {
-    double cycles; /* roughly, on one core */
-    int threads;   /* as many as that keeps busy */
-    size_t common_bytes, thread_bytes;
-};
-
-/* Makes a zeroed state of `bytes` that starts with its share. share_release frees it. */
-void *share_plan(struct step *step, size_t bytes, double cycles, struct error *err);
-/* Asks for scratch space: the common part is at launch->scratch. */
-void share_scratch(struct step *step, size_t common_bytes, size_t thread_bytes);
-void share_release(struct step *step);
-/* How many items are worth making: several for each thread, but none too small. */
-int64_t share_items(const struct share *share, int per_thread);
-/* Where part `index` starts, of `total` things dealt evenly into `parts`. */
-static inline int64_t share_start(int64_t total, int64_t parts, int64_t index) {
-    return total / parts * index + total % parts * index / parts;
-}
+#include "engine/cpu/share.h"
 
 /* What one thread has, for the items that it takes of one team_run. */
 struct worker {

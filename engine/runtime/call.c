@@ -42,24 +42,37 @@ bool job_can_merge(const struct job *job, const struct tensor a[], const struct 
     return true;
 }
 
-double node_operations(const struct graph *graph, const struct node *node, const int64_t symbols[]) {
+static double elements_made(const struct graph *graph, const struct node *node, const int64_t symbols[]) {
     if (node->stage != STAGE_RUN || node->op == OP_VIEW || node->op == OP_RESHAPE) return 0;
-    double operations = 1;
+    double elements = 1;
     for (int axis = 0; axis < node->shape.rank; axis++)
-        operations *= (double)dim_evaluate(graph->dims, node->shape.dim[axis], symbols);
-    if (!ops[node->op]->cost) return operations;
+        elements *= (double)dim_evaluate(graph->dims, node->shape.dim[axis], symbols);
+    return elements;
+}
+
+static double operations_each(const struct graph *graph, const struct node *node, const int64_t symbols[]) {
+    if (node->stage != STAGE_RUN || !ops[node->op]->cost) return 1;
     struct shape last = shape_evaluate(graph->dims, &node->inputs[ops[node->op]->required_inputs - 1]->shape, symbols);
-    return operations * ops[node->op]->cost(&node->as, &last);
+    return ops[node->op]->cost(&node->as, &last);
+}
+
+double node_operations(const struct graph *graph, const struct node *node, const int64_t symbols[]) {
+    return elements_made(graph, node, symbols) * operations_each(graph, node, symbols);
 }
 
 double job_weights_read(const struct job *job) { return job->weights_read; }
 
-double job_cost(const struct job *job, const struct tensor inputs[]) {
-    if (job->graph->region_count > 1) return INFINITY;
+struct cost job_cost(const struct job *job, const struct tensor inputs[]) {
+    if (job->graph->region_count > 1) return (struct cost){INFINITY};
     int64_t symbols[dims_symbol_count(job->graph->dims) + 1];
     struct error err;
-    double runs = (double)bind_run(job, inputs, symbols, &err), total = 0;
-    if (runs > 0)
-        FOR_EACH_NODE (node, job->graph) total += node_operations(job->graph, node, symbols);
-    return runs * total;
+    struct cost cost = {0};
+    const double runs = (double)bind_run(job, inputs, symbols, &err);
+    if (runs == 0) return cost;
+    FOR_EACH_NODE (node, job->graph) {
+        const double elements = elements_made(job->graph, node, symbols);
+        cost.operations += runs * elements * operations_each(job->graph, node, symbols);
+        cost.largest_bytes = MAX(cost.largest_bytes, elements * (double)dtype_size(node->dtype));
+    }
+    return cost;
 }

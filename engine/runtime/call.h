@@ -41,9 +41,12 @@ MUST_USE bool job_check_inputs(const struct job *job, const struct tensor inputs
 int64_t job_rows(const struct job *job, const struct tensor inputs[]);
 /* Whether two calls that both have rows can share a run. */
 bool job_can_merge(const struct job *job, const struct tensor a[], const struct tensor b[]);
-/* Roughly how many arithmetic operations checked inputs cost; infinite if that depends on their values. Quick enough to
- * ask for each request. */
-double job_cost(const struct job *job, const struct tensor inputs[]);
+struct cost {
+    double operations;    /* roughly; infinite if that depends on the inputs' values */
+    double largest_bytes; /* of any one tensor, as far as is known */
+};
+/* Of checked inputs. Quick enough to ask for each request. */
+struct cost job_cost(const struct job *job, const struct tensor inputs[]);
 /* How many elements there are in the weights that every run reads whole. */
 double job_weights_read(const struct job *job);
 /* Makes up valid inputs: seeded random reals, and 1 for integers and booleans. `shapes` has one entry an input, and a

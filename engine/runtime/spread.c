@@ -9,7 +9,9 @@ enum {
     OPERATIONS_PER_WEIGHT = 128,
     OPERATIONS_PER_WEIGHT_AND_THREAD = 32,
     FEWEST_OPERATIONS = 20000000,
-    
+    /* Of a piece's tensors. A larger one fits no cache, and each thread would keep an arena for it. */
+    MOST_BYTES = 32 << 20,
+
 };
 
 struct spread {
@@ -59,16 +61,18 @@ static void run_piece(void *context, int64_t piece, int thread) {
     if (spread->failed || !*own || !run_rows(spread, *own, first, first + spread->piece_rows)) spread->failed = true;
 }
 
-/* 0 if the batch is too small to give each thread a piece. */
+/* 0 if the batch does not divide into suitable pieces for every thread. */
 static int64_t choose_piece_rows(const struct lane *lane, const struct job *job, const struct call *call,
                                  int64_t rows) {
     if (!lane->device->backend->spread || lane->crew || lane->threads < 2 || rows < lane->threads) return 0;
     double per_weight = MAX(OPERATIONS_PER_WEIGHT, OPERATIONS_PER_WEIGHT_AND_THREAD * lane->threads);
     double wanted = MAX(per_weight * job_weights_read(job), FEWEST_OPERATIONS);
-    double fewest = ceil(wanted / MAX(job_cost(job, call->inputs), 1) * (double)rows_in(call));
+    const struct cost cost = job_cost(job, call->inputs);
+    double fewest = ceil(wanted / MAX(cost.operations, 1) * (double)rows_in(call));
     if (fewest < 1 || fewest * lane->threads > (double)rows) return 0;
     /* As many pieces as can be dealt evenly, which leaves the fewest rows over. */
-    return rows / (rows / ((int64_t)fewest * lane->threads) * lane->threads);
+    const int64_t piece_rows = rows / (rows / ((int64_t)fewest * lane->threads) * lane->threads);
+    return cost.largest_bytes / (double)rows_in(call) * (double)piece_rows <= MOST_BYTES ? piece_rows : 0;
 }
 
 static bool allocate_outputs(const struct graph *graph, const struct call *call) {

@@ -1,47 +1,16 @@
-#include "server/scheduler/queue.h"
+#include "server/scheduler/runner.h"
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
-    MAX_DEVICES = 32,
-    MAX_LANES = 16,
     TINY_OPERATIONS = 1000000,
     TINY_NS = 200000, /* a model whose tiny tasks take longer than this goes through its queue after all */
     /* Operations for each weight. With fewer, runs side by side only compete for memory. */
     SPARE_LANE_INTENSITY = 32,
+    HOST_BATCH_BYTES = 512 << 20, /* of a batch's largest tensor */
     SWEEP_NS = 1000000,
     SHORT_QUEUE = 64,
     LONGEST_NAP_NS = 5000000, /* while a batch gathers: how late a timeout can be noticed */
-};
-
-struct runner { /* a device and its threads */
-    struct scheduler *scheduler;
-    struct device *device;
-    struct digest key; /* of its name, or of its placement */
-    pthread_cond_t wake, wake_spare;
-    int busy_lanes;          /* that are not spare */
-    pthread_key_t side_lane; /* each thread's own, for tiny tasks */
-    int64_t fair_clock;      /* the lane time of the queue that was last served */
-    struct serving_lane {
-        struct runner *runner;
-        struct lane *lane;
-        pthread_t thread;
-        bool is_spare;
-    } lanes[MAX_LANES];
-    int lane_count;
-    bool stopping;
-};
-
-struct scheduler {
-    struct scheduler_options options;
-    pthread_mutex_t lock; /* guards every queue */
-    TAILQ_HEAD(, queue) waiting;
-    pthread_mutex_t opening;
-    struct runner runners[MAX_DEVICES], *default_runner;
-    atomic_int runner_count;
-    double host_batch_operations;
 };
 
 static void run_batch(struct runner *runner, struct lane *lane, struct task *const batch[], int count) {
@@ -152,7 +121,7 @@ static bool take_work(const struct serving_lane *lane, struct task *batch[], int
     return *count || !TAILQ_EMPTY(dropped);
 }
 
-static void *serve_lane(void *context) {
+void *serve_lane(void *context) {
     struct serving_lane *self = context;
     struct runner *runner = self->runner;
     pthread_setname_np(pthread_self(), "hearth-lane");
@@ -186,11 +155,14 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     task->runner = runner;
     task->rows = task->run ? 0 : job_rows(job, task->call.inputs);
     bool by_cost = device_is_host(runner->device) && !task->max_delay_ns && !task->run;
-    double cost = by_cost ? job_cost(job, task->call.inputs) : INFINITY;
-    task->is_tiny = cost <= TINY_OPERATIONS;
-    task->share = isfinite(cost) ? cost / scheduler->host_batch_operations : 0;
-    task->suits_spare_lane = device_spare_lanes(runner->device) && !task->is_tiny && isfinite(cost) &&
-                             task->share <= spare_share(runner) && cost >= SPARE_LANE_INTENSITY * job_weights_read(job);
+    const struct cost cost = by_cost ? job_cost(job, task->call.inputs) : (struct cost){INFINITY};
+    const bool is_known = isfinite(cost.operations);
+    task->is_tiny = cost.operations <= TINY_OPERATIONS;
+    task->share =
+        is_known ? MAX(cost.operations / scheduler->host_batch_operations, cost.largest_bytes / HOST_BATCH_BYTES) : 0;
+    task->suits_spare_lane = device_spare_lanes(runner->device) && !task->is_tiny && is_known &&
+                             task->share <= spare_share(runner) &&
+                             cost.operations >= SPARE_LANE_INTENSITY * job_weights_read(job);
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);
@@ -216,124 +188,4 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
     if (fits) return true;
     task->reason = FAILED_REJECTED;
     return error_set(err, ERR_BUSY, "Exceeds maximum queue size of %" PRId64 " requests", task->max_queue);
-}
-
-static void close_side_lane(void *lane) { lane_close(lane); }
-
-static void stop_runner(struct runner *runner) {
-    pthread_mutex_lock(&runner->scheduler->lock);
-    runner->stopping = true;
-    pthread_cond_broadcast(&runner->wake);
-    pthread_cond_broadcast(&runner->wake_spare);
-    pthread_mutex_unlock(&runner->scheduler->lock);
-    for (int i = 0; i < runner->lane_count; i++) {
-        pthread_join(runner->lanes[i].thread, NULL);
-        lane_close(runner->lanes[i].lane);
-    }
-    lane_close(pthread_getspecific(runner->side_lane));
-    pthread_key_delete(runner->side_lane);
-    device_close(runner->device);
-}
-
-static bool start_lane(struct runner *runner, struct error *err) {
-    struct serving_lane *self = &runner->lanes[runner->lane_count];
-    self->runner = runner;
-    self->is_spare = runner->lane_count >= device_lanes(runner->device);
-    if (!lane_open(runner->device, LANE_SERVING, &self->lane, err)) return false;
-    int problem = pthread_create(&self->thread, NULL, serve_lane, self);
-    if (!problem) return ++runner->lane_count;
-    lane_close(self->lane);
-    return error_from_errno(err, problem, "cannot start a thread");
-}
-
-/* Takes the device, also when it fails. */
-static bool start_runner(struct scheduler *scheduler, struct runner *runner, struct device *device, struct error *err) {
-    *runner = (struct runner){scheduler, device};
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&runner->wake, &attributes);
-    pthread_cond_init(&runner->wake_spare, &attributes);
-    int problem = pthread_key_create(&runner->side_lane, close_side_lane);
-    if (problem) {
-        device_close(device);
-        return error_from_errno(err, problem, "cannot make a thread key");
-    }
-    while (runner->lane_count < MIN(device_lanes(device) + device_spare_lanes(device), MAX_LANES))
-        if (!start_lane(runner, err)) {
-            stop_runner(runner);
-            return false;
-        }
-    log_info("device %s: %s", device_name(device), device_description(device));
-    return true;
-}
-
-static struct runner *find_runner(struct scheduler *scheduler, struct digest key) {
-    for (int i = 0; i < scheduler->runner_count; i++)
-        if (digest_equal(scheduler->runners[i].key, key)) return &scheduler->runners[i];
-    return NULL;
-}
-
-static struct digest key_of_name(const char *name) { return digest_of(name, strlen(name)); }
-
-static struct runner *open_runner(struct scheduler *scheduler, const struct placement *placement, struct error *err) {
-    const char *name;
-    bool plain = placement_is_plain(placement, &name);
-    struct digest key = plain ? key_of_name(name ? name : "") : placement_digest(placement);
-    struct runner *runner = find_runner(scheduler, key);
-    struct device *device;
-    if (runner || !device_open_placement(placement, scheduler->options.threads, &device, err)) return runner;
-    if (plain) key = key_of_name(device_name(device));
-    runner = find_runner(scheduler, key); /* It may have been open under its proper name. */
-    if (runner || scheduler->runner_count == MAX_DEVICES) {
-        device_close(device);
-        if (!runner) error_set(err, ERR_TOO_LARGE, "more than %d devices are in use", MAX_DEVICES);
-        return runner;
-    }
-    runner = &scheduler->runners[scheduler->runner_count];
-    if (!start_runner(scheduler, runner, device, err)) return NULL;
-    runner->key = key;
-    scheduler->runner_count++;
-    return runner;
-}
-
-bool scheduler_device(struct scheduler *scheduler, const struct placement *placement, struct device **out,
-                      struct error *err) {
-    struct placement chosen = *placement;
-    bool is_default = chosen.device_count == 0 && chosen.part_count == 0;
-    if (chosen.device_count == 0) {
-        chosen.devices = &scheduler->options.device;
-        chosen.device_count = scheduler->options.device != NULL;
-    }
-    pthread_mutex_lock(&scheduler->opening);
-    struct runner *runner =
-        is_default && scheduler->default_runner ? scheduler->default_runner : open_runner(scheduler, &chosen, err);
-    if (is_default) scheduler->default_runner = runner;
-    pthread_mutex_unlock(&scheduler->opening);
-    *out = runner ? runner->device : NULL;
-    return runner;
-}
-
-bool scheduler_lost_device(const struct scheduler *scheduler) {
-    bool lost = false;
-    for (int i = 0; i < scheduler->runner_count; i++) lost = lost || device_lost(scheduler->runners[i].device);
-    if (lost) scheduler->options.on_device_lost();
-    return lost;
-}
-
-bool scheduler_create(struct scheduler_options options, struct scheduler **out, struct error *err) {
-    struct scheduler *scheduler = *out = malloc(sizeof *scheduler);
-    if (!scheduler) return error_no_memory(err);
-    *scheduler = (struct scheduler){options, PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-                                    TAILQ_HEAD_INITIALIZER(scheduler->waiting), PTHREAD_MUTEX_INITIALIZER};
-    /* A CPU is at full speed long before this. A larger batch would only hold up its first requests, and other models.
-     */
-    scheduler->host_batch_operations = 20e9 * (options.threads ? options.threads : host_cores());
-    return true;
-}
-
-void scheduler_destroy(struct scheduler *scheduler) {
-    if (!scheduler) return;
-    for (int i = 0; i < scheduler->runner_count; i++) stop_runner(&scheduler->runners[i]);
-    free(scheduler);
 }
