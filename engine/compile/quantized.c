@@ -81,12 +81,20 @@ static void shift_to(struct graph *graph, struct quantized *operand, enum dtype 
                                   : build_expand(graph, shift, &SHAPE(zero_count));
 }
 
+static bool has_integer_groups(const struct node *conv) {
+    const struct shape *filters = &conv->inputs[LAYER_WEIGHT]->shape;
+    enum { MOST_TAPS = 256 }; /* whose sum FP32 holds exactly */
+    return conv->as.conv.groups == 1 || (filters->dim[0] == conv->as.conv.groups && filters->dim[1] == 1 &&
+                                         shape_span(filters, 2, filters->rank) <= MOST_TAPS &&
+                                         is_usual_depthwise(&conv->as.conv.window, filters->rank));
+}
+
 static struct node *integer_layer(struct graph *graph, struct node *node) {
     const bool is_conv = node->op == OP_CONV;
     const struct shape *shape = &node->inputs[LAYER_WEIGHT]->shape;
     struct quantized x, weight;
-    if (node->dtype != DTYPE_F32 || (is_conv && node->as.conv.groups != 1) || !shape_is_static(shape) ||
-        shape_elements(shape) == 0)
+    if (node->dtype != DTYPE_F32 || !shape_is_static(shape) || shape_elements(shape) == 0 ||
+        (is_conv && !has_integer_groups(node)))
         return NULL;
     int64_t filters = shape->dim[is_conv ? 0 : 1];
     if (shape_elements(shape) / filters > INTEGER_MOST_TERMS ||

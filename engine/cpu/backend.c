@@ -91,11 +91,24 @@ static bool copy_bytes(struct lane *lane, void *to, const void *from, size_t byt
     return true;
 }
 
-static const struct kernel *const kernels[] = {
-    &cpu_linear,     &cpu_matmul, &cpu_attention, &cpu_winograd,       &cpu_depthwise,
-    &cpu_grouped,    &cpu_conv,   &cpu_pool,      &cpu_integer_linear, &cpu_integer_conv,
-    &cpu_recurrence, &cpu_norm,   &cpu_softmax,   &cpu_reduce,         &cpu_gather,
-    &cpu_map,        NULL};
+static const struct kernel *const kernels[] = {&cpu_linear,
+                                               &cpu_matmul,
+                                               &cpu_attention,
+                                               &cpu_winograd,
+                                               &cpu_depthwise,
+                                               &cpu_grouped,
+                                               &cpu_conv,
+                                               &cpu_pool,
+                                               &cpu_integer_linear,
+                                               &cpu_integer_depthwise,
+                                               &cpu_integer_conv,
+                                               &cpu_recurrence,
+                                               &cpu_norm,
+                                               &cpu_softmax,
+                                               &cpu_reduce,
+                                               &cpu_gather,
+                                               &cpu_map,
+                                               NULL};
 
 const struct backend cpu_backend = {
     .version = BACKEND_VERSION,

@@ -9,6 +9,8 @@ struct channelwise {
     int64_t most_taps; /* that can lie inside the image */
 };
 
+static bool is_integer(const struct step *step) { return step->task->node->op == OP_INTEGER_CONV; }
+
 static bool plan_windows(struct step *step, const struct window *window, struct error *err) {
     struct geometry geometry = geometry_of(step, window);
     int64_t taps = 1, vectors = CEIL_DIV(geometry.channels, isa_of(step->task)->lanes);
@@ -17,7 +19,9 @@ static bool plan_windows(struct step *step, const struct window *window, struct 
     struct channelwise *plan = share_plan(step, sizeof *plan, cycles, err);
     if (!plan) return false;
     plan->geometry = geometry, plan->most_taps = taps;
-    share_scratch(step, 0, 2 * sizeof(int64_t) * (size_t)taps);
+    share_scratch(step, 0,
+                  is_integer(step) ? sizeof(float) * (size_t)(geometry.taps * geometry.channels)
+                                   : 2 * sizeof(int64_t) * (size_t)taps);
     return true;
 }
 
@@ -79,19 +83,36 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
     }
 }
 
-static bool goes_by_bands(const struct step *step, const struct geometry *geometry) {
-    const struct axis *x = &geometry->axis[AXIS_X];
-    return step->task->node->op == OP_CONV && step->out.shape.rank <= 4 && x->dilation == 1 && x->stride <= 2 &&
-           (x->size == 3 || x->size == 5 || x->size == 7);
+static bool goes_by_bands(const struct step *step) {
+    return step->task->node->op != OP_POOL && is_usual_depthwise(&step->as->conv.window, step->out.shape.rank);
+}
+
+/* Integers are multiplied as floats, which hold their sums exactly. */
+static const float *centre_weights(const struct step *step, const struct launch *launch, struct worker *worker) {
+    const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
+    const float *zeros = launch->in[LAYER_WEIGHT_ZERO];
+    float *weights = worker->scratch;
+    if (worker->holds[0] >= 0) return weights;
+    worker->holds[0] = 0;
+    isa_of(step->task)
+        ->bytes_to_floats(&(struct byte_scale){true, 0, 1}, weights, launch->in[LAYER_WEIGHT],
+                          geometry->taps * geometry->channels);
+    for (float *tap = weights; zeros && tap < weights + geometry->taps * geometry->channels; tap += geometry->channels)
+        isa_of(step->task)->real_formula(FORMULA_SUBTRACT, tap, tap, zeros, geometry->channels);
+    return weights;
 }
 
 static void filter_bands(const void *context, int64_t first, int64_t end, struct worker *worker) {
-    (void)worker;
     const struct step *step = ((const struct execution *)context)->step;
     const struct launch *launch = ((const struct execution *)context)->launch;
     const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
     const struct axis *y = &geometry->axis[AXIS_Y], *x = y + 1;
     const int64_t channels = geometry->channels, pieces = CEIL_DIV(x->out, LONGEST_BAND);
+    const int64_t in_size = (int64_t)dtype_size(step->in[LAYER_X].dtype),
+                  out_size = (int64_t)dtype_size(step->out.dtype);
+    static const float no_zero = 0;
+    const float *weights = is_integer(step) ? centre_weights(step, launch, worker) : launch->in[LAYER_WEIGHT];
+    const float *in_zero = launch->in[LAYER_X_ZERO] || !is_integer(step) ? launch->in[LAYER_X_ZERO] : &no_zero;
     for (; first < end; first++) {
         int64_t row = first / pieces, column = first % pieces * LONGEST_BAND,
                 start = (row * x->out + column) * channels;
@@ -104,10 +125,14 @@ static void filter_bands(const void *context, int64_t first, int64_t end, struct
                             .width = x->in,
                             .windows = MIN(LONGEST_BAND, x->out - column),
                             .channels = channels,
-                            .in = (const float *)launch->in[LAYER_X] + row / y->out * geometry->image_pitch +
-                                  (down.origin + down.first * y->dilation) * y->pitch,
-                            .weights = (const float *)launch->in[LAYER_WEIGHT] + down.first * x->size * channels,
-                            .out = (float *)launch->out + start};
+                            .in = (const char *)launch->in[LAYER_X] +
+                                  in_size * (row / y->out * geometry->image_pitch +
+                                             (down.origin + down.first * y->dilation) * y->pitch),
+                            .weights = weights + down.first * x->size * channels,
+                            .out = (char *)launch->out + out_size * start,
+                            .in_zero = in_zero,
+                            .scale = launch->in[LAYER_SCALE],
+                            .out_zero = launch->in[LAYER_Y_ZERO]};
         isa_of(step->task)
             ->filter_band(&band, launch->in[LAYER_BIAS], optional_at(launch->in[LAYER_RESIDUAL], start),
                           &step->as->conv.activation);
@@ -118,7 +143,7 @@ static bool run(const struct step *step, const struct launch *launch, struct err
     (void)err;
     const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
     const struct execution execution = {step, launch};
-    if (goes_by_bands(step, geometry))
+    if (goes_by_bands(step))
         team_split(step, launch, filter_bands, &execution,
                    geometry->batch * geometry->axis[AXIS_Y].out * CEIL_DIV(geometry->axis[AXIS_X].out, LONGEST_BAND));
     else
@@ -133,22 +158,23 @@ static bool accepts_depthwise(const struct device *device, const struct node *no
 }
 
 /* The filters with their first axis innermost. */
-static struct strided by_tap(const struct shape *shape, const void *packed) {
+static struct strided by_tap(const struct strided *filters, const void *packed) {
+    const struct shape *shape = &filters->shape;
     int order[MAX_RANK];
     for (int i = 0; i < shape->rank; i++) order[i] = (i + 1) % shape->rank;
-    return strided_packed(DTYPE_F32, shape, order, (void *)packed);
+    return strided_packed(filters->dtype, shape, order, (void *)packed);
 }
 
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
     (void)task, (void)input, (void)err;
-    struct strided to = by_tap(&weight->shape, packed);
+    struct strided to = by_tap(weight, packed);
     strided_copy(&to, weight);
     return true;
 }
 
 static void unpack(uint64_t variant, const void *packed, const struct strided *weight) {
     (void)variant;
-    struct strided from = by_tap(&weight->shape, packed);
+    struct strided from = by_tap(weight, packed);
     strided_copy(weight, &from);
 }
 
@@ -156,11 +182,12 @@ static bool compile_depthwise(struct task *task, struct error *err) {
     (void)err;
     const struct shape *filters = &task->node->inputs[LAYER_WEIGHT]->shape;
     geometry_request_layout(task);
-    task->packing[LAYER_WEIGHT] = (struct packing){.name = "taps",
-                                                   .variant = (uint64_t)filters->dim[0],
-                                                   .bytes = sizeof(float) * (size_t)shape_elements(filters),
-                                                   .pack = pack,
-                                                   .unpack = unpack};
+    task->packing[LAYER_WEIGHT] =
+        (struct packing){.name = "taps",
+                         .variant = (uint64_t)filters->dim[0],
+                         .bytes = dtype_size(task->node->inputs[LAYER_WEIGHT]->dtype) * (size_t)shape_elements(filters),
+                         .pack = pack,
+                         .unpack = unpack};
     return true;
 }
 
@@ -175,6 +202,19 @@ const struct kernel cpu_depthwise = {.name = "depthwise",
                                      .plan = plan_depthwise,
                                      .release_step = share_release,
                                      .run = run};
+
+static bool accepts_integers(const struct device *device, const struct node *node) {
+    (void)device;
+    return node->as.conv.groups > 1;
+}
+
+const struct kernel cpu_integer_depthwise = {.name = "depthwise",
+                                             .op = OP_INTEGER_CONV,
+                                             .accepts = accepts_integers,
+                                             .compile = compile_depthwise,
+                                             .plan = plan_depthwise,
+                                             .release_step = share_release,
+                                             .run = run};
 
 static bool compile_pool(struct task *task, struct error *err) {
     (void)err;

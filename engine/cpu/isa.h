@@ -68,8 +68,11 @@ struct band {
     int64_t rows, row_pitch; /* of the taps that lie inside the image */
     int64_t origin, width;   /* the column of the first window's first tap, and how many the image has */
     int64_t windows, channels;
-    const float *in, *weights; /* at the start of the first of those rows */
-    float *out;
+    const void *in; /* at the start of the first of those rows, as are the weights */
+    const float *weights;
+    void *out;
+    /* With `in_zero` the input is unsigned bytes, and with `out_zero` so is the output. `scale` is for each channel. */
+    const float *in_zero, *scale, *out_zero;
 };
 
 /* Rows of attention scores, and what the earlier blocks of keys left of their softmax. */

@@ -4,8 +4,8 @@
 #include "engine/cpu/team.h"
 
 extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_grouped, cpu_conv,
-    cpu_pool, cpu_integer_linear, cpu_integer_conv, cpu_recurrence, cpu_norm, cpu_softmax, cpu_reduce, cpu_gather,
-    cpu_map, cpu_copy;
+    cpu_pool, cpu_integer_linear, cpu_integer_depthwise, cpu_integer_conv, cpu_recurrence, cpu_norm, cpu_softmax,
+    cpu_reduce, cpu_gather, cpu_map, cpu_copy;
 
 /* A CPU device's state is its instruction set. */
 static inline const struct isa *isa_of(const struct task *task) { return task->device->state; }

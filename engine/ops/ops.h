@@ -182,9 +182,16 @@ struct conv_attributes {
 /* INTEGER_LINEAR and INTEGER_CONV(x, weight, bias?, residual?, scale [filters]?, weight_zero [filters]?, x_zero [1]?,
  * y_zero [1]?), both in integer_layer.c, give activation(scale * product + bias + residual) in FP32. The product is the
  * exact one of UINT8 x - x_zero and INT8 weight - weight_zero, and the other operands are FP32. Their attributes are
- * those of LINEAR and CONV, with one group. The weight is not empty, and never depends on the request.
- * With y_zero, and an activation that only clips, they round the result, add that, and saturate to UINT8. */
+ * those of LINEAR and CONV, with one group or as `is_usual_depthwise`. The weight is not empty, and never depends on
+ * the request. With y_zero, and an activation that only clips, they round the result, add that, and saturate to UINT8.
+ */
 enum { LAYER_SCALE = LAYER_RESIDUAL + 1, LAYER_WEIGHT_ZERO, LAYER_X_ZERO, LAYER_Y_ZERO };
+/* Of a depthwise convolution: whether each row of its window is 3, 5 or 7 neighbours, and steps by 1 or 2. */
+static inline bool is_usual_depthwise(const struct window *window, int rank) {
+    const int64_t size = window->size[rank - 3];
+    return rank <= 4 && window->dilation[rank - 3] == 1 && window->stride[rank - 3] <= 2 &&
+           (size == 3 || size == 5 || size == 7);
+}
 /* Of each sum, which therefore fits INT32. */
 enum { INTEGER_MOST_TERMS = INT32_MAX / (255 * 255) };
 

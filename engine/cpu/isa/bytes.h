@@ -1,4 +1,4 @@
-/* engine/cpu/isa/bytes.h: vectors of floats on their way to 8-bit integers. */
+/* engine/cpu/isa/bytes.h: vectors of floats on their way to and from 8-bit integers. */
 #pragma once
 #include "engine/cpu/isa/vector.h"
 
@@ -38,4 +38,21 @@ INLINE void store_bytes(uint8_t *to, vec_mask words, int64_t count) {
         memcpy(to, &bytes, LANES);
     else
         memcpy(to, &bytes, (size_t)count);
+}
+
+/* The other lanes load as 0. */
+INLINE vec load_bytes(const uint8_t *from, int64_t count) {
+#if defined(__AVX512F__)
+    __m128i bytes = count >= LANES ? _mm_loadu_si128((const __m128i *)from)
+                                   : _mm_maskz_loadu_epi8((__mmask16)((1U << count) - 1), from);
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
+#else
+    uint8_t bytes __attribute__((vector_size(LANES))) = {0};
+    memcpy(&bytes, from, (size_t)MIN(count, LANES));
+#if defined(__AVX2__)
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes)));
+#else
+    return __builtin_convertvector(bytes, vec);
+#endif
+#endif
 }

@@ -1,5 +1,5 @@
 /* Windows in which each channel keeps to itself: depthwise convolutions and pooling. */
-#include "engine/cpu/isa/vector.h"
+#include "engine/cpu/isa/bytes.h"
 
 enum operation { FILTER, LARGEST, SUM };
 enum { MOST_WINDOWS = 4, MOST_VECTORS = 4 };
@@ -77,21 +77,24 @@ void OWN(pool_taps)(const struct taps *taps, bool largest, float factor) {
 enum { MOST_BAND_TAPS = 7 };
 
 /* Loads each pixel of a row once, for all the windows that it is in. Bit i of `inside` is set if column i exists. */
-INLINE void band_tile(int size, int stride, int64_t part, const struct band *band, const struct extras *extras,
-                      uint32_t inside, int64_t windows, int64_t channel) {
+INLINE void band_tile(bool bytes, int size, int stride, int64_t part, const struct band *band,
+                      const struct extras *extras, uint32_t inside, int64_t windows, int64_t channel) {
     const int64_t channels = band->channels;
-    const float *weights = band->weights + channel, *row = band->in + channel;
-    vec sums[BAND_WINDOWS], taps[MOST_BAND_TAPS],
-        start = extras->bias ? load_part(extras->bias + channel, part) : splat(0);
-    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++) sums[w] = start;
-    for (int64_t left = band->rows; left > 0; left--, row += band->row_pitch) {
+    const int64_t in_size = bytes ? 1 : sizeof(float);
+    const float *weights = band->weights + channel;
+    const char *row = (const char *)band->in + channel * in_size;
+    const vec bias = extras->bias ? load_part(extras->bias + channel, part) : splat(0),
+              zero = splat(bytes ? *band->in_zero : 0);
+    vec sums[BAND_WINDOWS], taps[MOST_BAND_TAPS];
+    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++) sums[w] = bytes ? splat(0) : bias;
+    for (int64_t left = band->rows; left > 0; left--, row += band->row_pitch * in_size) {
         UNROLLED for (int t = 0; t < size; t++, weights += channels) taps[t] = load_part(weights, part);
-        const float *in = row;
-        UNROLLED for (int column = 0; column < (BAND_WINDOWS - 1) * stride + size; column++, in += channels) {
+        const char *in = row;
+        UNROLLED for (int column = 0; column < (BAND_WINDOWS - 1) * stride + size; column++, in += channels * in_size) {
             /* One pointer that steps, since there are too few registers for one to each column. */
             __asm__("" : "+r"(in), "+r"(inside));
             if (__builtin_expect(!(inside >> column & 1), false)) continue;
-            vec x = load_part(in, part);
+            vec x = bytes ? load_bytes((const uint8_t *)in, part) - zero : load_part((const float *)in, part);
             UNROLLED for (int w = 0; w < BAND_WINDOWS; w++) {
                 int t = column - w * stride;
                 if (t >= 0 && t < size) sums[w] = add_product(sums[w], x, taps[t]);
@@ -99,41 +102,55 @@ INLINE void band_tile(int size, int stride, int64_t part, const struct band *ban
         }
     }
     const vec low = splat(extras->bounds.low), high = splat(extras->bounds.high);
+    const vec scale = bytes && band->scale ? load_part(band->scale + channel, part) : splat(1);
+    const float out_zero = bytes && band->out_zero ? *band->out_zero : 0;
     UNROLLED for (int w = 0; w < BAND_WINDOWS; w++, channel += channels) {
         if (w >= windows) break;
+        if (bytes) sums[w] = sums[w] * scale + bias;
         if (extras->residual) sums[w] += load_part(extras->residual + channel, part);
-        store_part(band->out + channel, clip(sums[w], low, high), part);
+        if (bytes && band->out_zero)
+            store_bytes((uint8_t *)band->out + channel, quantized(clip(sums[w], low, high), out_zero, 0), part);
+        else
+            store_part((float *)band->out + channel, clip(sums[w], low, high), part);
     }
 }
 
-INLINE void filter_band(int size, int stride, struct band band, struct extras extras) {
+INLINE void filter_band(bool bytes, int size, int stride, struct band band, struct extras extras) {
+    const int64_t in_pixel = band.channels * (bytes ? 1 : 4), out_pixel = band.channels * (band.out_zero ? 1 : 4);
     const int columns = (BAND_WINDOWS - 1) * stride + size;
-    for (band.in += band.origin * band.channels;; band.windows -= BAND_WINDOWS) {
+    for (band.in = (const char *)band.in + band.origin * in_pixel;; band.windows -= BAND_WINDOWS) {
         int64_t first = MIN(MAX(-band.origin, 0), columns), end = MIN(MAX(band.width - band.origin, 0), columns),
                 channel = 0;
         uint32_t inside = ((1U << end) - 1) >> first << first;
         for (; channel + LANES <= band.channels; channel += LANES)
-            band_tile(size, stride, LANES, &band, &extras, inside, band.windows, channel);
+            band_tile(bytes, size, stride, LANES, &band, &extras, inside, band.windows, channel);
         if (channel < band.channels)
-            band_tile(size, stride, band.channels - channel, &band, &extras, inside, band.windows, channel);
+            band_tile(bytes, size, stride, band.channels - channel, &band, &extras, inside, band.windows, channel);
         if (band.windows <= BAND_WINDOWS) return;
         band.origin += BAND_WINDOWS * stride;
-        band.in += BAND_WINDOWS * stride * band.channels;
-        band.out += BAND_WINDOWS * band.channels;
+        band.in = (const char *)band.in + BAND_WINDOWS * stride * in_pixel;
+        band.out = (char *)band.out + BAND_WINDOWS * out_pixel;
         if (extras.residual) extras.residual += BAND_WINDOWS * band.channels;
+    }
+}
+
+INLINE void filter_any_band(bool bytes, const struct band *band, struct extras extras) {
+    switch (band->size * 10 + band->stride) {
+    case 31: filter_band(bytes, 3, 1, *band, extras); break;
+    case 32: filter_band(bytes, 3, 2, *band, extras); break;
+    case 51: filter_band(bytes, 5, 1, *band, extras); break;
+    case 52: filter_band(bytes, 5, 2, *band, extras); break;
+    case 71: filter_band(bytes, 7, 1, *band, extras); break;
+    default: filter_band(bytes, 7, 2, *band, extras);
     }
 }
 
 void OWN(filter_band)(const struct band *band, const float *bias, const float *residual,
                       const struct activation *activation) {
     struct extras extras = {NULL, bias, residual, bounds_of(activation)};
-    switch (band->size * 10 + band->stride) {
-    case 31: filter_band(3, 1, *band, extras); break;
-    case 32: filter_band(3, 2, *band, extras); break;
-    case 51: filter_band(5, 1, *band, extras); break;
-    case 52: filter_band(5, 2, *band, extras); break;
-    case 71: filter_band(7, 1, *band, extras); break;
-    default: filter_band(7, 2, *band, extras);
-    }
+    if (band->in_zero)
+        filter_any_band(true, band, extras);
+    else
+        filter_any_band(false, band, extras);
     if (extras.bounds.formula_left) OWN(activate)(activation, band->out, band->windows, band->channels, band->channels);
 }

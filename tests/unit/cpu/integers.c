@@ -10,6 +10,7 @@ static const struct layer {
     enum dtype x_type, weight_type;
     bool symmetric, transposed, extreme;
     int64_t stride, padding;
+    bool depthwise;
 } layers[] = {
     {{2, {1, 1}}, {2, {1, 1}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8},
     {{2, {1, 301}}, {2, {301, 130}}, DYNAMIC, DTYPE_U8, DTYPE_I8, true},
@@ -22,6 +23,9 @@ static const struct layer {
     {{4, {1, 37, 9, 10}}, {4, {70, 37, 3, 3}}, SCALED_AFTER, DTYPE_I8, DTYPE_U8, .stride = 1, .padding = 1},
     {{4, {3, 64, 7, 7}}, {4, {66, 64, 1, 1}}, DYNAMIC, DTYPE_U8, DTYPE_I8, .stride = 1},
     {{3, {2, 1, 90}}, {3, {5, 1, 2}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8, .stride = 3, .padding = 4},
+    {{4, {2, 37, 9, 17}}, {4, {37, 1, 3, 3}}, DEQUANTIZED, DTYPE_U8, DTYPE_I8, true, .stride = 1, .padding = 1, true},
+    {{4, {1, 16, 20, 19}}, {4, {16, 1, 5, 5}}, DYNAMIC, DTYPE_I8, DTYPE_U8, .stride = 2, .padding = 2, true},
+    {{3, {2, 5, 500}}, {3, {5, 1, 7}}, SCALED_AFTER, DTYPE_U8, DTYPE_I8, true, false, true, 1, 3, true},
 };
 
 /* All of the type's range, or just its end. */
@@ -62,7 +66,8 @@ static void build(struct trial *trial, const void *context) {
         window.size[i] = stored.dim[2 + i], window.stride[i] = layer->stride, window.dilation[i] = 1;
         window.before[i] = window.after[i] = layer->padding;
     }
-    struct node *y = is_conv ? build_conv(graph, x, weight, NULL, &window, 1) : build_matmul(graph, x, weight);
+    struct node *y = is_conv ? build_conv(graph, x, weight, NULL, &window, layer->depthwise ? filters : 1)
+                             : build_matmul(graph, x, weight);
     if (dynamic) y = build_cast(graph, build_cast(graph, y, DTYPE_I32), DTYPE_F32);
     if (layer->spelling != DEQUANTIZED)
         y = build_binary(graph, FORMULA_MULTIPLY, y,
@@ -79,7 +84,12 @@ static void saturate(struct tensor inputs[], const void *context) {
 }
 
 START_TEST(integer_layers_match_their_spelling) {
-    rig_run(&(struct experiment){build, &layers[_i], "integer", {_i}, 256, layers[_i].extreme ? saturate : NULL});
+    rig_run(&(struct experiment){build,
+                                 &layers[_i],
+                                 layers[_i].depthwise ? "depthwise" : "integer",
+                                 {_i},
+                                 256,
+                                 layers[_i].extreme ? saturate : NULL});
 }
 END_TEST
 
@@ -138,13 +148,17 @@ static void build_quantizing(struct trial *trial, const void *context) {
 
 /* Every value is a small multiple of a power of two, so each spelling rounds the same numbers, ties among them. */
 static void build_chain(struct trial *trial, const void *context) {
+    static const int64_t filters[] = {36, 36, 77};
     const enum dtype dtype = *(const enum dtype *)context;
     struct graph *graph = trial->graph;
-    struct node *x = trial_input(trial, dtype, SHAPE(-1, 44)),
+    struct node *x = trial_input(trial, dtype, SHAPE(-1, 44, 5, 9)),
                 *zero = build_cast(graph, bytes(trial, (struct shape){0}, dtype, false), DTYPE_F32);
-    for (int i = 0; i < 2; i++) {
-        struct node *weight = centered(graph, bytes(trial, SHAPE(x->shape.dim[1], i ? 77 : 36), DTYPE_I8, false), NULL);
-        x = build_matmul(graph, centered(graph, x, zero), weight);
+    for (int i = 0; i < 3; i++) {
+        const int64_t size = i == 1 ? 3 : 1, groups = i == 1 ? filters[i] : 1;
+        const struct window window = {.size = {size, size}, .stride = {1, 1}, .dilation = {1, 1}};
+        struct node *weight = centered(
+            graph, bytes(trial, SHAPE(filters[i], x->shape.dim[1] / groups, size, size), DTYPE_I8, false), NULL);
+        x = build_conv(graph, centered(graph, x, zero), weight, NULL, &window, groups);
         x = quantize(graph, build_binary(graph, FORMULA_MULTIPLY, x, build_scalar(graph, DTYPE_F32, 0x1p-8)), NULL,
                      zero, dtype);
     }
@@ -153,7 +167,7 @@ static void build_chain(struct trial *trial, const void *context) {
 
 START_TEST(a_layer_quantizes_its_result_for_the_next) {
     const enum dtype dtype = _i ? DTYPE_I8 : DTYPE_U8;
-    rig_run(&(struct experiment){build_chain, &dtype, "integer integer", {29}, 256, .tolerance = 1e-30});
+    rig_run(&(struct experiment){build_chain, &dtype, "integer depthwise integer", {3}, 256, .tolerance = 1e-30});
 }
 END_TEST
 
