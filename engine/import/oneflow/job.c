@@ -196,7 +196,7 @@ static void name_unsupported(struct building *work) {
     char list[800] = "";
     for (int i = 0; i < work->sequence_count; i++) {
         const struct flow_op *op = work->sequence[i];
-        const char *type = *op->type ? op->type : op->name;
+        const char *type = *op->type ? op->type : *op->name ? op->name : "(unnamed)";
         size_t length = strlen(list);
         if (!op->row && word_position(list, type) < 0)
             snprintf(list + length, sizeof list - length, "%s%s", length ? " " : "", type);

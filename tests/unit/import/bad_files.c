@@ -87,6 +87,20 @@ START_TEST(what_is_unsupported_is_named) {
 }
 END_TEST
 
+START_TEST(a_oneflow_op_with_no_name_or_type_is_unsupported) {
+    const char *path =
+        save("saved_model.prototxt", BYTES("graphs { key: 'job' value { op_list {} "
+                                           "op_list { name: 'y' return_conf { in: '/out' out: 'out' } } } }"));
+    struct model_file *file;
+    struct graph *graph;
+    struct error err;
+    ck_assert_msg(model_file_open(path, NULL, &file, &err), "%s", err.message);
+    ck_assert(!model_file_build(file, NULL, &graph, &err));
+    ck_assert_str_eq(err.message, "unsupported ops: (unnamed)");
+    model_file_close(file);
+}
+END_TEST
+
 static struct bytes function(const char *name, const char *callee) {
     struct bytes local = text(7, "local");
     return MESSAGE(25, text(1, name), text(4, "p"), text(5, "q"), text(10, "local"),
@@ -152,6 +166,7 @@ TEST_CASE(bad_files) {
     tcase_add_test(tests, external_data_is_checked);
     tcase_add_test(tests, graphs_must_make_sense);
     tcase_add_test(tests, what_is_unsupported_is_named);
+    tcase_add_test(tests, a_oneflow_op_with_no_name_or_type_is_unsupported);
     tcase_add_test(tests, small_files_cannot_make_endless_work);
     tcase_add_test(tests, damaged_bytes_give_a_graph_or_an_error);
 }
