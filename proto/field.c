@@ -59,10 +59,23 @@ static json_t *parse_scalar(const ProtobufCFieldDescriptor *field, const char *w
 
 json_t *field_parse(const ProtobufCFieldDescriptor *field, const char *word, struct error *err) {
     const char *expected;
+    errno = 0;
     json_t *value = parse_scalar(field, word, &expected);
-    if (!value)
+    if (!value && errno == ENOMEM)
+        error_no_memory(err);
+    else if (!value)
         error_set(err, ERR_INVALID, "'%s' takes %s%s, not '%.80s'", field->name,
                   field->type == PROTOBUF_C_TYPE_ENUM ? "a name such as " : "", expected, word);
+    return value;
+}
+
+json_t *field_text(const char *bytes, size_t size, struct error *err) {
+    errno = 0;
+    json_t *value = json_stringn(bytes, size);
+    if (!value && errno == ENOMEM)
+        error_no_memory(err);
+    else if (!value)
+        error_set(err, ERR_INVALID, "a string is not UTF-8");
     return value;
 }
 

@@ -11,6 +11,7 @@ static inline bool field_is_text(const ProtobufCFieldDescriptor *field) {
 }
 /* A number, a boolean or an enum, from its spelling. */
 json_t *field_parse(const ProtobufCFieldDescriptor *field, const char *word, struct error *err);
+json_t *field_text(const char *bytes, size_t size, struct error *err);
 /* A number, or a string if it is not finite. */
 json_t *field_real(double real, struct error *err);
 /* Sets a field or appends to it, and takes `value` whatever happens. A map's value is an entry: {"key", "value"}. */

@@ -70,9 +70,7 @@ static json_t *read_string(struct reader *reader) {
         }
         advance(reader, (size_t)(at + 1 - reader->at));
     }
-    json_t *string = json_stringn(reader->scratch, length);
-    if (!string) error_set(reader->err, ERR_INVALID, "a string is not UTF-8");
-    return string;
+    return field_text(reader->scratch, length, reader->err);
 }
 
 static json_t *read_message(struct reader *reader, const ProtobufCMessageDescriptor *type, char closing, int depth);

@@ -32,8 +32,8 @@ static json_t *convert(const ProtobufCFieldDescriptor *field, struct wire_value 
     case PROTOBUF_C_TYPE_DOUBLE: return field_real(real.wide, err);
     case PROTOBUF_C_TYPE_BOOL: return json_boolean(value.number);
     case PROTOBUF_C_TYPE_STRING:
-        out = json_stringn((const char *)value.bytes.at, (size_t)(value.bytes.end - value.bytes.at));
-        if (!out) error_set(err, ERR_INVALID, "'%s' is not UTF-8", field->name);
+        out = field_text((const char *)value.bytes.at, (size_t)(value.bytes.end - value.bytes.at), err);
+        if (!out) error_wrap(err, "'%s'", field->name);
         return out;
     case PROTOBUF_C_TYPE_ENUM:
         named = protobuf_c_enum_descriptor_get_value(field->descriptor, (int)value.number);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 int64_t clock_ns(void) {
     struct timespec now;
@@ -78,6 +79,7 @@ int host_cores(void) {
 
 size_t host_memory_available(void) {
     int64_t machine = 1024 * read_number("/proc", "meminfo", "MemAvailable:", 0);
+    if (!machine) machine = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); /* it could not be read */
     int64_t cgroup = least_allowance(memory_allowed);
     return (size_t)MAX(MIN(machine, cgroup), 0);
 }

@@ -17,6 +17,8 @@ struct dims *dims_create(void);
 void dims_destroy(struct dims *dims);
 /* Whether memory ran out or an expression grew too large, after which results mean nothing. */
 bool dims_failed(const struct dims *dims);
+/* Whether it was the first. */
+bool dims_starved(const struct dims *dims);
 
 static inline bool dim_is_number(int64_t dim) { return dim <= DIM_LIMIT; }
 /* Makes any number from a file a dim. */

@@ -44,6 +44,7 @@ bool graph_got_memory(struct graph *graph, bool got) {
 }
 
 static bool healthy(struct graph *graph) {
+    if (dims_starved(graph->dims)) graph_got_memory(graph, false);
     if (dims_failed(graph->dims)) graph_fail(graph, ERR_UNSUPPORTED, "its shapes are too intricate to follow");
     return !graph_failed(graph);
 }

@@ -16,11 +16,12 @@ void dims_destroy(struct dims *dims) {
     free(dims);
 }
 
-bool dims_failed(const struct dims *dims) { return dims->failed; }
+bool dims_failed(const struct dims *dims) { return dims->failure != ERR_NONE; }
+bool dims_starved(const struct dims *dims) { return dims->failure == ERR_NO_MEMORY; }
 int dims_symbol_count(const struct dims *dims) { return dims->symbol_count; }
 
-static int64_t give_up(struct dims *dims) {
-    dims->failed = true;
+static int64_t give_up(struct dims *dims, enum error_code cause) {
+    if (!dims->failure) dims->failure = cause;
     return 1;
 }
 
@@ -57,14 +58,14 @@ void polynomial_of(const struct dims *dims, int64_t dim, struct polynomial *out)
 static int64_t intern(struct dims *dims, const struct term terms[], int count, const struct traits *traits) {
     struct expression *expression = digest_table_find(&dims->known, traits->digest);
     if (expression) return expression->dim;
-    if (traits->depth > MAX_DEPTH || dims->expression_count == MAX_EXPRESSIONS) return give_up(dims);
+    if (traits->depth > MAX_DEPTH || dims->expression_count == MAX_EXPRESSIONS) return give_up(dims, ERR_UNSUPPORTED);
     expression = pool_allocate(&dims->pool, 1, sizeof *expression + (size_t)count * sizeof terms[0]);
-    if (!expression) return give_up(dims);
+    if (!expression) return give_up(dims, ERR_NO_MEMORY);
     *expression = (struct expression){DIM_LIMIT + 1 + dims->expression_count, *traits, count};
     memcpy(expression->term, terms, (size_t)count * sizeof terms[0]);
     bool kept = POOL_APPEND(&dims->pool, dims->expressions, dims->expression_count, expression) &&
                 digest_table_put(&dims->known, traits->digest, expression);
-    return kept ? expression->dim : give_up(dims);
+    return kept ? expression->dim : give_up(dims, ERR_NO_MEMORY);
 }
 
 static struct interval interval_product(struct interval a, struct interval b) {
@@ -137,7 +138,8 @@ int64_t dim_of_atom(struct dims *dims, enum atom_kind kind, int64_t a, int64_t b
     const struct expression *known = digest_table_find(&dims->known, traits.digest);
     if (known) return known->dim;
     struct term alone = {1, 1, {dims->atom_count}};
-    if (!POOL_APPEND(&dims->pool, dims->atoms, dims->atom_count, (struct atom){kind, a, b})) return give_up(dims);
+    if (!POOL_APPEND(&dims->pool, dims->atoms, dims->atom_count, (struct atom){kind, a, b}))
+        return give_up(dims, ERR_NO_MEMORY);
     return dims->atoms[alone.factor[0]].self = intern(dims, &alone, 1, &traits);
 }
 
@@ -149,10 +151,10 @@ static int64_t make_symbol(struct dims *dims, const char *name, int64_t least) {
     int index = dims->symbol_count++;
     int64_t dim = dim_of_atom(dims, ATOM_SYMBOL, index, 0, (struct interval){least, DIM_SYMBOL_LIMIT});
     char *text = name ? pool_format(&dims->pool, "%s", name) : pool_format(&dims->pool, "n%d", index);
-    if (dims->failed || !text) return give_up(dims);
+    if (dims->failure || !text) return give_up(dims, ERR_NO_MEMORY);
     dims->atoms[dims->atom_count - 1].name = text;
     bool kept = !name || digest_table_put(&dims->known, key, dims->expressions[dims->expression_count - 1]);
-    return kept ? dim : give_up(dims);
+    return kept ? dim : give_up(dims, ERR_NO_MEMORY);
 }
 
 int64_t dim_symbol(struct dims *dims, const char *name) { return make_symbol(dims, name, 0); }
@@ -173,7 +175,7 @@ static void add_term(struct dims *dims, struct polynomial *sum, const struct ter
         slot->coefficient = saturating_add(slot->coefficient, term->coefficient);
         if (slot->coefficient == 0) memmove(slot, slot + 1, (size_t)(--sum->count - at) * sizeof *slot);
     } else if (sum->count == MAX_TERMS) {
-        give_up(dims);
+        give_up(dims, ERR_UNSUPPORTED);
     } else {
         memmove(slot + 1, slot, (size_t)(sum->count++ - at) * sizeof *slot);
         *slot = *term;
@@ -203,7 +205,7 @@ int64_t dim_multiply(struct dims *dims, int64_t a, int64_t b) {
     for (const struct term *l = left.term; l < left.term + left.count; l++)
         for (const struct term *r = right.term; r < right.term + right.count; r++) {
             struct term term = {saturating_multiply(l->coefficient, r->coefficient), l->degree + r->degree};
-            if (term.degree > MAX_FACTORS) return give_up(dims);
+            if (term.degree > MAX_FACTORS) return give_up(dims, ERR_UNSUPPORTED);
             for (int i = 0, j = 0; i + j < term.degree;) {
                 int32_t *slot = &term.factor[i + j];
                 *slot =

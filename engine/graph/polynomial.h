@@ -51,7 +51,7 @@ struct dims {
     struct atom *atoms;
     struct expression **expressions;
     int atom_count, expression_count, symbol_count;
-    bool failed;
+    enum error_code failure;
 };
 
 static inline const struct expression *expression_of(const struct dims *dims, int64_t dim) {
