@@ -15,7 +15,7 @@ struct shipment {
     const char *over; /* as in struct archive */
 };
 
-/* Writers make `path`, which does not exist, and sync all that they put there. Their caller clears up after failure. */
+/* Writers make `path`, which does not exist. Their caller clears up after failure. */
 
 MUST_USE bool safetensors_read(struct archive *archive, const char *path, struct error *err);
 /* Reads the shards that a model.safetensors.index.json names. */
@@ -32,7 +32,6 @@ typedef bool pickle_visitor(void *context, const char *name, const char *folder,
 MUST_USE bool pickle_list_tensors(const char *bytes, size_t size, pickle_visitor *found, void *context,
                                   struct error *err);
 
-/* Makes a file of `head` and then the elements of each parcel, and syncs it. */
+/* Makes a file of `head` and then the elements of each parcel. */
 MUST_USE bool file_create(const char *path, const void *head, size_t head_bytes, const struct parcel parcels[],
                           int count, struct error *err);
-MUST_USE bool folder_sync(const char *path, struct error *err);

@@ -128,7 +128,7 @@ static bool write_variable(const char *root, const struct parcel *parcel, struct
     struct phrase meta = flow_meta_text(parcel->source.dtype, &parcel->source.shape);
     escape(parcel->name, name);
     return join(folder, root, name, err) && make_folder(folder, err) && write_text(folder, "meta", meta.text, err) &&
-           join(path, folder, "out", err) && file_create(path, NULL, 0, parcel, 1, err) && folder_sync(folder, err);
+           join(path, folder, "out", err) && file_create(path, NULL, 0, parcel, 1, err);
 }
 
 bool oneflow_write(const struct shipment *shipment, const char *path, struct error *err) {
@@ -136,5 +136,5 @@ bool oneflow_write(const struct shipment *shipment, const char *path, struct err
     snprintf(version, sizeof version, "%d\n", ARCHIVE_VERSION);
     bool ok = make_folder(path, err) && write_text(path, version_name, version, err);
     for (int i = 0; ok && i < shipment->count; i++) ok = write_variable(path, &shipment->parcels[i], err);
-    return ok && write_text(path, done_name, "", err) && folder_sync(path, err);
+    return ok && write_text(path, done_name, "", err);
 }

@@ -44,14 +44,12 @@ bool file_create(const char *path, const void *head, size_t head_bytes, const st
     if (!file) return error_from_errno(err, errno, "cannot create %s", path);
     bool ok = write_bytes(file, path, head, head_bytes, err);
     for (int i = 0; ok && i < count; i++) ok = write_source(file, path, &parcels[i].source, err);
-    if (ok && (fflush(file) != 0 || fsync(fileno(file)) != 0))
-        ok = error_from_errno(err, errno, "cannot write %s", path);
     if (fclose(file) != 0 && ok) ok = error_from_errno(err, errno, "cannot write %s", path);
     return ok;
 }
 
-bool folder_sync(const char *path, struct error *err) {
-    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+static bool sync_path(const char *path, struct error *err) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     bool ok = (descriptor >= 0 && fsync(descriptor) == 0) || error_from_errno(err, errno, "cannot sync %s", path);
     if (descriptor >= 0) close(descriptor);
     return ok;
@@ -66,7 +64,7 @@ struct packer {
     struct pool pool;
     struct parcel *parcels;
     int count;
-    bool has_rows;
+    bool has_rows, syncs;
 };
 
 static int widest_first(const void *left, const void *right) {
@@ -84,7 +82,9 @@ static bool ship(struct packer *packer, const char *over, enum snapshot_format f
     /* That order keeps every tensor aligned. */
     if (packer->count) qsort(packer->parcels, (size_t)packer->count, sizeof *packer->parcels, widest_first);
     struct shipment shipment = {packer->parcels, packer->count, over};
-    if (writers[format](&shipment, path, err) && folder_sync(dirname(parent), err)) return true;
+    if (writers[format](&shipment, path, err) &&
+        (!packer->syncs || (sync_path(path, err) && sync_path(dirname(parent), err))))
+        return true;
     nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return false;
 }
@@ -168,7 +168,7 @@ bool snapshot_save_changes(struct snapshot *snapshot, struct snapshot *over, con
     if (!snapshot_same_model(snapshot, over))
         return error_set(err, ERR_INVALID, "the two snapshots have different graphs");
     const struct origin *origin = snapshot->schema->origin;
-    struct packer packer = {0};
+    struct packer packer = {.syncs = true};
     bool ok = true;
     for (int i = 0; ok && i < origin->tensor_count; i++) {
         struct source new = snapshot_source(snapshot, i), old = snapshot_source(over, i);

@@ -78,8 +78,8 @@ MUST_USE bool snapshot_assign(struct snapshot *from, const char *name, const cha
                               struct snapshot **out, struct error *err);
 
 enum snapshot_format { SNAPSHOT_SAFETENSORS, SNAPSHOT_ONEFLOW };
-/* Writes and syncs a new file, or for OneFlow a new folder, that snapshot_load takes. After a failure nothing is left.
- */
+/* Writes a new file, or for OneFlow a new folder, that snapshot_load takes. After a failure nothing is left. A caller
+ * that keeps it syncs it: many files sync far sooner once all are written. */
 MUST_USE bool snapshot_save(struct snapshot *snapshot, enum snapshot_format format, const char *path,
                             struct error *err);
 /* Writes and syncs a safetensors file with only what differs from `over`, down to the rows of a large table. Loading it
