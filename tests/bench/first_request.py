@@ -13,6 +13,7 @@ from tests.bench.serving import FASTAPI, TRITON, Start, describe, serve_peer
 from tests.harness import Client, Result, encode_request
 from tests.models.families import Example
 
+STARTS = 5
 ROUNDS = 3
 WARM_REQUESTS = 3
 SLACK_MS = 2
@@ -37,25 +38,25 @@ def _cold_start(model: str, example: Example, start: Start) -> Figures:
 
 def _startup() -> list[Row]:
     models = exports_of("bert")
-    # Answering from each file also puts it in the page cache.
-    *_, [example] = (reference_examples(model, [(1, 16)]) for model in models)
+    [example] = reference_examples(models[0], [(1, 16)])
 
     def measure(server: str, setting: Setting) -> Figures:
         return _cold_start("bert", example, partial(serve_peer, server, setting, example, "bert"))
 
-    # A first start leaves the servers' own files cached and compiled too.
-    for server in (TRITON, FASTAPI):
-        measure(server, Setting(ONNX_RUNTIME, models[0]))
-
     def quickest(server: str) -> Setting:
+        def cost(setting: Setting) -> float:
+            return min(measure(server, setting)["ms"] for _ in range(2))  # The first may find its files uncached.
+
         choices = [[{"model": model} for model in models], [{"engine": OPENVINO}]]
-        start = Setting(ONNX_RUNTIME, models[0])
-        return trials.best(f"{server} starting BERT", start, choices, lambda setting: measure(server, setting)["ms"])
+        return trials.best(f"{server}'s start on BERT", Setting(ONNX_RUNTIME, models[0]), choices, cost)
 
     settings = {server: quickest(server) for server in (TRITON, FASTAPI)}
     model = settings[FASTAPI].model
+    hearth = partial(_cold_start, model, example, partial(serve_hearth, model))
     peers = {server: partial(measure, server, setting) for server, setting in settings.items()}
-    figures = race(partial(_cold_start, model, example, partial(serve_hearth, model)), peers, ROUNDS)
+    for start in (hearth, *peers.values()):
+        start()  # Puts its files in the page cache.
+    figures = race(hearth, peers, STARTS)
     return [
         gain_row("", "ms", *figures["ms"], 4, describe(settings)),
         gain_row("resident memory", "MB", *figures["MB"], 1),

@@ -22,14 +22,18 @@ def _search(
     costs: dict[Setting, float] = {}
     print(f"  Trial of {name}", file=sys.stderr)
 
+    def try_once(setting: Setting) -> float:
+        try:
+            found = cost(setting)
+        except (AssertionError, ChildProcessError) as failure:
+            print(f"    {setting}: left out, since {failure}", file=sys.stderr)
+            return math.inf
+        print(f"    {setting}: {found:.4g} ms", file=sys.stderr)
+        return found
+
     def cost_of(setting: Setting) -> float:
         if setting not in costs:
-            try:
-                costs[setting] = cost(setting)
-                print(f"    {setting}: {costs[setting]:.4g} ms", file=sys.stderr)
-            except (AssertionError, ChildProcessError) as failure:
-                costs[setting] = math.inf
-                print(f"    {setting}: left out, since {failure}", file=sys.stderr)
+            costs[setting] = try_once(setting)
         return costs[setting]
 
     best = start
@@ -37,7 +41,8 @@ def _search(
         best = min([best, *(replace(best, **change) for change in changes)], key=cost_of)
     if cost_of(best) == math.inf:
         raise ChildProcessError(f"no setting of {name} works")
-    return best
+    # One unlucky run must not handicap a peer, so the best two meet again.
+    return min(sorted(costs, key=cost_of)[:2], key=lambda setting: min(costs[setting], try_once(setting)))
 
 
 def _remembered() -> dict[str, Any]:
