@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -127,10 +128,27 @@ static void wait_for_events(struct loop *loop, int milliseconds) {
     }
 }
 
+/* Among threads that want a core, Linux 6.12 and later give one with a shorter slice its turn sooner. */
+static void ask_for_short_slices(void) {
+    enum { RESET_ON_FORK = 1, SLICE_NS = 300000 };
+    struct { /* sched_attr, which glibc declares only from 2.41 */
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER)
+        return;
+    attributes.flags |= RESET_ON_FORK, attributes.runtime = SLICE_NS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 static void *serve_until_stopped(void *context) {
     enum { BUSY_TURNS_BETWEEN_LOOKS = 16 };
     struct loop *loop = context;
     pthread_setname_np(pthread_self(), "hearth-http");
+    ask_for_short_slices();
     bool draining = false;
     for (unsigned turn = 0; !loop->stopping || loop->request_count || loop->mailbox; turn++) {
         MHD_UNSIGNED_LONG_LONG due;
