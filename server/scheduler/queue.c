@@ -51,19 +51,22 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
     }
 }
 
+bool tasks_merge(const struct task *a, const struct task *b) {
+    return a->snapshot == b->snapshot && a->job == b->job && a->rows && b->rows &&
+           job_can_merge(task_job(a), a->call.inputs, b->call.inputs);
+}
+
 /* Lists the first task and those that can share its run. `is_full` says that waiting for more would gain nothing. */
 static int gather(const struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
     enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
     struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
-    const struct job *job = task_job(first);
     int count = 1, passed_over = 0;
     int64_t room = first->rows ? first->max_rows - first->rows : 0;
     double share = first->share;
     *is_full = false;
     for (; task && room > 0 && count < MAX_BATCH_CALLS && passed_over < MOST_PASSED_OVER;
          task = TAILQ_NEXT(task, link)) {
-        bool merges = task->snapshot == first->snapshot && task->job == first->job && task->rows &&
-                      job_can_merge(job, first->call.inputs, task->call.inputs);
+        bool merges = tasks_merge(first, task);
         if (merges && task->rows <= room && share + task->share <= most_share) {
             batch[count++] = task;
             room -= task->rows;

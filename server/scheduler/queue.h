@@ -17,6 +17,8 @@ struct queue {
     struct statistics statistics;
 };
 
+/* Whether they can share a run, if it has room. */
+bool tasks_merge(const struct task *a, const struct task *b);
 void queue_add(struct queue *queue, struct task *task);
 /* Moves tasks that have expired or been abandoned to `dropped`, with their errors set. */
 void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped);

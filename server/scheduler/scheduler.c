@@ -50,7 +50,12 @@ static void finish_all(struct task_list *tasks) {
 /* The largest run of a spare lane. Their arenas then add up to about that of a full batch. */
 static double spare_share(const struct runner *runner) { return 1.0 / runner->lane_count; }
 
-static bool is_for_spare_lane(const struct task *task) { return task->suits_spare_lane && task->runner->busy_lanes; }
+/* One that mostly reads weights is better off waiting for a batch, unless the next could not join it. */
+static bool is_for_spare_lane(const struct task *task) {
+    const struct task *next = TAILQ_NEXT(task, link);
+    return task->fits_spare_lane && task->runner->busy_lanes &&
+           (task->is_intense || (next && !tasks_merge(task, next)));
+}
 
 static pthread_cond_t *waker_of(const struct queue *queue) {
     const struct task *first = TAILQ_FIRST(&queue->tasks);
@@ -160,9 +165,9 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     task->is_tiny = cost.operations <= TINY_OPERATIONS;
     task->share =
         is_known ? MAX(cost.operations / scheduler->host_batch_operations, cost.largest_bytes / HOST_BATCH_BYTES) : 0;
-    task->suits_spare_lane = device_spare_lanes(runner->device) && !task->is_tiny && is_known &&
-                             task->share <= spare_share(runner) &&
-                             cost.operations >= SPARE_LANE_INTENSITY * job_weights_read(job);
+    task->fits_spare_lane =
+        device_spare_lanes(runner->device) && !task->is_tiny && is_known && task->share <= spare_share(runner);
+    task->is_intense = cost.operations >= SPARE_LANE_INTENSITY * job_weights_read(job);
     if (!task->is_tiny || atomic_load_explicit(&task->queue->tiny_run_ns, memory_order_relaxed) > TINY_NS) return false;
     struct lane *lane = side_lane(runner);
     if (lane) run_batch(runner, lane, &task, 1);

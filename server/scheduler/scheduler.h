@@ -50,8 +50,7 @@ struct task {
     double share; /* of the work that one run should hold at most */
     int64_t started_at, finished_at;
     enum failure_reason reason; /* if the call has an error */
-    bool is_tiny;
-    bool suits_spare_lane;
+    bool is_tiny, fits_spare_lane, is_intense;
     struct runner *runner;
     TAILQ_ENTRY(task) link;
 };
