@@ -9,10 +9,10 @@ TEST_TARGETS += test-faults-sample
 
 .PHONY: test-faults test-faults-sample test-races soak
 test-faults: setup ## Fail every allocation and file operation in turn; make test fails a sample of them
-	$(MAKE) -j$(shell nproc) all $(FAULT_SHIM) venv
+	$(MAKE) -j$(shell nproc) $(BUILD)/hearth $(FAULT_SHIM) venv
 	EVERY_FAULT=1 $(TEST_FAULTS) --timeout 3600 $(PYTEST_ARGS)
 
-test-faults-sample: all $(FAULT_SHIM) venv
+test-faults-sample: $(BUILD)/hearth $(FAULT_SHIM) venv
 	$(TEST_FAULTS) $(PYTEST_ARGS)
 
 test-races: setup ## Race loads, swaps, edits and requests under ThreadSanitizer
@@ -21,7 +21,7 @@ test-races: setup ## Race loads, swaps, edits and requests under ThreadSanitizer
 	    $(PYTHON) -m tests.soak $(RACE_SECONDS) && $(PYTHON) -m pytest $(RACE_TESTS) $(PYTEST_ARGS)
 
 soak: setup ## Run ten minutes of mixed traffic, changes and overload; SOAK_SECONDS=30 shortens it
-	$(MAKE) -j$(shell nproc) all venv
+	$(MAKE) -j$(shell nproc) $(BUILD)/hearth venv
 	$(WITH_HEARTH) $(PYTHON) -m tests.soak $(SOAK_SECONDS)
 
 # It stands in front of a sanitizer's allocator, so it is never built with one.

@@ -114,8 +114,8 @@ def test_requests_share_a_memory_limit_that_small_ones_escape(models):
         def is_crowded_out():
             """Either of the two may be the one that is refused, so it can take several tries."""
             with begin(server, LINEAR, padded[:-1], Content_Length=len(padded)):
-                reply = server.post(LINEAR, padded)
-                assert server.post(LINEAR, BODY).status == 200
+                before, reply, after = (server.post(LINEAR, body) for body in (BODY, padded, BODY))
+            assert before.status == after.status == 200
             return reply.status == 503 and reply
 
         reply = wait_until(is_crowded_out)
