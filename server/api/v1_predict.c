@@ -11,12 +11,14 @@ struct column { /* one input's values */
     struct shape shape; /* of each value */
     int64_t count;
     bool has_images;
+    int next; /* the input that last came after this one */
 };
 
 struct reading {
     struct invocation *invocation;
     struct cursor cursor;
     struct column *columns; /* in the order of the signature */
+    int first;              /* the input that last came first */
     bool has_named_rows;
     enum form form;
 };
@@ -28,7 +30,7 @@ static bool read_value(struct reading *reading, int position, struct error *err)
     if (column->count && is_images != column->has_images)
         return error_set(err, ERR_INVALID, "input '%s' has both numbers and images", port->name);
     if (is_images) {
-        *column = (struct column){.count = column->count + 1, .has_images = true};
+        *column = (struct column){.count = column->count + 1, .has_images = true, .next = column->next};
         return images_add_json(reading->invocation, position, &reading->cursor, err) ||
                error_wrap(err, "input '%s'", port->name);
     }
@@ -58,13 +60,17 @@ static bool read_named(struct reading *reading, int64_t index, struct error *err
     const struct signature *signature = reading->invocation->signature;
     struct cursor *cursor = &reading->cursor;
     const char *name;
+    int *expected = &reading->first; /* Rows nearly always repeat the order of keys, which spares a search. */
     for (cursor_enter(cursor, '{'); cursor_next_key(cursor, &name);) {
-        int position = signature_find(signature, SIDE_INPUT, name);
+        bool repeats = *expected < signature->input_count && strcmp(signature->inputs[*expected].name, name) == 0;
+        int position = repeats ? *expected : signature_find(signature, SIDE_INPUT, name);
         if (position < 0 && reading->form == FORM_COLUMNS) {
             cursor_skip(cursor);
             continue;
         }
-        if (!find_port(signature, NULL, SIDE_INPUT, name, &position, err)) return false;
+        if (position < 0) return find_port(signature, NULL, SIDE_INPUT, name, &position, err);
+        *expected = position;
+        expected = &reading->columns[position].next;
         if (reading->columns[position].count > index)
             return error_set(err, ERR_INVALID, "input '%s' is given twice", name);
         if (!read_value(reading, position, err)) return false;

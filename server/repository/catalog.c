@@ -152,6 +152,15 @@ static bool note_controlled_models(struct repository *repository, struct error *
     return ok;
 }
 
+bool catalog_is_current(struct repository *repository, const char *name) {
+    struct path folder = path_join(repository->options.folders[0], name);
+    pthread_mutex_lock(&repository->lock);
+    const struct model *model = catalog_find(repository, name);
+    bool is_there = model && model->home && strcmp(model->home, folder.text) == 0;
+    pthread_mutex_unlock(&repository->lock);
+    return is_there && layout_is_model(folder.text);
+}
+
 bool catalog_scan(struct repository *repository, struct error *err) {
     const struct repository_options *options = &repository->options;
     pthread_mutex_lock(&repository->scanning);

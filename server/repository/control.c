@@ -117,7 +117,8 @@ static bool store_overrides(const struct model *model, const struct overrides *o
     bool ok = true;
     for (int i = 0; ok && i < overrides->file_count; i++)
         ok = write_override(staging.content.text, &overrides->files[i], err);
-    ok = ok && staging_publish(&staging, path_join(within_state(model, "overrides").text, name->text).text, err);
+    ok = ok && tree_sync(staging.content.text, err) &&
+         staging_publish(&staging, path_join(within_state(model, "overrides").text, name->text).text, err);
     staging_close(&staging);
     return ok;
 }
@@ -162,7 +163,8 @@ static bool find_model(struct repository *repository, const char *name, bool cre
                        struct error *err) {
     if (repository->options.control == CONTROL_NONE)
         return error_set(err, ERR_INVALID, "models cannot be loaded or unloaded under --model-control-mode=none");
-    if (!name_check("model", name, err) || !catalog_scan(repository, err)) return false;
+    if (!name_check("model", name, err)) return false;
+    if (!catalog_is_current(repository, name) && !catalog_scan(repository, err)) return false;
     if (create) return catalog_add(repository, name, out, err);
     pthread_mutex_lock(&repository->lock);
     *out = catalog_find(repository, name);

@@ -260,6 +260,8 @@ static const char *objection_to(const char *path) {
     return is_open_to_us(path) ? "it holds no model file and no version folder" : "this user may not read it";
 }
 
+bool layout_is_model(const char *folder) { return is_folder(folder) && holds_model(folder, &(struct error){0}); }
+
 bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err) {
     struct listing listing;
     if (is_file(root)) return error_set(err, ERR_INVALID, "%s is a file: name the folder that holds it", root);

@@ -13,6 +13,7 @@ struct objector {
 typedef bool model_finder(void *context, const char *name, const char *folder, struct error *err);
 /* Finds each model in `root`, or `root` itself if it is one. */
 MUST_USE bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err);
+bool layout_is_model(const char *folder);
 
 /* The folder itself or, for an entry of Hugging Face's cache, that of its main revision. */
 struct path layout_resolve(const char *folder);

@@ -179,6 +179,8 @@ MUST_USE bool catalog_add(struct repository *repository, const char *name, struc
 struct model *catalog_next(struct repository *repository, const struct model *after);
 /* Brings the list of models up to date with the folders. */
 MUST_USE bool catalog_scan(struct repository *repository, struct error *err);
+/* Whether the model is still in the first repository, under its own name, so that a scan would not move it. */
+bool catalog_is_current(struct repository *repository, const char *name);
 /* Logs each objection once. */
 struct objector catalog_objector(struct repository *repository);
 

@@ -34,7 +34,7 @@ bool staging_open(const char *state, struct staging *out, struct error *err) {
 
 bool staging_publish(struct staging *staging, const char *destination, struct error *err) {
     struct path parent = path_parent(destination);
-    if (!tree_sync(staging->content.text, err) || !folder_make(parent.text, err)) return false;
+    if (!folder_make(parent.text, err)) return false;
     if (rename(staging->content.text, destination) != 0) {
         if (errno == EEXIST || errno == ENOTEMPTY) return error_set(err, ERR_CONFLICT, "%s exists", destination);
         return error_from_errno(err, errno, "cannot create %s", destination);

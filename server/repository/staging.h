@@ -8,7 +8,7 @@ struct staging {
     int lock;
 };
 MUST_USE bool staging_open(const char *state, struct staging *out, struct error *err);
-/* Syncs the content and moves it into place in one step. Fails with ERR_CONFLICT if the place is taken. */
+/* Moves the content, which the caller has synced, into place in one step. ERR_CONFLICT if the place is taken. */
 MUST_USE bool staging_publish(struct staging *staging, const char *destination, struct error *err);
 /* Takes back what was published. */
 void staging_withdraw(struct staging *staging, const char *destination);
