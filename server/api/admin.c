@@ -53,9 +53,11 @@ static bool list_snapshots(struct http_request *request, struct error *err) {
 
 static bool list_history(struct http_request *request, struct error *err) {
     struct target target;
-    json_t *reply;
-    return admin_target(request, &target, err) && control_history(target, &reply, err) &&
-           http_reply_json(request, reply, err);
+    struct buffer reply = {0};
+    bool ok = admin_target(request, &target, err) && control_history(target, &reply, err) &&
+              http_reply_buffer(request, "application/json", &reply, err);
+    free(reply.data);
+    return ok;
 }
 
 static bool read_load_request(struct http_request *request, struct load_request *out, struct error *err) {

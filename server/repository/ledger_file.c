@@ -13,6 +13,8 @@
 
 /* Two files of this size hold some 20,000 events. */
 enum { HISTORY_FILE_BYTES = 2 << 20 };
+/* Lines are sent as they are stored, so 0.1 must not become 0.10000000000000001. */
+#define EVENT_FORM (JSON_COMPACT | JSON_REAL_PRECISION(15))
 
 static const char *const kind_names[] = {[LAYER_BASE] = "base", [LAYER_FILE] = "file", [LAYER_CHANGES] = "changes"};
 static const char *const history_files[] = {"history.old.jsonl", "history.jsonl"};
@@ -105,7 +107,7 @@ static json_t *describe(const struct ledger *ledger) {
 static bool history_append(const char *folder, const json_t *event, struct error *err) {
     struct path path = path_join(folder, history_files[1]);
     if (tree_bytes(path.text) > HISTORY_FILE_BYTES) (void)rename(path.text, path_join(folder, history_files[0]).text);
-    char *text = json_write(event, JSON_COMPACT);
+    char *text = json_write(event, EVENT_FORM);
     if (!text) return error_no_memory(err);
     int descriptor = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     /* The line break goes in front, where it also ends a line that a full disk cut short. */
@@ -151,33 +153,43 @@ void ledger_sweep(const struct ledger *ledger, const char *folder) {
 
 static json_int_t sequence_of(const json_t *event) { return json_integer_value(json_object_get(event, "sequence")); }
 
+struct history {
+    struct buffer *out;
+    json_int_t last, end; /* the numbers of the last event written, and of the one that is not in the files */
+};
+
 /* Passes over lines that were cut short or written twice. */
-static bool history_add(json_t *events, json_t *event, struct error *err) {
-    const json_t *last = json_array_get(events, json_array_size(events) - 1);
-    return !event || sequence_of(event) == sequence_of(last) || json_array_append(events, event) == 0 ||
-           error_no_memory(err);
+static bool history_add(struct history *history, const char *line, struct error *err) {
+    json_t *event;
+    if (!json_read(line, strlen(line), 0, &event, NULL, err)) return err->code == ERR_INVALID;
+    json_int_t sequence = sequence_of(event);
+    json_decref(event);
+    if (sequence >= history->end || sequence == history->last) return true;
+    history->last = sequence;
+    buffer_add_text(history->out, line);
+    buffer_add_text(history->out, ",");
+    return true;
 }
 
-static bool history_read(const struct ledger *ledger, const char *path, json_t *events, struct error *err) {
+static bool history_read(struct history *history, const char *path, struct error *err) {
     char *text, *rest;
     if (!file_read_text(path, &text, err)) return err->code == ERR_NOT_FOUND;
     bool ok = true;
-    for (char *line = strtok_r(text, "\n", &rest); ok && line; line = strtok_r(NULL, "\n", &rest)) {
-        json_t *event;
-        ok = (json_read(line, strlen(line), 0, &event, NULL, err) || err->code == ERR_INVALID) &&
-             (sequence_of(event) >= ledger->sequence || history_add(events, event, err));
-        json_decref(event);
-    }
+    buffer_reserve(history->out, strlen(text) + 4096);
+    for (char *line = strtok_r(text, "\n", &rest); ok && line; line = strtok_r(NULL, "\n", &rest))
+        ok = history_add(history, line, err);
     free(text);
     return ok;
 }
 
-json_t *ledger_history(const struct ledger *ledger, const char *folder, struct error *err) {
-    json_t *events = json_array();
-    bool ok = events || error_no_memory(err);
-    for (size_t i = 0; ok && i < COUNT(history_files); i++)
-        ok = history_read(ledger, path_join(folder, history_files[i]).text, events, err);
-    if (ok && history_add(events, ledger->last_event, err)) return events;
-    json_decref(events);
-    return NULL;
+bool ledger_history(const struct ledger *ledger, const char *folder, struct buffer *out, struct error *err) {
+    if (!ledger->last_event) return true;
+    struct history history = {out, .end = ledger->sequence};
+    for (size_t i = 0; i < COUNT(history_files); i++)
+        if (!history_read(&history, path_join(folder, history_files[i]).text, err)) return false;
+    char *latest = json_write(ledger->last_event, EVENT_FORM);
+    if (!latest) return error_no_memory(err);
+    buffer_add_text(out, latest);
+    free(latest);
+    return true;
 }

@@ -110,28 +110,33 @@ static json_t *describe_snapshots(const struct view *view, struct error *err) {
     return inventory.entries;
 }
 
-static json_t *describe_history(const struct view *view, struct error *err) {
-    return ledger_history(&view->ledger, view->version->state_folder.text, err);
-}
-
-static bool reply_about(struct target target, const char *key,
-                        json_t *(*describe)(const struct view *view, struct error *err), json_t **reply,
-                        struct error *err) {
+bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
     struct view view;
     err->code = ERR_NONE;
     bool viewed = view_open(target, &view, err);
     *reply = viewed ? describe_view(&view) : NULL;
-    if (*reply) json_put(reply, key, describe(&view, err));
+    if (*reply) json_put(reply, "snapshots", describe_snapshots(&view, err));
     view_close(&view);
     return *reply || (viewed && !error_may_pass(err) && error_no_memory(err));
 }
 
-bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
-    return reply_about(target, "snapshots", describe_snapshots, reply, err);
+static bool write_history(const struct view *view, struct buffer *out, struct error *err) {
+    json_t *standing = describe_view(view);
+    char *members = json_write(standing, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
+    json_decref(standing);
+    if (!members) return error_no_memory(err);
+    buffer_format(out, "{%s,\"history\":[", members);
+    free(members);
+    bool ok = ledger_history(&view->ledger, view->version->state_folder.text, out, err);
+    buffer_add_text(out, "]}");
+    return ok;
 }
 
-bool control_history(struct target target, json_t **reply, struct error *err) {
-    return reply_about(target, "history", describe_history, reply, err);
+bool control_history(struct target target, struct buffer *reply, struct error *err) {
+    struct view view;
+    bool ok = view_open(target, &view, err) && write_history(&view, reply, err);
+    view_close(&view);
+    return ok;
 }
 
 struct gathering {

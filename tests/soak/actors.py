@@ -26,7 +26,7 @@ WEIGHT = np.random.default_rng(0).integers(-3, 4, (512, 512)).astype(np.float32)
 BIAS = np.ones(512, np.float32)
 TABLE_ROWS, TABLE_WIDTH = 40_000, 32
 EDITED = np.arange(0, TABLE_ROWS, 997)
-SLOW_SECONDS = 0.02  # for one run, so that a single client can offer ten times as many
+SLOW_SECONDS = 0.05  # for one run, so that a single client can offer ten times as many
 
 
 def make_models(folder: Path) -> None:
@@ -198,11 +198,13 @@ class Crowd:
     def flood(self, _: random.Random) -> None:
         """Offers one model ten times what it could serve with the machine to itself, without waiting for replies."""
         body, headers = encode_request(work(self.slow_length), binary=True)
-        started, connections = time.monotonic(), []
-        for number in range(300):
-            time.sleep(max(started + number * self.slow_seconds / OVERLOAD - time.monotonic(), 0))
-            connections.append(begin(self.server, SLOW, body, **headers))
-        self.flood_ratios.append(300 * self.slow_seconds / (time.monotonic() - started))
+        connections = [begin(self.server, SLOW, body[:-1], Content_Length=len(body), **headers) for _ in range(200)]
+        started = time.monotonic()
+        for number, connection in enumerate(connections, 1):
+            if (early := started + number * self.slow_seconds / OVERLOAD - time.monotonic()) > 0:
+                time.sleep(early)
+            connection.sendall(body[-1:])
+        self.flood_ratios.append(len(connections) * self.slow_seconds / (time.monotonic() - started))
         for reply in map(finish, connections):
             if reply.status == 503:
                 assert "queue size" in reply.error and reply.headers["Retry-After"]
