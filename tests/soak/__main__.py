@@ -21,7 +21,8 @@ def check_levels(samples: list[dict[str, int]]) -> None:
     """The last quarter against the second, since the first warms up."""
     quarter = len(samples) // 4
     for name, slack in {"resident": 8 * MEGABYTE, "descriptors": 8, "threads": 2}.items():
-        levels = [statistics.median(each[name] for each in samples[at * quarter :][:quarter]) for at in range(4)]
+        level_of = min if name == "descriptors" else statistics.median  # A flood holds hundreds for a while.
+        levels = [level_of(each[name] for each in samples[at * quarter :][:quarter]) for at in range(4)]
         unit = MEGABYTE if name == "resident" else 1
         print(f"{name}, by quarter:", ", ".join(f"{level / unit:.1f}" for level in levels), "MiB" * (unit > 1))
         assert levels[3] <= levels[1] + slack, f"{name} keeps growing"
