@@ -106,7 +106,7 @@ class FaultyServer(Server):
         print(f"{count} operations")
         for fault in faults_among(kind, count):
             attempt(fault)
-        attempt(Fault(kind))
+            attempt(Fault(kind))  # Recovery takes operations of its own, which would shift the next fault.
         with suppress(TimeoutError):  # Other threads do the freeing.
             wait_until(lambda: not self.excess_over(before), timeout=10)
         assert not self.excess_over(before), self.excess_over(before)
