@@ -39,11 +39,13 @@ static uint64_t item_bytes(const struct item *item) {
 }
 
 static bool parse_tensor(json_t *description, uint64_t start, struct item *item, struct error *err) {
-    json_int_t begin, end;
     if (!parse_dtype(json_string_value(json_object_get(description, "dtype")), &item->stored.dtype, err) ||
         !parse_shape(json_object_get(description, "shape"), &item->stored.shape, err))
         return false;
-    if (json_unpack(description, "{s:[II!]}", "data_offsets", &begin, &end) != 0 || begin < 0 || end < begin)
+    const json_t *offsets = json_object_get(description, "data_offsets");
+    const json_t *first = json_array_get(offsets, 0), *last = json_array_get(offsets, 1);
+    const json_int_t begin = json_integer_value(first), end = json_integer_value(last);
+    if (json_array_size(offsets) != 2 || !json_is_integer(first) || !json_is_integer(last) || begin < 0 || end < begin)
         return error_set(err, ERR_INVALID, "its data_offsets are not a start and an end");
     if ((uint64_t)(end - begin) != item_bytes(item))
         return error_set(err, ERR_INVALID, "it has %lld bytes, but %s %s takes %llu", end - begin,
