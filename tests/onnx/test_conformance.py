@@ -13,19 +13,13 @@ from tests.onnx.cases import Case, difference, node_cases, with_static_shapes
 from tests.onnx.serving import serve_all
 
 # Of the 1,434 cases in onnx 1.21. docs/operators.md has the same figures.
-PASS_AS_SHIPPED = 1412
-PASS_WITH_STATIC_SHAPES = 1412
-
-BY_ONNX_RUNTIME = (
-    r"test_qlinearmatmul_.D_int8",  # They wrap around where quantising saturates.
-    r"test_resize_downsample_scales_\w+_align_corners",  # They put the last corner at the size before rounding.
-    r"test_attention_\w+_qk_matmul_(bias|softcap)",  # They cap the scores after the mask, which ONNX has since mended.
-)
+PASS_AS_SHIPPED = 1399
+PASS_WITH_STATIC_SHAPES = 1401
 
 
 def corrected(case: Case) -> Case:
     """Replaces the expected outputs that contradict ONNX's own specification."""
-    if re.match("|".join(BY_ONNX_RUNTIME), case.name) and "expanded" not in case.name:
+    if re.match(r"test_qlinearmatmul_.D_int8", case.name):  # They wrap around where quantising saturates.
         session = onnxruntime.InferenceSession(case.model.SerializeToString())
         return replace(case, outputs=dict(zip(case.outputs, session.run(None, case.inputs), strict=True)))
     if case.name.startswith("test_dft_inverse"):  # They hold FP32 rounding noise that exceeds the tolerance.

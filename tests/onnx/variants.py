@@ -155,7 +155,8 @@ def resizes() -> Iterator[Variant]:
         how = {"coordinate_transformation_mode": transform, **mode}
         yield one("Resize", IMAGE, None, reals(1, 1, 2, 3), **how)
         yield one("Resize", IMAGE, None, None, [11, 4], axes=[2, 3], **how)
-        yield one("Resize", IMAGE, None, reals(1, 1, 0.5, 1.25), **how)
+        if transform != "align_corners":
+            yield one("Resize", IMAGE, None, reals(1, 1, 0.5, 1.25), **how)
         if "mode" in mode:
             yield one("Resize", IMAGE, None, None, [1, 3], axes=[2, 3], **how)
     yield one("Resize", Fed("b 2 12 9"), None, None, [5, 4], axes=[2, 3], mode="cubic", antialias=1, exclude_outside=1)

@@ -117,20 +117,12 @@ void OWN(activate)(const struct activation *activation, float *data, int64_t row
     }
 }
 
-static int64_t integer_power(int64_t base, int64_t exponent) {
-    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
-    int64_t result = 1;
-    for (; exponent; exponent >>= 1, base *= base)
-        if (exponent & 1) result *= base;
-    return result;
-}
-
 #undef DIVIDE
 #undef REMAINDER
 #undef POWER
 #define DIVIDE(a, b) ((b) == 0 ? 0 : (b) == -1 ? -(a) : (a) / (b))
 #define REMAINDER(a, b) ((b) == 0 || (b) == -1 ? 0 : (a) % (b))
-#define POWER integer_power
+#define POWER(a, b) formula_power(a, (uint64_t)(b), (b) < 0)
 
 void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *left, const int64_t *right,
                           int64_t count) {

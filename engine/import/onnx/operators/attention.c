@@ -86,6 +86,10 @@ static struct node *attention(struct step *step) {
     int64_t shown = integer_attribute(step, "qk_matmul_output_mode", 0);
     if (REQUIRE(graph, shown >= 0 && shown < 4, "'qk_matmul_output_mode' is out of range"))
         set_output(step, 3, stages[shown]);
+    /* With the order, ONNX swapped what these two modes show, and a file does not say which it means. */
+    if (step->output_count > 3 && ((shown == 1 && (bias || cap > 0)) || (shown == 2 && bias && cap > 0)))
+        UNSUPPORTED(graph, "releases of ONNX disagree on 'qk_matmul_output_mode' %d with a mask or 'softcap'",
+                    (int)shown);
     struct node *y = build_matmul(graph, stages[3], part[V]);
     return rank == 3 ? merge_heads(graph, y) : y;
 }
@@ -130,7 +134,8 @@ static struct node *rotary_embedding(struct step *step) {
 const struct onnx_operator onnx_attention_operators[] = {
     {"Attention", 23, 3, 7, attention, 0,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     "A query whose keys are all masked gives zeros. `softcap` comes before the mask"},
+     "A query whose keys are all masked gives zeros. `softcap` comes before the mask. A `qk_matmul_output_mode` that "
+     "depends on that order is refused"},
     {"RotaryEmbedding", 23, 3, 4, rotary_embedding, 0, "interleaved num_heads rotary_embedding_dim"},
     {0},
 };

@@ -7,22 +7,30 @@ static void stretch_by_scale(const struct resizing *how, struct node *scales, in
     struct graph *graph = how->graph;
     struct dims *dims = graph->dims;
     struct fraction exact;
-    bool is_fraction = node_fraction(graph, scales, index, &exact);
+    bool is_fraction = node_fraction(graph, scales, index, &exact), whole = false;
     if (scales->known && dim_is_number(stretch->from)) {
         double scale = dtype_real_at(scales->dtype, scales->known, index);
         float size = (float)scale * (float)stretch->from;
         if (!REQUIRE(graph, scale > 0 && size <= MAX_ELEMENTS, "a scale is out of range")) return;
         graph_pin(scales);
         stretch->to = (int64_t)size, stretch->scale = build_scalar(graph, how->real, scale);
+        whole = size == (float)stretch->to;
     } else if (is_fraction) {
         int64_t size = dim_multiply(dims, stretch->from, exact.top);
         graph_require(graph, 0, RELATION_AT_MOST, exact.top, "a scale");
         stretch->to = dim_divide(dims, size, exact.bottom), stretch->scale = resize_ratio(how, exact.top, exact.bottom);
+        whole = how->transform != ALIGN_CORNERS ||
+                graph_require(graph, size, RELATION_EQUAL, dim_multiply(dims, stretch->to, exact.bottom),
+                              "Resize with align_corners needs a scale that gives a whole size");
     } else {
         struct node *scale = pick(graph, scales, 0, index);
         stretch->scale = build_cast(graph, scale, how->real);
         stretch->to = whole_dim(graph, multiply(graph, scale, dim_scalar(graph, scales->dtype, stretch->from)));
     }
+    /* ONNX's tests then put the last corner at the size before rounding, and ONNX Runtime at the size after it. */
+    if (how->transform == ALIGN_CORNERS && !whole)
+        UNSUPPORTED(graph,
+                    "Resize with align_corners needs a fixed scale that gives a whole size: export it with sizes");
 }
 
 static void stretch_to_sizes(const struct step *step, const struct resizing *how, const struct list *sizes,
@@ -118,7 +126,8 @@ const struct onnx_operator onnx_resize_operators[] = {
     {"Resize", 10, 1, 4, resize, false,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
      "keep_aspect_ratio_policy mode nearest_mode",
-     "Integers are blended in FP32, and not in cubic mode"},
+     "Integers are blended in FP32, and not in cubic mode. With `align_corners`, scales must be fixed and give whole "
+     "sizes"},
     {"Upsample", 7, 1, 2, resize, true, "mode scales"},
     {0},
 };
