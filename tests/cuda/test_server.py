@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
+from tests.gpu.machine import await_tuning
 from tests.harness import Server, free_port, make_model, relative_error, safetensors_bytes, save_model, wait_until
 
 ROWS, WIDTH = 600, 32
@@ -91,6 +92,7 @@ def test_running_out_of_memory_fails_that_load_alone(server, tmp_path):
 
 def test_a_sticky_error_fails_health_and_ends_the_process(server, tmp_path):
     ask(server, {"base": make_weights(0)})
+    await_tuning(server)  # Otherwise the tuner may be the one to meet the error.
     (tmp_path / "sticky").touch()
     reply = server.try_infer("m", {"ids": IDS})
     assert reply.status >= 500
