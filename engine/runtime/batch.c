@@ -22,7 +22,8 @@ static bool pack(enum sbp_kind kind, struct tensor *whole, int64_t rows, const s
     if (!shape_equal(&shape, &whole->shape))
         return error_set(err, ERR_INVALID,
                          "rows give results of different shapes, which do not stack: send one row at a time");
-    memcpy(kind == SBP_SPLIT ? tensor_rows(whole, rows, first, count).data : whole->data, part->data, tensor_bytes(part));
+    memcpy(kind == SBP_SPLIT ? tensor_rows(whole, rows, first, count).data : whole->data, part->data,
+           tensor_bytes(part));
     return true;
 }
 

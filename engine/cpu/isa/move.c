@@ -52,8 +52,9 @@ void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t r
             store(to + columns - LANES, load(from + columns - LANES));
         }
     } else if (LANES > 4 && column_stride == 1 && columns > 2) {
-for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride) store_part(to, load_part(from, columns), columns);
-} else if (column_stride == 0 && columns >= LANES) {
+        for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride)
+            store_part(to, load_part(from, columns), columns);
+    } else if (column_stride == 0 && columns >= LANES) {
         for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride) {
             int32_t bits;
             memcpy(&bits, from, sizeof bits);

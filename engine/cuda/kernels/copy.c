@@ -8,12 +8,12 @@ EMBED_KERNEL_FILE(copy_text, "copy.cu");
 
 /* X(from, to, lanes). Only what models store in bulk has a tiled form. */
 #define TRANSPOSES(X) X(U16, U16, 8) X(U32, U32, 4) X(F32, F16, 8) X(F16, F32, 8) X(F32, BF16, 8) X(BF16, F32, 8)
-#define COPIES(X)                                                                                               \
-    TRANSPOSES(X)                                                                                               \
-    X(U8, U8, 8)                                                                                                \
-    X(U64, U64, 2)                                                                                              \
-    X(F16, BF16, 8) X(BF16, F16, 8) X(F32, F64, 1) X(F64, F32, 1) X(F16, F64, 1) X(F64, F16, 1) X(BF16, F64, 1) \
-        X(F64, BF16, 1)
+#define COPIES(X)   \
+    TRANSPOSES(X)   \
+    X(U8, U8, 8)    \
+    X(U64, U64, 2)  \
+    X(F16, BF16, 8) \
+    X(BF16, F16, 8) X(F32, F64, 1) X(F64, F32, 1) X(F16, F64, 1) X(F64, F16, 1) X(BF16, F64, 1) X(F64, BF16, 1)
 
 static const struct form {
     enum dtype from, to;

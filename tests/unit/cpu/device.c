@@ -141,7 +141,8 @@ static void build_encoder(struct trial *trial, const void *context) {
     (void)context;
     struct graph *graph = trial->graph;
     struct node *ids = trial_input(trial, DTYPE_I64, SHAPE(-1, TOKENS));
-    struct node *x = build_matmul(graph, build_gather(graph, trial_weight(trial, SHAPE(WORDS, WIDTH), 0, 1), ids, 0), trial_weight(trial, SHAPE(WIDTH, WIDTH), 0, 0.1));
+    struct node *x = build_matmul(graph, build_gather(graph, trial_weight(trial, SHAPE(WORDS, WIDTH), 0, 1), ids, 0),
+                                  trial_weight(trial, SHAPE(WIDTH, WIDTH), 0, 0.1));
     trial_output(trial, build_reduce(graph, REDUCE_MEAN, x, 2, false));
     trial_output(trial, build_reshape(graph, x, &SHAPE(dim_multiply(graph->dims, ids->shape.dim[0], TOKENS), WIDTH)));
 }
@@ -189,6 +190,6 @@ TEST_CASE(device) {
     tcase_add_test(tests, the_environment_lowers_the_instruction_set);
     tcase_add_test(tests, unpacking_restores_each_weight);
     tcase_add_test(tests, any_team_gives_the_same_bits);
-tcase_add_loop_test(tests, a_batch_in_pieces_gives_each_call_what_it_would_get_alone, 0, COUNT(batches));
+    tcase_add_loop_test(tests, a_batch_in_pieces_gives_each_call_what_it_would_get_alone, 0, COUNT(batches));
     tcase_add_test(tests, lanes_that_divide_the_threads_give_the_same_bits);
 }
