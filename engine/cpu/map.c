@@ -226,10 +226,10 @@ static void map_block(const struct execution *execution, const struct extent *bl
     const bool afresh = count > progress->count;
     char *destination =
         (char *)execution->launch->out + strided_offset(out, block->corner) * (int64_t)dtype_size(out->dtype);
-    uint32_t moved = 0, todo = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
-    todo |= 1U << last;
-    for (; todo; todo &= todo - 1) {
-        const int i = __builtin_ctz(todo);
+    uint32_t moved = 0, pending = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
+    pending |= 1U << last;
+    for (; pending; pending &= pending - 1) {
+        const int i = __builtin_ctz(pending);
         if (code[i].formula == FORMULA_LOAD || bytes->dequantizes >> i & 1) {
             moved |= run_load(execution, block, i, afresh, progress);
             continue;
