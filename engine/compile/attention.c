@@ -8,6 +8,7 @@ enum { MAX_WRAPPERS = 8 };
 struct scores {
     struct node *q, *k_transposed, *mask;
     double scale, fill; /* the highest of the mask's fills as scaled since, or -inf */
+    bool filled;
     struct pins pins;
 };
 
@@ -69,6 +70,7 @@ static bool match_filled_mask(struct graph *graph, struct node *node, struct sco
         branches[kept] = scores->mask ? scores->mask : build_scalar(graph, DTYPE_F32, 0);
         branches[3 - kept] = build_scalar(graph, DTYPE_F32, fill);
         scores->fill = fmax(scores->fill, fill);
+        scores->filled = true;
         scores->mask = build_select(graph, node->inputs[0], branches[1], branches[2]);
         return true;
     }
@@ -101,8 +103,8 @@ static bool match_scores(struct graph *graph, struct node *node, struct scores *
     return scores->fill <= -1e7;
 }
 
-/* Lowers the filled entries until FP32 lets them swallow any score. It keeps their order among other low entries,
- * which decides a row that is masked all over. */
+/* Lowers the filled entries past ATTENTION_FILL, where they replace any score. It keeps their order among other low
+ * entries, which decides a row that is masked all over. */
 static struct node *deepened(struct graph *graph, struct node *mask, double fill) {
     const double deep = -1e30;
     if (fill <= deep) return mask;
@@ -179,6 +181,6 @@ struct node *fuse_attention(struct graph *graph, struct node *node) {
                              scores.mask ? build_expand(graph, scores.mask, &softmax->shape) : NULL};
     for (size_t i = 0; i < COUNT(inputs); i++) inputs[i] = with_heads(graph, inputs[i], like);
     graph->scope = softmax->name;
-    union attributes as = {.attention = {scores.scale, .zero_empty_rows = raw != NULL}};
+    union attributes as = {.attention = {scores.scale, .zero_empty_rows = raw != NULL, .mask_fills = scores.filled}};
     return build_reshape(graph, graph_add(graph, OP_ATTENTION, inputs, COUNT(inputs), &as), &node->shape);
 }

@@ -83,6 +83,7 @@ static void find_mask(const struct encounter *e, struct scores *scores) {
     const int64_t *stride = e->step->in[ATTENTION_MASK].stride;
     scores->mask = input_row(e, ATTENTION_MASK, e->query) + e->key * stride[3];
     scores->mask_stride = stride[2];
+    scores->mask_fills = e->step->as->attention.mask_fills;
     if (!a->gathers_mask) return;
     isa_of(e->step->task)
         ->copy_matrix(e->scratch + a->mask_at, e->keys, scores->mask, stride[2], stride[3], e->queries, e->keys);

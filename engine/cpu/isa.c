@@ -14,6 +14,12 @@ const struct isa *isa_supported(int index) {
     return index == 0 ? &isa_portable : NULL;
 }
 
+const struct isa *isa_best(void) {
+    int index = 0;
+    while (isa_supported(index + 1)) index++;
+    return isa_supported(index);
+}
+
 bool isa_choose(const struct isa **out, struct error *err) {
     static const char *const names[] = {"portable", "avx2", "avx512"};
     const char *limit = getenv("HEARTH_CPU_ISA");

@@ -82,6 +82,7 @@ struct scores {
     float scale;
     const float *mask; /* optional, with a stride of 1 along a row */
     int64_t mask_stride;
+    bool mask_fills;
     float *peak, *total; /* for each row, updated: the largest score, and the sum of exp(score - peak) */
     float *decay;        /* for each row, set: the factor that carries earlier sums over to the new peak */
 };
@@ -101,6 +102,7 @@ struct patch {
     /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
     X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
                     int64_t rows, int64_t columns))                                                                 \
+    X(check_finite, (enum dtype dtype, const void *reals, size_t bytes, bool *finite))                              \
     /* These two round to BF16, where `has_pairs`. The second makes a panel into one of pairs. */                   \
     X(narrow_matrix,                                                                                                \
       (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))    \
@@ -157,3 +159,5 @@ struct isa {
 MUST_USE bool isa_choose(const struct isa **out, struct error *err);
 /* Those that it runs, from the portable one up, and then NULL. */
 const struct isa *isa_supported(int index);
+/* The last of those, for work whose result is the same on all. */
+const struct isa *isa_best(void);

@@ -43,6 +43,7 @@ static bool reference(const struct operands *operands, struct error *err) {
         multiply_matrices(k + head * n * d, q + query * d, weights, n, d, 1);
         for (int64_t j = 0; j < n; j++) {
             weights[j] *= attention->scale;
+            if (mask && attention->mask_fills && mask[query * n + j] <= ATTENTION_FILL) weights[j] = 0;
             /* In FP32 a large mask swallows the score, and that decides a row which is masked all over. */
             if (mask) weights[j] = (float)(weights[j] + mask[query * n + j]);
             peak = fmax(peak, weights[j]);

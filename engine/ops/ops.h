@@ -205,11 +205,12 @@ struct pool_attributes {
 
 /* ATTENTION(q [b, h, m, d], k [b, h, n, d], v [b, h, n, e], mask [b, h, m, n]?) = softmax(scale * q k' + mask) v.
  * The mask is FP32, any values, usually a broadcast view. A row that is all -inf gives NaN, or 0 with zero_empty_rows.
- */
+ * With mask_fills, an entry of ATTENTION_FILL or less takes the place of its score, even of a NaN. */
+#define ATTENTION_FILL (-0x1p60F)
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
 struct attention_attributes {
     double scale;
-    int64_t zero_empty_rows;
+    int64_t zero_empty_rows, mask_fills;
 };
 
 /* SCATTER(data, indices, updates): data, with the updates put where GATHER_ND would have read them, in order. The

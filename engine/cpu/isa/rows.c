@@ -134,11 +134,15 @@ void OWN(softmax)(float *out, const float *in, int64_t rows, int64_t stride, int
 }
 
 /* Scales and masks a row, fills its last vector with -inf, and returns its largest score. */
-INLINE float prepare_scores(float *row, int64_t count, float scale, bool masked, const float *mask) {
+INLINE float prepare_scores(float *row, int64_t count, float scale, bool masked, bool fills, const float *mask) {
     vec peaks = splat(-INFINITY), others = peaks;
     EACH_VECTOR(count, {
         vec score = load(row + at) * scale;
-        score = padded(masked ? score + load_part(mask + at, part) : score, part, -INFINITY);
+        if (masked) {
+            vec bias = load_part(mask + at, part);
+            score = fills ? choose(bias <= ATTENTION_FILL, bias, score + bias) : score + bias;
+        }
+        score = padded(score, part, -INFINITY);
         store(row + at, score);
         vec waiting = others;
         others = larger(score, peaks);
@@ -152,9 +156,10 @@ void OWN(weigh_scores)(const struct scores *scores) {
     /* Peaks first, for every row, so that no row's exponentials wait for its peak. */
     for (int64_t r = 0; r < scores->rows; r++) {
         float *row = scores->data + r * scores->stride, before = scores->peak[r];
-        float peak = scores->mask
-                         ? prepare_scores(row, count, scores->scale, true, scores->mask + r * scores->mask_stride)
-                         : prepare_scores(row, count, scores->scale, false, NULL);
+        const float *mask = scores->mask ? scores->mask + r * scores->mask_stride : NULL;
+        float peak = !mask                ? prepare_scores(row, count, scores->scale, false, false, NULL)
+                     : scores->mask_fills ? prepare_scores(row, count, scores->scale, true, true, mask)
+                                          : prepare_scores(row, count, scores->scale, true, false, mask);
         scores->peak[r] = MAX(peak, before);
         scores->decay[r] = before == -INFINITY ? 0 : exponential(before - scores->peak[r]);
     }

@@ -95,6 +95,15 @@ static struct node *masked_fill_in_three_dimensions(struct trial *trial) {
                         RESHAPE(MATMUL(build_softmax(trial->graph, scores, -1, false), parts[2]), batch, 2, length, 8));
 }
 
+/* Padding's keys are 0 / 0, which the mask must replace and not merely add to. */
+static struct node *masked_fill_over_nan(struct trial *trial) {
+    struct node *x = tokens(trial), *q = heads(trial, x), *k = heads(trial, x), *v = heads(trial, x);
+    struct node *mask = key_mask(trial), *kept = build_cast(trial->graph, mask, DTYPE_F32);
+    k = BINARY(QUOTIENT, BINARY(MULTIPLY, TRANSPOSE(k, 0, 1, 3, 2), kept), kept);
+    struct node *scores = build_select(trial->graph, mask, MATMUL(q, k), SCALAR(-1e9));
+    return merged_heads(trial, MATMUL(build_softmax(trial->graph, scores, -1, false), v));
+}
+
 static struct node *elementwise_chain(struct trial *trial) {
     struct node *x = tokens(trial), *shared = UNARY(EXPONENTIAL, x);
     return BINARY(SUBTRACT, BINARY(MULTIPLY, UNARY(SINE, shared), UNARY(COSINE, shared)), WEIGHT(16));
@@ -149,6 +158,16 @@ static void build_clip(struct trial *trial, const void *context) {
     trial_output(trial, BINARY(MINIMUM, dense(trial, tokens(trial)), SCALAR(*(const double *)context)));
 }
 
+START_TEST(a_filled_mask_hides_nan) {
+    struct trial trial;
+    trial_compile(&trial, build_spelling, &(struct spelling){masked_fill_over_nan}, 1, cpu, PRECISION_FP32);
+    ck_assert_int_eq(trial_count(&trial, OP_ATTENTION), 1);
+    trial_compare(&trial, trial_inputs(&trial, (int64_t[]){9, 2}, 2), 1e-5);
+    trial_compare(&trial, trial_inputs(&trial, (int64_t[]){3, 21}, 2), 1e-5);
+    trial_finish(&trial);
+}
+END_TEST
+
 START_TEST(a_fused_scalar_is_part_of_the_job) {
     struct trial low, high;
     trial_compile(&low, build_clip, &(double){0.1}, 1, cpu, PRECISION_FP32);
@@ -164,5 +183,6 @@ TEST_CASE(fusion) {
     use_cpu(tests);
     tcase_add_loop_test(tests, spellings_fuse, 0, COUNT(spellings));
     tcase_add_loop_test(tests, other_weights_share_the_job, 0, COUNT(spellings));
+    tcase_add_test(tests, a_filled_mask_hides_nan);
     tcase_add_test(tests, a_fused_scalar_is_part_of_the_job);
 }
