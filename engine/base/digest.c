@@ -10,6 +10,10 @@
 
 struct digest digest_of(const void *data, size_t bytes) {
     XXH128_hash_t hash = XXH3_128bits(data, bytes);
+#ifdef __x86_64__
+    /* Debian's build leaves the wide registers in use, and then SSE code on this thread runs several times slower. */
+    if (bytes > 240 && __builtin_cpu_supports("avx")) __asm__ volatile("vzeroupper");
+#endif
     return (struct digest){hash.low64, hash.high64};
 }
 

@@ -1,5 +1,6 @@
 #include "engine/cpu/team.h"
 #include "engine/base/host.h"
+#include "engine/base/pace.h"
 #include "engine/runtime/plan.h"
 #include <limits.h>
 #include <pthread.h>
@@ -39,7 +40,8 @@ struct team {
     _Atomic int first_sleeper; /* or INT_MAX */
     int started;               /* members, the lane's own thread included */
     int core;                  /* that the others are kept off, or -1 */
-    uint64_t seat; /* its bit among the device's leaders, or 0 if the present run stays on the lane's thread */
+    bool gathered;             /* the present run may leave the lane's thread */
+    uint64_t seat;             /* its bit among the device's leaders, or 0 */
     struct member members[];
 };
 
@@ -145,11 +147,16 @@ static void keep_others_off_this_core(struct team *team) {
     for (int i = 1; i < team->started; i++) pthread_setaffinity_np(team->members[i].thread, sizeof others, &others);
 }
 
-/* The runs in progress on a device divide its threads, anew at each step. */
-static int take_allowance(struct team *team, const struct lane *lane) {
+/* The serving runs in progress on a device divide its threads, anew at each step. */
+static int fair_share(const struct team *team, const struct lane *lane) {
+    if (lane->role == LANE_PACED) return MIN(pace_workers(), lane->threads);
     const uint64_t leaders = atomic_load_explicit(&lane->device->leaders, memory_order_relaxed);
     const int count = __builtin_popcountll(leaders), before = __builtin_popcountll(leaders & (team->seat - 1));
-    const int allowed = MAX(lane->threads / count + (before < lane->threads % count), 1);
+    return MAX(lane->threads / count + (before < lane->threads % count), 1);
+}
+
+static int take_allowance(struct team *team, const struct lane *lane) {
+    const int allowed = fair_share(team, lane);
     if (allowed != team->allowed) team->allowed = allowed;
     /* Started here, they inherit the priority and affinity of the lane's thread. Any that the system refuses are not
      * missed, since the rest take their items. */
@@ -188,7 +195,7 @@ void team_run(const struct step *step, const struct launch *launch, work_functio
               int64_t items) {
     const struct share *share = step->state;
     struct team *team = launch->lane->state;
-    const int allowed = team->seat && share->threads > 1 && items > 1 ? take_allowance(team, launch->lane) : 1;
+    const int allowed = team->gathered && share->threads > 1 && items > 1 ? take_allowance(team, launch->lane) : 1;
     share_out(team, MIN(share->threads, allowed), work, context, items,
               share->thread_bytes ? (char *)launch->scratch + share->common_bytes : NULL, share->thread_bytes);
 }
@@ -228,9 +235,13 @@ static uint64_t take_seat(struct device *device) {
     return seat;
 }
 
-static void leave_seat(struct team *team, struct device *device) {
+static void gather(struct team *team, const struct lane *lane) {
+    team->gathered = lane->role == LANE_PACED || (team->seat = take_seat(lane->device));
+}
+
+static void disperse(struct team *team, struct device *device) {
     if (team->seat) atomic_fetch_and(&device->leaders, ~team->seat);
-    team->seat = 0;
+    team->seat = 0, team->gathered = false;
 }
 
 struct spreading {
@@ -247,20 +258,20 @@ static void run_spread_item(const void *context, int64_t item, struct worker *wo
 void team_spread(struct lane *lane, void (*work)(void *context, int64_t item, int thread), void *context,
                  int64_t items) {
     struct team *team = lane->state;
-    team->seat = take_seat(lane->device);
+    gather(team, lane);
     /* Items are long, so they go in waves, between which the lane's part of the threads can change. */
     for (int64_t first = 0, wave; first < items; first += wave) {
-        const int allowed = team->seat ? take_allowance(team, lane) : 1;
+        const int allowed = team->gathered ? take_allowance(team, lane) : 1;
         wave = MIN(items - first, allowed == lane->threads ? 4 * allowed : allowed);
         share_out(team, allowed, run_spread_item, &(struct spreading){work, context, first}, wave, NULL, 0);
     }
-    leave_seat(team, lane->device);
+    disperse(team, lane->device);
 }
 
 bool team_launch(const struct run *run, int first, int end, struct error *err) {
     struct team *team = run->lane->state;
-    team->seat = run->lane->threads > 1 && repays_waking(run->plan) ? take_seat(run->lane->device) : 0;
+    if (run->lane->threads > 1 && repays_waking(run->plan)) gather(team, run->lane);
     bool ok = run_steps(run, first, end, err);
-    leave_seat(team, run->lane->device);
+    disperse(team, run->lane->device);
     return ok;
 }

@@ -55,10 +55,16 @@ static bool open_backend(const struct backend *backend, int ordinal, int threads
     return *out != NULL;
 }
 
+/* NVIDIA's libraries take longer to load than most models, so they are left alone where they could do nothing. */
+static bool may_have_gpu(struct error *err) {
+    return getenv("HEARTH_CUDA_PLUGIN") || dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) ||
+           error_set(err, ERR_UNAVAILABLE, "no NVIDIA driver is installed: %s", dlerror());
+}
+
 bool device_open(const char *name, int threads, struct device **out, struct error *err) {
     *out = NULL;
     if (!name || strcmp(name, "auto") == 0) {
-        if (open_backend(load_cuda_backend(err), 0, threads, out, err)) return true;
+        if (may_have_gpu(err) && open_backend(load_cuda_backend(err), 0, threads, out, err)) return true;
         log_info("no GPU, so using the CPU: %s", err->message);
         *err = (struct error){0};
         name = "cpu";

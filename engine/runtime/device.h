@@ -28,7 +28,8 @@ size_t device_memory_available(struct device *device);
 struct lane;
 enum lane_role {
     LANE_SERVING, /* has all of the device; on a CPU its thread leads the team of threads, so keep it to one thread */
-    LANE_SIDE,    /* stays on the caller's thread: for warm-up runs, and jobs too small to be worth a hand-over */
+    LANE_SIDE,    /* stays on the caller's thread: for jobs too small to be worth a hand-over */
+    LANE_PACED,   /* for warm-up runs: on a CPU, each step has the cores that the caller's pace allows just then */
 };
 MUST_USE bool lane_open(struct device *device, enum lane_role role, struct lane **out, struct error *err);
 /* Accepts NULL. */

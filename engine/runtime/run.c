@@ -50,7 +50,7 @@ bool run_steps(const struct run *run, int first, int end, struct error *err) {
         for (int i = 0; i < planned->step.input_count; i++) launch.in[i] = run_address(run, planned->in[i]);
         if (!planned->step.task->kernel->run(&planned->step, &launch, err))
             return error_wrap(err, "node '%s'", planned->node->name);
-        if (run->lane->role == LANE_SIDE) pace();
+        if (run->lane->role != LANE_SERVING) pace();
     }
     return true;
 }

@@ -104,7 +104,7 @@ static bool try_inputs(struct weights *weights, const struct tensor inputs[], st
     struct call call = {inputs, outputs,
                         .deadline_ns = clock_ns() + 200000000}; /* made-up inputs may never end a loop */
     struct lane *lane;
-    if (!lane_open(job->device, LANE_SIDE, &lane, err)) return false;
+    if (!lane_open(job->device, LANE_PACED, &lane, err)) return false;
     lane_run(lane, weights, (struct call *[]){&call}, 1);
     lane_close(lane);
     if (call.error.code == ERR_INVALID || call.error.code == ERR_TOO_LARGE || call.error.code == ERR_UNAVAILABLE)

@@ -1,5 +1,6 @@
 #include "engine/stash/content.h"
 #include "engine/base/pace.h"
+#include "engine/cpu/isa.h"
 #include <string.h>
 
 /* Small enough to stay in the cache from its read to its hash, and large enough to be worth an upload. */
@@ -30,40 +31,13 @@ struct content content_start(enum dtype dtype, const struct shape *shape) {
     return content;
 }
 
-/* The exponent bits of each real in a 64-bit word. */
-static const uint64_t exponent_masks[] = {
-    [DTYPE_F32] = 0x7f8000007f800000,
-    [DTYPE_F64] = 0x7ff0000000000000,
-    [DTYPE_F16] = 0x7c007c007c007c00,
-    [DTYPE_BF16] = 0x7f807f807f807f80,
-};
-
-/* Adding 1 to an exponent carries into the sign's place only if it is all ones, which marks NaN and infinity. */
-static bool all_finite(enum dtype dtype, const char *elements, size_t bytes) {
-    typedef uint64_t words __attribute__((vector_size(16)));
-    uint64_t mask = exponent_masks[dtype], one = mask & ~(mask << 1), sign = mask << 1 & ~mask;
-    words carries = {0}, block[4];
-    size_t at = 0;
-    for (; at + sizeof block <= bytes; at += sizeof block) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < COUNT(block); i++) {
-            words next;
-            memcpy(&next, elements + at + i * sizeof next, sizeof next);
-            carries |= (next & mask) + one;
-        }
-    }
-    memset(block, 0, sizeof block);
-    memcpy(block, elements + at, bytes - at);
-    for (size_t i = 0; i < COUNT(block); i++) carries |= (block[i] & mask) + one;
-    return ((carries[0] | carries[1]) & sign) == 0;
-}
-
 struct content content_of_page(enum dtype dtype, const void *elements, size_t bytes) {
     if (bytes > LARGEST_PAGE / 4) pace();
     size_t size = dtype_size(dtype);
     struct content content = {.digest = digest_of(elements, bytes),
-                              .finite = !dtype_is_real(dtype) || all_finite(dtype, elements, bytes),
+                              .finite = true,
                               .uniform = memcmp(elements, (const char *)elements + size, bytes - size) == 0};
+    if (dtype_is_real(dtype)) isa_best()->check_finite(dtype, elements, bytes, &content.finite);
     digest_add_text(&content.digest, dtype_name(dtype));
     memcpy(&content.first, elements, size);
     return content;

@@ -1,12 +1,10 @@
 #include "engine/stash/source.h"
 #include "engine/base/host.h"
 #include "engine/base/pace.h"
+#include "engine/cpu/isa.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
 
 bool stored_fetch(const struct stored *stored, int64_t first, int64_t count, enum dtype as, void *out,
                   struct error *err) {
@@ -33,53 +31,23 @@ static bool read_stored(const struct source *source, int64_t first, int64_t coun
     return true;
 }
 
-enum { BAND = 32, LINE = 16 }; /* rows that are read at once; floats in a cache line */
-
-#ifdef __SSE__
-/* Rows of weights lie a multiple of 1 KiB apart and evict each other, so each cache line is used whole, at once. */
-static void transpose_tile(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
-    float tile[LINE][BAND];
-    for (int column = 0; column < LINE; column++)
-        for (int row = 0; row < BAND; row += LINE) __builtin_prefetch(to + column * to_stride + row, 1);
-    for (int row = 0; row < BAND; row += 4)
-#pragma GCC unroll 4
-        for (int column = 0; column < LINE; column += 4) {
-            __m128 quad[4];
-#pragma GCC unroll 4
-            for (int i = 0; i < 4; i++) quad[i] = _mm_loadu_ps(from + (row + i) * from_stride + column);
-            _MM_TRANSPOSE4_PS(quad[0], quad[1], quad[2], quad[3]);
-#pragma GCC unroll 4
-            for (int i = 0; i < 4; i++) _mm_storeu_ps(&tile[column + i][row], quad[i]);
-        }
-    for (int column = 0; column < LINE; column++) memcpy(to + column * to_stride, tile[column], sizeof tile[column]);
-}
-#endif
-
-/* Copies a packed band to `to`, whose rows are its columns. */
-static void transpose_band(const struct strided *to, const struct strided *band) {
-#ifdef __SSE__
-    int64_t columns = band->shape.dim[1], stride = to->stride[1];
-    if (band->dtype == DTYPE_F32 && band->shape.dim[0] == BAND && columns % LINE == 0) {
-        for (int64_t at = 0; at < columns; at += LINE)
-            transpose_tile((float *)to->data + at * stride, stride, (const float *)band->data + at, columns);
-        return;
-    }
-#endif
-    strided_copy(to, band);
-}
-
 static bool read_transposed(const struct source *source, char *out, struct error *err) {
-    int64_t rows = source->shape.dim[1], columns = source->shape.dim[0]; /* as stored */
-    size_t size = dtype_size(source->dtype);
-    void *band = malloc(MAX((size_t)(MIN(BAND, rows) * columns) * size, 1));
+    enum { BAND_BYTES = 384 << 10, LINE = 16 }; /* what stays in a core's cache; floats in a cache line */
+    const int64_t rows = source->shape.dim[1], columns = source->shape.dim[0]; /* as stored */
+    const int64_t size = (int64_t)dtype_size(source->dtype);
+    const int64_t most = MIN(MAX(BAND_BYTES / (columns * size) / LINE, 1) * LINE, rows);
+    void *band = aligned_alloc(64, (size_t)ROUND_UP(most * columns * size, 64));
     bool ok = band || error_no_memory(err);
-    for (int64_t row = 0; ok && row < rows; row += BAND) {
-        struct shape shape = SHAPE(MIN(BAND, rows - row), columns);
-        struct strided to = {source->dtype, shape, {1, rows}, out + (size_t)row * size};
+    for (int64_t row = 0; ok && row < rows; row += most) {
+        struct shape shape = SHAPE(MIN(most, rows - row), columns);
+        struct strided to = {source->dtype, shape, {1, rows}, out + row * size};
         struct strided from = strided_packed(source->dtype, &shape, NULL, band);
-        pace();
         ok = read_stored(source, row * columns, shape_elements(&shape), band, err);
-        if (ok) transpose_band(&to, &from);
+        if (ok && size == sizeof(float))
+            isa_best()->copy_matrix(to.data, rows, band, 1, columns, columns, shape.dim[0]);
+        else if (ok)
+            strided_copy(&to, &from);
+        pace();
     }
     free(band);
     return ok;

@@ -13,6 +13,7 @@ from tests.bench.compare import (
     BASELINE,
     Case,
     Figures,
+    Measure,
     Row,
     alternate,
     cost_row,
@@ -33,6 +34,7 @@ from tests.models.networks import NETWORKS, build, fine_tune, make_inputs, run_p
 HEAD = "classifier."
 ROTATION = 3  # The live and the previous snapshot stay resident, so it takes three for each load to read its file.
 BUDGET_MS = 10
+REST_SECONDS = 4  # A virtual machine may return free memory to its host after two.
 TRAFFIC_SECONDS = 3
 FINE_TUNES = 50
 SWAPS = 1000
@@ -79,17 +81,27 @@ def _new_session(model: str) -> Figures:
         return {"load_ms": peer.call("load_ms")}
 
 
-def _swap_time(server: Server, bert: FineTunes, rotation: Iterator[str]) -> Row:
+def _swap_times(server: Server, bert: FineTunes, rotation: Iterator[str]) -> list[Row]:
     def swap() -> Figures:
         snapshot = next(rotation)
         elapsed = milliseconds(lambda: server.load(bert.name, snapshot).ok())
         bert.check(server, snapshot)
         return {"load_ms": elapsed}
 
+    def after(seconds: float, measure: Measure) -> Figures:
+        time.sleep(seconds)
+        return measure()
+
+    def third_of_three(measure: Measure) -> Figures:
+        return [measure() for _ in range(3)][-1]
+
     # Trying each export twice also puts them in the page cache.
-    quickest = min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"])
-    times = race(swap, {BASELINE: partial(_new_session, quickest)}, rounds=5)["load_ms"]
-    return gain_row("time, against a new ONNX Runtime session", "ms", *times, 4)
+    session = partial(_new_session, min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"]))
+    rows = []
+    for when, schedule in {"in a series": third_of_three, "after a rest": partial(after, REST_SECONDS)}.items():
+        times = race(partial(schedule, swap), {BASELINE: partial(schedule, session)}, rounds=5)["load_ms"]
+        rows.append(gain_row(f"time {when}, against a new ONNX Runtime session", "ms", *times, 4))
+    return rows
 
 
 def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[], object]) -> Row:
@@ -119,7 +131,7 @@ def _full_swaps(repository: Path) -> list[Row]:
             server.load(bert.name, next(rotation)).ok()
 
         return [
-            _swap_time(server, bert, rotation),
+            *_swap_times(server, bert, rotation),
             _tail_latency("it", server, bert.traffic(connections=2), swap),
             _tail_latency("MiniLM", server, other.traffic(connections=2), swap),
         ]
