@@ -1,9 +1,11 @@
 /* The choice of instruction set, packing, and the team. */
 #include "engine/base/host.h"
+#include "engine/base/pace.h"
 #include "engine/runtime/job.h"
 #include "tests/unit/cpu/rig.h"
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 START_TEST(the_environment_lowers_the_instruction_set) {
     const struct isa *isa;
@@ -134,6 +136,39 @@ START_TEST(lanes_that_divide_the_threads_give_the_same_bits) {
 }
 END_TEST
 
+static int count_threads(void) {
+    struct stat tasks;
+    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
+    return (int)tasks.st_nlink - 2;
+}
+
+START_TEST(a_paced_lane_takes_more_cores_only_between_requests) {
+    struct device *device = rig_open(rig_isa(1), 3);
+    struct trial trial;
+    struct error err = {0};
+    struct tensor alone, helped;
+    struct lane *lane;
+    struct activity activity = {.begun = 1, .cores = 3};
+    trial_compile(&trial, build_layers, NULL, 1, device, PRECISION_FP32);
+    const struct tensor *inputs = trial_inputs(&trial, (int64_t[]){3}, 1);
+    ck_assert_ok(lane_open(device, LANE_PACED, &lane, &err));
+    const int before = count_threads();
+    pace_begin(&activity);
+    lane_run(lane, trial_weights(&trial), (struct call *[]){&(struct call){inputs, &alone}}, 1);
+    ck_assert_int_eq(count_threads(), before);
+    activity.ended++;
+    lane_run(lane, trial_weights(&trial), (struct call *[]){&(struct call){inputs, &helped}}, 1);
+    pace_end();
+    ck_assert_int_ge(count_threads(), before + 2);
+    ck_assert(tensor_distance(&helped, &alone) == 0);
+    tensor_free(&alone);
+    tensor_free(&helped);
+    lane_close(lane);
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
 enum { TOKENS = 100, WORDS = 50, WIDTH = 256 };
 
 /* Two rows are enough work for a piece. The second output has several rows of its own for each. */
@@ -190,6 +225,7 @@ TEST_CASE(device) {
     tcase_add_test(tests, the_environment_lowers_the_instruction_set);
     tcase_add_test(tests, unpacking_restores_each_weight);
     tcase_add_test(tests, any_team_gives_the_same_bits);
+    tcase_add_test(tests, a_paced_lane_takes_more_cores_only_between_requests);
     tcase_add_loop_test(tests, a_batch_in_pieces_gives_each_call_what_it_would_get_alone, 0, COUNT(batches));
     tcase_add_test(tests, lanes_that_divide_the_threads_give_the_same_bits);
 }
