@@ -1,8 +1,8 @@
 #include "server/server.h"
+#include "server/base/heap.h"
 #include "server/http/service.h"
 #include "server/repository/repository.h"
 #include "server/scheduler/scheduler.h"
-#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -75,7 +75,10 @@ static bool wait_for_stop(struct server *server, const sigset_t *signals, struct
         if (number < 0) repository_visit(server->repository, NULL, note_failure, err);
         if (err->code) return false;
     }
-    while (number < 0) number = sigwaitinfo(signals, NULL);
+    while (number < 0) {
+        number = sigtimedwait(signals, NULL, &(struct timespec){HEAP_SWEEP_SECONDS});
+        if (number < 0) heap_sweep();
+    }
     return number != SIGNAL_DEVICE_LOST || error_set(err, ERR_DEVICE, "a device has failed, and needs a new process");
 }
 
@@ -89,13 +92,6 @@ static void drain(struct server *server, struct http_service *service, bool aske
     _exit(asked ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-/* By default each large body and tensor goes back to the system when freed, and the next one pays to fault it in. */
-static void keep_freed_memory_for_reuse(void) {
-    enum { KEPT_BYTES = 32 << 20 };
-    mallopt(M_MMAP_THRESHOLD, KEPT_BYTES);
-    mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
-}
-
 bool server_run(const struct settings *settings, struct error *err) {
     sigset_t stops, signals;
     sigemptyset(&stops);
@@ -107,7 +103,7 @@ bool server_run(const struct settings *settings, struct error *err) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past the file size limit then fails like any other. */
 
-    keep_freed_memory_for_reuse();
+    heap_configure();
 
     struct server server = {settings};
     struct http_options options = {settings, route_tables, &server, authorize_admin};

@@ -51,13 +51,22 @@ static bool list_snapshots(struct http_request *request, struct error *err) {
            http_reply_json(request, reply, err);
 }
 
+static void release_history(void *history) { history_free(history); }
+
 static bool list_history(struct http_request *request, struct error *err) {
+    struct history *events = POOL_NEW(http_pool(request), struct history, 1);
+    if (!events) return error_no_memory(err);
+    http_set_state(request, events, release_history);
     struct target target;
-    struct buffer reply = {0};
-    bool ok = admin_target(request, &target, err) && control_history(target, &reply, err) &&
-              http_reply_buffer(request, "application/json", &reply, err);
-    free(reply.data);
-    return ok;
+    json_t *standing;
+    if (!admin_target(request, &target, err) || !control_history(target, &standing, events, err)) return false;
+    char *members = json_write(standing, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
+    char *opening = members ? pool_format(http_pool(request), "{%s,\"history\":[", members) : NULL;
+    free(members);
+    json_decref(standing);
+    if (!opening) return error_no_memory(err);
+    const struct iovec pieces[] = {{opening, strlen(opening)}, {events->text, events->size}, {"]}", 2}};
+    return http_reply_pieces(request, "application/json", pieces, COUNT(pieces), err);
 }
 
 static bool read_load_request(struct http_request *request, struct load_request *out, struct error *err) {

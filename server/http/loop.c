@@ -1,3 +1,4 @@
+#include "server/base/heap.h"
 #include "server/http/internal.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -160,6 +161,7 @@ static void *serve_until_stopped(void *context) {
             LIST_FOREACH (connection, &loop->connections, link) shorten_patience(connection);
         }
         take_turn(loop);
+        heap_note_use();
     }
     return NULL;
 }

@@ -1,4 +1,5 @@
 #include "server/http/workers.h"
+#include "server/base/heap.h"
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -26,6 +27,7 @@ static void *work_until_stopped(void *context) {
         if (!workers->first) workers->last = &workers->first;
         pthread_mutex_unlock(&workers->lock);
         work->run(work);
+        heap_note_use();
         pthread_mutex_lock(&workers->lock);
         workers->unfinished--;
     }

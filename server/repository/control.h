@@ -4,7 +4,7 @@
  * is durable. One that fails has changed nothing, unless its error says CHANGE_MADE. The caller owns each `reply`: a
  * JSON object, or NULL if the change left no memory for one. */
 #pragma once
-#include "server/codec/buffer.h"
+#include "server/repository/history.h"
 #include "server/repository/repository.h"
 #include <jansson.h>
 
@@ -49,8 +49,8 @@ void intake_close(struct intake *intake);
 /* These three never wait for a change in progress. */
 MUST_USE bool control_list_models(struct repository *repository, json_t **reply, struct error *err);
 MUST_USE bool control_list_snapshots(struct target target, json_t **reply, struct error *err);
-/* As text. The caller frees the buffer, also after a failure. */
-MUST_USE bool control_history(struct target target, struct buffer *reply, struct error *err);
+/* Gives the version's standing, and its events apart. The caller frees those, also after a failure. */
+MUST_USE bool control_history(struct target target, json_t **standing, struct history *events, struct error *err);
 /* V2's index, an array. */
 MUST_USE bool control_index(struct repository *repository, bool only_ready, json_t **reply, struct error *err);
 

@@ -1,7 +1,6 @@
 /* server/repository/ledger.h: the durable record of one model version: which snapshots are live, resident and there to
  * roll back to, how to make each again, and what each must hash to. One thread at a time uses a ledger. */
 #pragma once
-#include "server/codec/buffer.h"
 #include "server/repository/files.h"
 
 enum { MAX_TRAIL = 100, MAX_TRAIL_EDITS = 16 };
@@ -72,7 +71,3 @@ void ledger_release(struct ledger *ledger, const char *name);
 void ledger_forget(struct ledger *ledger, const char *name);
 /* Drops the layers that nothing held or on the trail is made from. */
 MUST_USE bool ledger_collect(struct ledger *ledger, struct error *err);
-
-/* Writes the events that are still kept, oldest first, with commas between. A tree of them would be ten times as large.
- */
-MUST_USE bool ledger_history(const struct ledger *ledger, const char *folder, struct buffer *out, struct error *err);

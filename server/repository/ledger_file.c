@@ -1,9 +1,9 @@
 /* The ledger on disk. Replacing state.json is the one step that commits a change, so that file also carries the
  * change's event. The event joins history.jsonl with the next change, and a crash can only write it there twice. */
+#include "server/repository/history.h"
 #include "server/repository/ledger.h"
 #include "server/repository/state.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,13 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Two files of this size hold some 20,000 events. */
-enum { HISTORY_FILE_BYTES = 2 << 20 };
-/* Lines are sent as they are stored, so 0.1 must not become 0.10000000000000001. */
-#define EVENT_FORM (JSON_COMPACT | JSON_REAL_PRECISION(15))
-
 static const char *const kind_names[] = {[LAYER_BASE] = "base", [LAYER_FILE] = "file", [LAYER_CHANGES] = "changes"};
-static const char *const history_files[] = {"history.old.jsonl", "history.jsonl"};
 
 struct path ledger_file(const char *folder) {
     return path_join(folder, "state.json");
@@ -104,21 +98,6 @@ static json_t *describe(const struct ledger *ledger) {
                      layers, "last_event", ledger->last_event);
 }
 
-static bool history_append(const char *folder, const json_t *event, struct error *err) {
-    struct path path = path_join(folder, history_files[1]);
-    if (tree_bytes(path.text) > HISTORY_FILE_BYTES) (void)rename(path.text, path_join(folder, history_files[0]).text);
-    char *text = json_write(event, EVENT_FORM);
-    if (!text) return error_no_memory(err);
-    int descriptor = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    /* The line break goes in front, where it also ends a line that a full disk cut short. */
-    bool ok = (descriptor >= 0 || error_from_errno(err, errno, "cannot write %s", path.text)) &&
-              write_fully(descriptor, path.text, "\n", 1, err) &&
-              write_fully(descriptor, path.text, text, strlen(text), err);
-    if (descriptor >= 0) close(descriptor);
-    free(text);
-    return ok;
-}
-
 static struct phrase time_now(void) {
     struct timespec now;
     struct tm parts;
@@ -149,47 +128,4 @@ void ledger_sweep(const struct ledger *ledger, const char *folder) {
         if (!ledger_layer(ledger, strtoll(listing_name(&listing, i), NULL, 10)))
             unlink(path_join(changes.text, listing_name(&listing, i)).text);
     listing_free(&listing);
-}
-
-static json_int_t sequence_of(const json_t *event) { return json_integer_value(json_object_get(event, "sequence")); }
-
-struct history {
-    struct buffer *out;
-    json_int_t last, end; /* the numbers of the last event written, and of the one that is not in the files */
-};
-
-/* Passes over lines that were cut short or written twice. */
-static bool history_add(struct history *history, const char *line, struct error *err) {
-    json_t *event;
-    if (!json_read(line, strlen(line), 0, &event, NULL, err)) return err->code == ERR_INVALID;
-    json_int_t sequence = sequence_of(event);
-    json_decref(event);
-    if (sequence >= history->end || sequence == history->last) return true;
-    history->last = sequence;
-    buffer_add_text(history->out, line);
-    buffer_add_text(history->out, ",");
-    return true;
-}
-
-static bool history_read(struct history *history, const char *path, struct error *err) {
-    char *text, *rest;
-    if (!file_read_text(path, &text, err)) return err->code == ERR_NOT_FOUND;
-    bool ok = true;
-    buffer_reserve(history->out, strlen(text) + 4096);
-    for (char *line = strtok_r(text, "\n", &rest); ok && line; line = strtok_r(NULL, "\n", &rest))
-        ok = history_add(history, line, err);
-    free(text);
-    return ok;
-}
-
-bool ledger_history(const struct ledger *ledger, const char *folder, struct buffer *out, struct error *err) {
-    if (!ledger->last_event) return true;
-    struct history history = {out, .end = ledger->sequence};
-    for (size_t i = 0; i < COUNT(history_files); i++)
-        if (!history_read(&history, path_join(folder, history_files[i]).text, err)) return false;
-    char *latest = json_write(ledger->last_event, EVENT_FORM);
-    if (!latest) return error_no_memory(err);
-    buffer_add_text(out, latest);
-    free(latest);
-    return true;
 }

@@ -120,23 +120,14 @@ bool control_list_snapshots(struct target target, json_t **reply, struct error *
     return *reply || (viewed && !error_may_pass(err) && error_no_memory(err));
 }
 
-static bool write_history(const struct view *view, struct buffer *out, struct error *err) {
-    json_t *standing = describe_view(view);
-    char *members = json_write(standing, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
-    json_decref(standing);
-    if (!members) return error_no_memory(err);
-    buffer_format(out, "{%s,\"history\":[", members);
-    free(members);
-    bool ok = ledger_history(&view->ledger, view->version->state_folder.text, out, err);
-    buffer_add_text(out, "]}");
-    return ok;
-}
-
-bool control_history(struct target target, struct buffer *reply, struct error *err) {
+bool control_history(struct target target, json_t **standing, struct history *events, struct error *err) {
     struct view view;
-    bool ok = view_open(target, &view, err) && write_history(&view, reply, err);
+    *events = (struct history){0};
+    bool ok = view_open(target, &view, err) &&
+              history_read(view.version->state_folder.text, view.ledger.last_event, events, err);
+    *standing = ok ? describe_view(&view) : NULL;
     view_close(&view);
-    return ok;
+    return ok && (*standing || error_no_memory(err));
 }
 
 struct gathering {

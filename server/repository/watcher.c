@@ -2,6 +2,7 @@
  *
  * It looks at intervals instead of asking for events, which network and container file systems do not deliver. The
  * interval grows with the cost of a look, so that an idle server uses next to no CPU however many models it has. */
+#include "server/base/heap.h"
 #include "server/repository/fleet.h"
 #include "server/repository/records.h"
 #include <errno.h>
@@ -90,6 +91,7 @@ void *watcher_run(void *argument) {
         look_at_models(repository);
         fleet_announce(repository, &presence);
         costs[round % COUNT(costs)] = thread_cpu_ns() - began;
+        heap_note_use();
     }
     fleet_leave(&presence);
     pace_end();

@@ -1,3 +1,4 @@
+#include "server/base/heap.h"
 #include "server/scheduler/runner.h"
 #include <inttypes.h>
 #include <math.h>
@@ -141,6 +142,7 @@ void *serve_lane(void *context) {
         batch[0]->queue->served_ns += batch[0]->finished_at - batch[0]->started_at;
         pthread_mutex_unlock(&runner->scheduler->lock);
         for (int i = 0; i < count; i++) batch[i]->done(batch[i]);
+        heap_note_use();
     }
 }
 

@@ -1,5 +1,7 @@
 """Loading, canaries, rollback, residency and their refusals."""
 
+import gzip
+import json
 from collections import Counter
 
 import numpy as np
@@ -196,6 +198,32 @@ def test_history_lists_every_change(server):
         (4, "delete", "up"),
     ]
     assert events[1]["digest"] != events[2]["digest"]
+
+
+def test_a_long_history_keeps_its_last_two_files(server):
+    def sequences(**headers):
+        reply = server.admin("GET", "m/history", headers=headers).ok()
+        body = gzip.decompress(reply.body) if headers else reply.body
+        return [event["sequence"] for event in json.loads(body)["history"]]
+
+    def fill_the_newer_file():
+        newer = server.state / "models/m/1/history.jsonl"
+        write(newer, newer.read_text() + " " * (2 << 20))
+
+    for kept in [1, 2, 3, 4], [1, 2, 3, 4, 5, 6, 7, 8], [4, 5, 6, 7, 8, 9, 10, 11, 12]:
+        for name in "abab":
+            server.load("m", name).ok()
+        assert sequences() == sequences(**{"Accept-Encoding": "gzip"}) == kept
+        fill_the_newer_file()
+
+
+@pytest.mark.parametrize("damage", [bytes(100), b'\n{"sequence":2,"ti'], ids=["zeros", "cut short"])
+def test_history_goes_on_past_what_a_crash_left(server, damage):
+    for name in "abab":
+        server.load("m", name).ok()
+        with (server.state / "models/m/1/history.jsonl").open("ab") as file:
+            file.write(damage)
+    assert [event["sequence"] for event in server.admin("GET", "m/history").ok().json()["history"]] == [1, 2, 3, 4]
 
 
 def test_the_list_of_models(server):

@@ -7,10 +7,11 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.e2e.scaled import clients
-from tests.harness import SANITIZED, Server
+from tests.harness import SANITIZED, Server, wait_until
 from tests.soak.actors import MAX_QUEUE, Crowd, make_models
 
 SHORTEST_FOR_LEVELS = 120  # seconds; before that, caches are still filling
@@ -28,10 +29,22 @@ def check_levels(samples: list[dict[str, int]]) -> None:
         assert levels[3] <= levels[1] + slack, f"{name} keeps growing"
 
 
+def descriptors_at_rest(server: Server) -> int:
+    """The fewest of several looks, since the watcher opens files too."""
+    server.disconnect()
+    counts = []
+    for _ in range(20):
+        time.sleep(0.02)
+        counts.append(server.status()["descriptors"])
+    return min(counts)
+
+
 def soak(seconds: int, folder: Path) -> None:
     make_models(folder)
     with Server(folder, "--max-queue", MAX_QUEUE, "--poll-seconds", 0.1, "--threads", 3) as server:
         crowd, samples = Crowd(server), []
+        wait_until(lambda: any(server.state.glob("replicas/*/content/status.json")))  # the last step of its start
+        at_first = descriptors_at_rest(server)
         with clients(len(crowd.actors), crowd.act) as failures:
             while len(samples) < seconds and not failures:
                 time.sleep(1)
@@ -40,6 +53,9 @@ def soak(seconds: int, folder: Path) -> None:
         if seconds >= SHORTEST_FOR_LEVELS and not SANITIZED:
             check_levels(samples)
         crowd.check_changes()
+        with suppress(TimeoutError):  # Other threads do the closing.
+            wait_until(lambda: descriptors_at_rest(server) <= at_first)
+        assert (at_last := descriptors_at_rest(server)) <= at_first, f"{at_last - at_first} descriptors are left open"
         server.restart(kill=True)
         crowd.check_changes()
     print("Passed:", ", ".join(f"{count} {what}" for what, count in sorted(crowd.counts.items())))
