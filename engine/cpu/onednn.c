@@ -94,6 +94,8 @@ bool onednn_create(const struct onednn_problem *problem, const struct onednn_con
     THEN(describe_by_tag(&bias, 1, (dnnl_dims_t){problem->filters.dim[0]}, dnnl_f32, dnnl_a));
     THEN(dnnl_primitive_attr_create(&attributes));
     THEN(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    /* The default comes from the environment, which may allow BF16 in place of FP32. */
+    THEN(dnnl_primitive_attr_set_fpmath_mode(attributes, dnnl_fpmath_mode_strict));
     THEN(choose(conv, DESCRIPTION(image), like ? query(like, dnnl_query_weights_md, 0) : DESCRIPTION(filters),
                 problem->biased ? DESCRIPTION(bias) : NULL, DESCRIPTION(result), attributes));
     if (like) THEN(dnnl_primitive_create(&conv->primitive, conv->choice));
