@@ -24,11 +24,14 @@ $(BUILD)/tests/cuda/double/modules.o: tests/cuda/double/hardware.cuh
 $(BUILD)/gpu-kernels: $(KERNEL_TEST_OBJECTS) $(UNIT_SUPPORT) $(ENGINE_OBJECTS)
 	$(LINK) -o $@ $^ $(CHECK_LIBRARIES)
 
-$(DOUBLE)/hearth-cuda.so: $(CUDA_OBJECTS) | $(DOUBLE)/libnccl.so.2
+LOADED_BY_NAME := $(DOUBLE)/libnccl.so.2 $(DOUBLE)/libnvidia-ml.so.1
+$(DOUBLE)/hearth-cuda.so: $(CUDA_OBJECTS) | $(LOADED_BY_NAME)
 	$(CC) $(COMMON_FLAGS) -shared -Wl,-Bsymbolic $(LDFLAGS) -o $@ $^ -lm
 
-$(BUILD)/tests/cuda/nccl.o: C_FLAGS += -fPIC $(CUDA_INCLUDES)
+$(BUILD)/tests/cuda/nccl.o $(BUILD)/tests/cuda/nvml.o: C_FLAGS += -fPIC $(CUDA_INCLUDES)
 $(DOUBLE)/libnccl.so.2: $(BUILD)/tests/cuda/nccl.o
+$(DOUBLE)/libnvidia-ml.so.1: $(BUILD)/tests/cuda/nvml.o
+$(LOADED_BY_NAME):
 	@mkdir -p $(@D)
 	$(CC) $(COMMON_FLAGS) -shared $(LDFLAGS) -o $@ $^
 
@@ -54,7 +57,7 @@ CUDA_TESTS := $(addprefix test-cuda-,kernels $(if $(SANITIZE),,races) layers fai
 test-cuda: ## Run the CUDA kernels on an emulator and the plug-in over a test double, with no GPU
 	$(MAKE) -j$(shell nproc) --output-sync --no-print-directory test-cuda-all
 test-cuda-all: $(CUDA_TESTS)
-$(CUDA_TESTS): | $(DOUBLE)/hearth-cuda.so $(DOUBLE)/libnccl.so.2 $(DOUBLE)/sources/.fresh
+$(CUDA_TESTS): | $(DOUBLE)/hearth-cuda.so $(DOUBLE)/sources/.fresh
 
 test-cuda-kernels test-cuda-layers test-cuda-failures: test-cuda-%: $(DOUBLE)/%
 	$(ON_DOUBLE) ROUNDS=2 $<
@@ -64,7 +67,8 @@ test-cuda-races: $(DOUBLE)/races
 	$(ON_DOUBLE) CK_INCLUDE_TAGS=cooperative TSAN_OPTIONS='halt_on_error=1 ignore_interceptors_accesses=1' $<
 
 test-cuda-server: $(DOUBLE)/server all $(VENV_STAMP)
-	$(ON_DOUBLE) HEARTH=$(abspath $<) HEARTH_WITHOUT_DOUBLE=$(abspath $(BUILD)/hearth) $(PYTHON) -m pytest tests/cuda
+	$(ON_DOUBLE) HEARTH=$(abspath $<) HEARTH_WITHOUT_DOUBLE=$(abspath $(BUILD)/hearth) $(PYTHON) -m pytest \
+	    tests/cuda tests/gpu/test_serving.py
 
 # It compiles what the others have run.
 test-cuda-cubins: $(DOUBLE)/cubins | $(filter-out test-cuda-cubins,$(CUDA_TESTS))

@@ -53,6 +53,7 @@ static bool find_device(struct device *device, struct error *err) {
     gpu->multiprocessors = properties.multiProcessorCount;
     gpu->cache_bytes = (size_t)properties.l2CacheSize;
     gpu->shared_bytes = properties.sharedMemPerBlockOptin;
+    gpu->has_pool = properties.memoryPoolsSupported;
     if (gpu->architecture < OLDEST_ARCHITECTURE)
         return error_set(err, ERR_UNSUPPORTED, "%s has compute capability %d.%d, and CUDA 13 needs 7.5",
                          properties.name, properties.major, properties.minor);

@@ -1,5 +1,6 @@
 /* cuBLASLt has epilogues only for column-major results, so it computes the transpose: its A is our w, and B our x. */
 #include "engine/cuda/blas.h"
+#include "engine/cuda/gate.h"
 #include <cublasLt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,12 +26,12 @@ static bool blas_check(struct device *device, cublasStatus_t status, const char 
 
 bool blas_open(struct device *device, struct error *err) {
     struct blas *blas = gpu_of(device)->blas = calloc(1, sizeof *blas);
-    return blas ? blas_check(device, cublasLtCreate(&blas->handle), "start", err) : error_no_memory(err);
+    return blas ? blas_check(device, ALONE(cublasLtCreate(&blas->handle)), "start", err) : error_no_memory(err);
 }
 
 void blas_close(struct device *device) {
     struct blas *blas = gpu_of(device)->blas;
-    if (blas && blas->handle) cublasLtDestroy(blas->handle);
+    if (blas && blas->handle) ALONE(cublasLtDestroy(blas->handle));
     free(blas);
 }
 

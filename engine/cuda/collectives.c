@@ -1,20 +1,12 @@
 #include "engine/cuda/collectives.h"
 #include "engine/base/host.h"
 #include "engine/base/log.h"
+#include "engine/cuda/gate.h"
 #include "engine/cuda/memory.h"
 #include "engine/cuda/nccl.h"
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
-
-static struct {
-#define X(name, result, ...) result (*name)(__VA_ARGS__);
-    NCCL_FUNCTIONS(X)
-#undef X
-    struct error absence;
-} nccl;
 
 struct communicator {
     int count;
@@ -23,6 +15,7 @@ struct communicator {
     int64_t timeout_ns;
     uint64_t gpus;                /* a bit for each */
     int busy_ranks;               /* with collectives in flight; guarded by the turns' mutex */
+    _Atomic int64_t launches;     /* by all ranks together */
     _Atomic(const char *) broken; /* why a rank has given up, after which the others need not wait */
 };
 
@@ -51,19 +44,6 @@ static void end_turn(struct communicator *all, struct lane *lane) {
     pthread_cond_broadcast(&turns.freed);
 }
 
-static void load_nccl(void) {
-    void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
-    bool found = library != NULL;
-#define X(name, result, ...) found = found && (nccl.name = dlsym(library, "nccl" #name));
-    NCCL_FUNCTIONS(X)
-#undef X
-    int version = 0;
-    if (!found)
-        error_set(&nccl.absence, ERR_UNAVAILABLE, "%s", dlerror());
-    else if (nccl.GetVersion(&version) == 0)
-        log_info("NCCL %d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-}
-
 /* Aborting frees the stream of a kernel that waits for its peers. The ranks are then out of step for good. */
 static bool give_up(struct communicator *all, const struct lane *lane, const char *why, struct error *err) {
     all->broken = why;
@@ -74,6 +54,13 @@ static bool give_up(struct communicator *all, const struct lane *lane, const cha
     log_error("%s", err->message);
     return false;
 }
+
+static int link_failure(nccl_rank rank) {
+    int failure = 0, status = nccl.CommGetAsyncError(rank, &failure);
+    return status ? status : failure;
+}
+
+static const char too_long[] = "it waited too long for the others";
 
 bool collectives_await(struct lane *lane, struct error *err) {
     enum { SPIN_NS = 2000000, NAP_US = 50 };
@@ -88,10 +75,10 @@ bool collectives_await(struct lane *lane, struct error *err) {
         if (all->broken)
             why = all->broken;
         else if (waited > all->timeout_ns)
-            why = "it waited too long for the others";
+            why = too_long;
         else if (waited < SPIN_NS)
             sched_yield();
-        else if (nccl.CommGetAsyncError(all->ranks[lane->rank], &failure) || failure)
+        else if ((failure = link_failure(all->ranks[lane->rank])))
             why = nccl.GetErrorString(failure);
         else
             usleep(NAP_US);
@@ -162,6 +149,17 @@ static int end_group(int status) {
     return status ? status : ended;
 }
 
+/* A rank that went on could load a kernel, which waits for its own GPU while it bars a peer from launching. Returns
+ * why it has stopped waiting, or NULL. */
+static const char *await_launches(struct communicator *all) {
+    int64_t launches = ++all->launches, whole = ROUND_UP(launches, all->count);
+    for (int64_t start = clock_ns(); all->launches < whole; sched_yield()) {
+        if (all->broken) return all->broken;
+        if (clock_ns() - start > all->timeout_ns) return too_long;
+    }
+    return NULL;
+}
+
 static bool exchange(void *communicator, struct lane *lane, const struct collective_attributes *collective,
                      enum dtype dtype, const void *message, void *out, struct error *err) {
     struct communicator *all = communicator;
@@ -170,13 +168,16 @@ static bool exchange(void *communicator, struct lane *lane, const struct collect
     if (all->broken) return give_up(all, lane, all->broken, err);
     if (!gpu_enter(lane->device, err)) return give_up(all, lane, "the device cannot be selected", err);
     take_turn(all, lane);
+    gate_share();
     int status = nccl.GroupStart();
     if (!status) status = end_group(queue(all, lane, collective, dtype, message, out));
-    return !status || give_up(all, lane, nccl.GetErrorString(status), err);
+    const char *why = status ? nccl.GetErrorString(status) : await_launches(all);
+    gate_leave();
+    return !why || give_up(all, lane, why, err);
 }
 
 /* Each rank offers its number plus one to a sum, and to every peer. Besides checking the links, this makes NCCL connect
- * and allocate now: it would otherwise do so in a first request, where a failure leaves the other ranks blocked. */
+ * each pair now: it would otherwise do so in a first request, where a failure leaves the other ranks blocked. */
 static bool rehearse(struct communicator *all, struct error *err) {
     struct {
         int32_t offer, sum, gathered[MAX_RANKS];
@@ -193,11 +194,14 @@ static bool rehearse(struct communicator *all, struct error *err) {
     for (int sums = 0; ok && sums < 2; sums++) {
         each.kind = sums ? COLLECTIVE_ALL_REDUCE : COLLECTIVE_SEND;
         for (int rank = 0; rank < all->count; rank++) take_turn(all, all->lanes[rank]);
+        gate_share();
         int status = nccl.GroupStart();
         for (int rank = 0; !status && rank < all->count; rank++)
             status = queue(all, all->lanes[rank], &each, DTYPE_I32, (const char *)&on[rank]->offer,
                            sums ? (char *)&on[rank]->sum : (char *)on[rank]->gathered);
-        if ((status = end_group(status))) ok = give_up(all, all->lanes[0], nccl.GetErrorString(status), err);
+        status = end_group(status);
+        gate_leave();
+        if (status) ok = give_up(all, all->lanes[0], nccl.GetErrorString(status), err);
     }
     struct error later;
     for (int rank = 0; rank < all->count; rank++) ok &= collectives_await(all->lanes[rank], ok ? err : &later);
@@ -218,18 +222,17 @@ static void close_communicator(void *communicator) {
     struct communicator *all = communicator;
     take_turn(all, all->lanes[0]);
     for (int rank = 0; rank < all->count; rank++)
-        if (all->ranks[rank]) (all->broken ? nccl.CommAbort : nccl.CommDestroy)(all->ranks[rank]);
+        if (all->ranks[rank]) ALONE((all->broken ? nccl.CommAbort : nccl.CommDestroy)(all->ranks[rank]));
     end_turn(all, all->lanes[0]);
     free(all);
 }
 
 static bool open_communicator(struct lane *const lanes[], int count, int64_t timeout_ns, void **out,
                               struct error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_nccl);
+    struct error absence;
     *out = NULL;
-    if (nccl.absence.code) {
-        log_warning("GPUs exchange through host memory, for want of NCCL: %s", nccl.absence.message);
+    if (!nccl_load(&absence)) {
+        log_warning("GPUs exchange through host memory, for want of NCCL: %s", absence.message);
         return true;
     }
     struct communicator *all = calloc(1, sizeof *all);
@@ -244,7 +247,7 @@ static bool open_communicator(struct lane *const lanes[], int count, int64_t tim
     }
     /* Setting up, like closing, waits for the GPUs, and so for any other communicator's collectives. */
     take_turn(all, lanes[0]);
-    int status = nccl.CommInitAll(all->ranks, count, ordinals);
+    int status = ALONE(nccl.CommInitAll(all->ranks, count, ordinals));
     end_turn(all, lanes[0]);
     if (status) {
         free(all);

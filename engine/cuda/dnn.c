@@ -1,5 +1,6 @@
 #include "engine/cuda/dnn.h"
 #include "engine/cuda/dnn_graph.h"
+#include "engine/cuda/gate.h"
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,12 +48,12 @@ void dnn_close(struct device *device) {
 
 bool dnn_open_lane(struct lane *lane, struct error *err) {
     struct gpu_lane *state = gpu_lane_of(lane);
-    return dnn_check(lane->device, cudnnCreate(&state->cudnn), "start", err) &&
+    return dnn_check(lane->device, ALONE(cudnnCreate(&state->cudnn)), "start", err) &&
            dnn_check(lane->device, cudnnSetStream(state->cudnn, state->stream), "take a stream", err);
 }
 
 void dnn_close_lane(struct lane *lane) {
-    if (gpu_lane_of(lane)->cudnn) cudnnDestroy(gpu_lane_of(lane)->cudnn);
+    if (gpu_lane_of(lane)->cudnn) ALONE(cudnnDestroy(gpu_lane_of(lane)->cudnn));
 }
 
 static bool run(const struct method *method, const struct statement *statement, const struct launch *launch,

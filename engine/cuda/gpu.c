@@ -24,14 +24,18 @@ static bool is_sticky(cudaError_t status) {
     }
 }
 
+bool gpu_lose(struct device *device, const struct error *why) {
+    if (!atomic_exchange(&device->lost, true))
+        log_error("%s; only a new process can use the device again", why->message);
+    return false;
+}
+
 bool gpu_check(struct device *device, cudaError_t status, const char *doing, struct error *err) {
     if (status == cudaSuccess) return true;
     (void)cudaGetLastError(); /* or the libraries would take it for their own */
     error_set(err, status == cudaErrorMemoryAllocation ? ERR_NO_MEMORY : ERR_DEVICE, "%s: cannot %s: %s", device->name,
               doing, cudaGetErrorString(status));
-    if (is_sticky(status) && !atomic_exchange(&device->lost, true))
-        log_error("%s; only a new process can use the device again", err->message);
-    return false;
+    return is_sticky(status) && gpu_lose(device, err);
 }
 
 bool gpu_enter(struct device *device, struct error *err) {

@@ -15,6 +15,7 @@ struct gpu {
     int multiprocessors;
     size_t shared_bytes; /* the most that a block can ask for */
     size_t cache_bytes;  /* L2 */
+    bool has_pool;       /* for allocating in a stream's order, which virtual GPUs may lack */
     bool disabled[SHORTCUT_COUNT];
     _Atomic int running;       /* lanes with work on the device */
     _Atomic uint64_t runs;     /* how often one has begun */
@@ -48,7 +49,10 @@ static inline struct gpu_lane *gpu_lane_of(const struct lane *lane) { return lan
 
 /* True for cudaSuccess. Otherwise says "cannot <doing>: <why>", and marks the device lost if the error is sticky. */
 MUST_USE bool gpu_check(struct device *device, cudaError_t status, const char *doing, struct error *err);
-/* Makes this the calling thread's device. It is already so in a kernel's `run`, and the functions here see to it. */
+/* Marks it lost, and returns false. */
+bool gpu_lose(struct device *device, const struct error *why);
+/* Makes this the calling thread's device. It is already so in a kernel's `run`, and the functions here see to it.
+ * Without it even a call that only frees something would open a context on GPU 0. */
 MUST_USE bool gpu_enter(struct device *device, struct error *err);
 
 /* A __global__ function that takes one structure by value. It lives as long as the device. */

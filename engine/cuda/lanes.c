@@ -43,8 +43,8 @@ bool lanes_open(struct lane *lane, struct error *err) {
 static void free_staging(struct lane *lane) {
     if (lane->role != LANE_SERVING)
         free(lane->staging);
-    else if (lane->staging)
-        cudaFreeHost(lane->staging);
+    else
+        memory_unpin(lane->device, lane->staging);
 }
 
 void lanes_close(struct lane *lane) {
@@ -65,7 +65,7 @@ void lanes_close(struct lane *lane) {
 void lanes_free_spares(struct device *device) {
     for (struct gpu_lane *state = gpu_of(device)->spare_lanes, *next; state; state = next) {
         next = state->next_spare;
-        cudaFreeHost(state->fault);
+        memory_unpin(device, state->fault);
         stream_close(&(struct lane){.device = device, .state = state});
     }
 }
@@ -182,7 +182,7 @@ bool lanes_time(const struct run *run, int first, int end, double budget, double
     bool ok = true;
     while (ok && count < MOST_RUNS && (count < FEWEST_RUNS || clock_ns() < deadline))
         ok = restore_inputs(run, first, err) && stream_time(run->lane, graph, &times[count++], err);
-    cudaGraphExecDestroy(graph);
+    stream_discard(run->lane->device, graph);
     if (!ok) return false;
     qsort(times, count, sizeof *times, by_value);
     *seconds = times[count / 2];

@@ -1,4 +1,5 @@
 #include "engine/cuda/memory.h"
+#include "engine/cuda/gate.h"
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,12 @@ struct memory {
 };
 
 bool memory_pin(struct device *device, size_t bytes, void **out, struct error *err) {
-    return gpu_check(device, cudaHostAlloc(out, bytes, cudaHostAllocMapped), "pin host memory", err);
+    return gpu_check(device, ALONE(cudaHostAlloc(out, bytes, cudaHostAllocMapped)), "pin host memory", err);
+}
+
+void memory_unpin(struct device *device, void *data) {
+    struct error err;
+    if (data && gpu_enter(device, &err)) ALONE(cudaFreeHost(data));
 }
 
 static bool open_stream(struct device *device, cudaStream_t *stream, struct error *err) {
@@ -41,7 +47,7 @@ void memory_close(struct device *device) {
     if (memory->stream) cudaStreamDestroy(memory->stream);
     for (int i = 0; i < 2; i++)
         if (memory->upload_streams[i]) cudaStreamDestroy(memory->upload_streams[i]);
-    if (memory->chunks) cudaFreeHost(memory->chunks);
+    memory_unpin(device, memory->chunks);
     pthread_mutex_destroy(&memory->uploading);
     free(memory);
 }
@@ -57,11 +63,12 @@ bool memory_allocate(struct device *device, size_t bytes, void **out, struct err
     cudaStream_t stream = gpu_of(device)->memory->stream;
     *out = NULL;
     if (!gpu_enter(device, err)) return false;
-    cudaError_t status = cudaMallocAsync(out, MAX(bytes, 1), stream);
+    bytes = MAX(bytes, 1);
+    cudaError_t status = gpu_of(device)->has_pool ? cudaMallocAsync(out, bytes, stream) : ALONE(cudaMalloc(out, bytes));
     /* This also hands back whatever a failed attempt took. */
     cudaError_t settled = cudaStreamSynchronize(stream);
     if (gpu_check(device, status ? status : settled, "allocate memory", err)) return true;
-    if (status == cudaSuccess) cudaFreeAsync(*out, stream);
+    if (status == cudaSuccess) memory_free(device, *out, bytes);
     *out = NULL;
     if (err->code == ERR_NO_MEMORY)
         error_set(err, ERR_NO_MEMORY, "%s is out of memory: %zu MB are needed and %zu MB are free", device->name,
@@ -73,8 +80,9 @@ void memory_free(struct device *device, void *data, size_t bytes) {
     (void)bytes;
     cudaStream_t stream = gpu_of(device)->memory->stream;
     struct error err;
-    if (data && gpu_enter(device, &err) && gpu_check(device, cudaFreeAsync(data, stream), "free memory", &err))
-        cudaStreamSynchronize(stream);
+    if (!data || !gpu_enter(device, &err)) return;
+    cudaError_t status = gpu_of(device)->has_pool ? cudaFreeAsync(data, stream) : ALONE(cudaFree(data));
+    if (gpu_check(device, status, "free memory", &err)) cudaStreamSynchronize(stream);
 }
 
 bool memory_upload(struct device *device, void *to, const void *from, size_t bytes, struct error *err) {

@@ -15,3 +15,5 @@ MUST_USE bool memory_upload(struct device *device, void *to, const void *from, s
 
 /* Host memory that the device can reach at the same address. */
 MUST_USE bool memory_pin(struct device *device, size_t bytes, void **out, struct error *err);
+/* It waits for the whole device. Accepts NULL. */
+void memory_unpin(struct device *device, void *data);

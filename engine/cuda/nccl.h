@@ -1,6 +1,7 @@
 /* engine/cuda/nccl.h: the part of NCCL 2's stable interface that Hearth calls. The library is optional, so it is loaded
  * on first use and its header is not needed to build. Any thread may call it. */
 #pragma once
+#include "engine/base/error.h"
 #include <cuda_runtime_api.h>
 
 enum { NCCL_SUM = 0 };
@@ -25,3 +26,12 @@ typedef struct ncclComm *nccl_rank;
     X(AllGather, int, const void *from, void *to, size_t each, int type, nccl_rank rank, cudaStream_t stream)          \
     X(Send, int, const void *from, size_t count, int type, int peer, nccl_rank rank, cudaStream_t stream)              \
     X(Recv, int, void *to, size_t count, int type, int peer, nccl_rank rank, cudaStream_t stream)
+
+extern struct nccl {
+#define X(name, result, ...) result (*name)(__VA_ARGS__);
+    NCCL_FUNCTIONS(X)
+#undef X
+} nccl;
+
+/* Fills `nccl` the first time, or says why the library is missing. */
+MUST_USE bool nccl_load(struct error *err);

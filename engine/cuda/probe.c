@@ -172,6 +172,6 @@ bool probe_time(struct probe *probe, const struct method *method, double to_beat
     probe->method = method;
     if (!stream_record(probe->lane, queue_repeats, probe, &graph, err)) return false;
     bool ok = time_quietly(probe, graph, to_beat, seconds, err);
-    cudaGraphExecDestroy(graph);
+    stream_discard(probe->lane->device, graph);
     return ok;
 }

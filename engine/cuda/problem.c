@@ -100,6 +100,8 @@ static void drop_candidates(struct problem *problem, const struct method *kept) 
 }
 
 static void problem_free(struct problem *problem) {
+    struct error err;
+    (void)!gpu_enter(problem->device, &err); /* cuDNN unloads what it has compiled */
     drop_candidates(problem, NULL);
     method_release(&problem->guess);
     method_release(&problem->likely);

@@ -1,5 +1,6 @@
 #include "engine/cuda/programs.h"
 #include "engine/base/log.h"
+#include "engine/cuda/gate.h"
 #include <fcntl.h>
 #include <limits.h>
 #include <nvrtc.h>
@@ -59,7 +60,7 @@ bool programs_open(struct device *device, struct error *err) {
 }
 
 static void program_free(struct program *program) {
-    if (program->library) cudaLibraryUnload(program->library);
+    if (program->library) ALONE(cudaLibraryUnload(program->library));
     free(program->cubin);
     free(program);
 }
@@ -141,7 +142,8 @@ static bool program_load(struct device *device, struct program *program, struct 
         log_debug("%s: compiled kernel '%s'", device->name, name);
         if (*programs->folder) cache_write(path, program->cubin, bytes);
     }
-    return gpu_check(device, cudaLibraryLoadData(&program->library, program->cubin, NULL, NULL, 0, NULL, NULL, 0),
+    return gpu_check(device,
+                     ALONE(cudaLibraryLoadData(&program->library, program->cubin, NULL, NULL, 0, NULL, NULL, 0)),
                      "load a kernel", err);
 }
 
@@ -165,16 +167,19 @@ static struct program *program_find(struct device *device, const char *source, c
     return kept ? program : (error_no_memory(err), NULL);
 }
 
+/* Asking for its attributes also loads it, which would otherwise wait for the first request. */
+static cudaError_t load_kernel(const struct gpu *gpu, cudaLibrary_t library, const char *name, cudaKernel_t *out) {
+    struct cudaFuncAttributes attributes;
+    cudaError_t status = cudaLibraryGetKernel(out, library, name);
+    if (!status) status = cudaFuncGetAttributes(&attributes, *out);
+    if (status) return status;
+    return cudaFuncSetAttribute(*out, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                (int)(gpu->shared_bytes - attributes.sharedSizeBytes));
+}
+
 bool gpu_compile(struct device *device, const char *source, const char *name, struct gpu_function *out,
                  struct error *err) {
     const struct program *program = gpu_enter(device, err) ? program_find(device, source, name, err) : NULL;
-    /* Asking for its attributes also loads it, which would otherwise wait for the first request. */
-    struct cudaFuncAttributes attributes;
-    return program &&
-           gpu_check(device, cudaLibraryGetKernel(&out->kernel, program->library, name), "find a kernel", err) &&
-           gpu_check(device, cudaFuncGetAttributes(&attributes, out->kernel), "load a kernel", err) &&
-           gpu_check(device,
-                     cudaFuncSetAttribute(out->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          (int)(gpu_of(device)->shared_bytes - attributes.sharedSizeBytes)),
-                     "give a kernel shared memory", err);
+    return program && gpu_check(device, ALONE(load_kernel(gpu_of(device), program->library, name, &out->kernel)),
+                                "load a kernel", err);
 }

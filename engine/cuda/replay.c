@@ -80,7 +80,7 @@ static void unlock_and_free(struct replay *replay, struct entries *dropped) {
     pthread_mutex_unlock(&replay->mutex);
     for (struct entry *entry = TAILQ_FIRST(dropped), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, by_use);
-        if (entry->graph) cudaGraphExecDestroy(entry->graph); /* the driver lets a launch of it finish */
+        stream_discard(replay->desk.device, entry->graph);
         free(entry);
     }
 }
@@ -145,7 +145,7 @@ static void record(struct replay *replay, struct entry *entry) {
     replay->recording = NULL;
     pthread_cond_broadcast(&replay->changed);
     pthread_mutex_unlock(&replay->mutex);
-    if (old) cudaGraphExecDestroy(old);
+    stream_discard(device, old);
     pthread_mutex_lock(&replay->mutex);
 }
 
@@ -292,7 +292,7 @@ bool replay_record_tuned(const struct run *run, int first, int end, cudaGraphExe
     bool provisional;
     if (!record_stretch(stretch, out, &provisional, err)) return false;
     if (!provisional) return true;
-    cudaGraphExecDestroy(*out);
+    stream_discard(run->lane->device, *out);
     tuner_work(run->lane->device);
     return record_stretch(stretch, out, &provisional, err);
 }

@@ -19,5 +19,5 @@ MUST_USE bool replay_warm(struct device *device, struct plan *plan, struct weigh
 void replay_forget(struct device *device, const struct plan *plan, const struct weights *weights);
 
 /* Tunes these steps and records them on their own lane, which is idle and serves no requests meanwhile. The caller
- * destroys the graph. */
+ * discards the graph. */
 MUST_USE bool replay_record_tuned(const struct run *run, int first, int end, cudaGraphExec_t *out, struct error *err);

@@ -173,7 +173,7 @@ void tuner_close(struct device *device) {
     tuner_wake(device);
     if (tuner->started) pthread_join(tuner->thread, NULL);
     stream_close(&tuner->lane);
-    if (tuner->lane.fault) cudaFreeHost(tuner->lane.fault);
+    memory_unpin(device, tuner->lane.fault);
     pthread_cond_destroy(&tuner->changed);
     pthread_mutex_destroy(&tuner->mutex);
     pthread_mutex_destroy(&tuner->working);

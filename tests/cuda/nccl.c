@@ -24,6 +24,8 @@ struct message {
 struct world {
     int count, alive;
     STAILQ_HEAD(, message) mail[MOST_RANKS][MOST_RANKS]; /* by sender and receiver */
+    int unmatched[MOST_RANKS][MOST_RANKS];               /* sends launched, less receives */
+    cudaStream_t streams[MOST_RANKS];                    /* of the ranks that are ahead of a peer */
 };
 
 struct ncclComm {
@@ -67,7 +69,8 @@ int ncclCommGetAsyncError(nccl_rank rank, int *status) {
 
 int ncclCommInitAll(nccl_rank *ranks, int count, const int *ordinals) {
     LOCKED;
-    REQUIRE(count <= MOST_RANKS && may_block());
+    REQUIRE(count <= MOST_RANKS);
+    wait_for_devices(false);
     for (int a = 0; a < count; a++)
         for (int b = 0; b < a; b++)
             if (ordinals[a] == ordinals[b]) return INVALID_USAGE;
@@ -83,6 +86,7 @@ int ncclCommInitAll(nccl_rank *ranks, int count, const int *ordinals) {
 
 int ncclCommDestroy(nccl_rank rank) {
     LOCKED;
+    if (!rank->aborted) wait_for_devices(false);
     drain_device();
     struct world *world = rank->world;
     bool last = --world->alive == 0;
@@ -99,6 +103,8 @@ int ncclCommDestroy(nccl_rank rank) {
 int ncclCommAbort(nccl_rank rank) {
     LOCKED;
     rank->aborted = true;
+    if (rank->world->streams[rank->rank]) set_ahead_of_peers(rank->world->streams[rank->rank], false);
+    rank->world->streams[rank->rank] = NULL;
     return ncclCommDestroy(rank);
 }
 
@@ -132,6 +138,24 @@ static void carry(const void *job) {
     free(message);
 }
 
+/* A rank is ahead while it has launched one end of a message, and its peer not yet the other. */
+static void note_launch(const struct transfer *t) {
+    struct world *world = t->self->world;
+    int self = t->self->rank;
+    if (t->role == SENDS)
+        world->unmatched[self][t->peer]++;
+    else
+        world->unmatched[t->peer][self]--;
+    world->streams[self] = t->stream;
+    for (int rank = 0; rank < world->count; rank++) {
+        bool ahead = false;
+        for (int peer = 0; peer < world->count; peer++)
+            ahead |= world->unmatched[rank][peer] > 0 || world->unmatched[peer][rank] < 0;
+        if (world->streams[rank]) set_ahead_of_peers(world->streams[rank], ahead);
+        if (!ahead) world->streams[rank] = NULL;
+    }
+}
+
 int ncclGroupStart(void) { return depth++, 0; }
 
 /* A group's sends all go before its receives, which is why only a group can do both without waiting on itself. */
@@ -143,7 +167,7 @@ int ncclGroupEnd(void) {
             if ((t->role == SENDS) == sends)
                 enqueue_when(t->stream, t->self->ordinal, sends ? "nccl send" : "nccl receive", is_ready, carry, t,
                              sizeof *t);
-    if (depth == 0) grouped_count = 0;
+    while (depth == 0 && grouped_count > 0) note_launch(&grouped[--grouped_count]);
     return 0;
 }
 

@@ -8,6 +8,10 @@
 /* The second algorithm needs a workspace, and spoils it. */
 enum { ALGORITHMS = 2, WORKSPACE_BYTES = 4096 };
 
+struct cublasLtContext {
+    int ordinal;
+};
+
 struct operation {
     int32_t transposes[2];
     uint32_t epilogue;
@@ -38,11 +42,15 @@ const char *cublasLtGetStatusString(cublasStatus_t status) { return status ? "th
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *out) {
     LOCKED;
-    return *out = object_create(1), CUBLAS_STATUS_SUCCESS;
+    wait_for_devices(false);
+    *out = object_create(sizeof **out);
+    return (*out)->ordinal = current_device(), CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     LOCKED;
+    REQUIRE(handle->ordinal == current_device());
+    wait_for_devices(true);
     return object_destroy(handle), CUBLAS_STATUS_SUCCESS;
 }
 
@@ -124,7 +132,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulPreference_t wishes, int most,
                                               cublasLtMatmulHeuristicResult_t results[], int *count) {
     const struct preference *preference = (const struct preference *)wishes;
-    REQUIRE(handle && most > 0);
+    REQUIRE(handle->ordinal == current_device() && most > 0);
     product_of(operation, (cublasLtMatrixLayout_t[]){a, b, c, d});
     *count = MIN(most, preference->workspace >= WORKSPACE_BYTES ? ALGORITHMS : 1);
     for (int i = 0; i < *count; i++) {
@@ -182,7 +190,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
     LOCKED;
-    REQUIRE(handle && algorithm);
+    REQUIRE(handle->ordinal == current_device() && algorithm);
     struct product product = product_of(operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout});
     memcpy(product.data, (const void *[]){a, b, c, d}, sizeof product.data);
     product.alpha = *(const float *)alpha, product.beta = *(const float *)beta;

@@ -48,13 +48,13 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *out) {
     LOCKED;
-    REQUIRE(may_block());
+    wait_for_devices(false);
     return *out = object_create(sizeof **out), CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     LOCKED;
-    REQUIRE(may_block());
+    wait_for_devices(true);
     return object_destroy(handle), CUDNN_STATUS_SUCCESS;
 }
 
@@ -66,6 +66,7 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cu
 
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
     LOCKED;
+    if (((struct descriptor *)descriptor)->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) current_device();
     return object_destroy(descriptor), CUDNN_STATUS_SUCCESS;
 }
 

@@ -1,5 +1,5 @@
 /* tests/cuda/double/double.h: stands in for the CUDA runtime, NVRTC, cuBLASLt and cuDNN, over host memory.
- * NCCL, which is loaded by name, is tests/cuda/nccl.c.
+ * NCCL and NVML, which are loaded by name, are tests/cuda/nccl.c and nvml.c.
  *
  * It is as awkward as the real ones may be: queued work waits until something waits for it, graphs keep the addresses
  * that they were captured with, and new memory is full of NaNs. Misuse that a GPU would let pass in silence aborts.
@@ -17,6 +17,8 @@ struct double_state {
     size_t memory_bytes;
     const char *broken; /* kernels whose names begin with this do nothing. The libraries' are "cublas" and "cudnn" */
     bool failed;        /* a sticky error */
+    bool unexplained;   /* which CUDA calls unknown */
+    bool without_pool;  /* as on a virtual GPU */
     bool link_failed;   /* NCCL reports an error. With "nccl send" broken, its peers wait for ever */
     /* For tests to read: */
     size_t bytes_in_use; /* on the device */

@@ -57,13 +57,27 @@ static void release(void *data, bool pinned) {
 cudaError_t cudaMallocAsync(void **out, size_t bytes, cudaStream_t stream) {
     LOCKED;
     REQUIRE(stream);
+    return state.without_pool ? answer(cudaErrorNotSupported) : allocate(out, bytes, false);
+}
+
+cudaError_t cudaMalloc(void **out, size_t bytes) {
+    LOCKED;
+    wait_for_devices(false);
     return allocate(out, bytes, false);
+}
+
+cudaError_t cudaFree(void *data) {
+    LOCKED;
+    wait_for_devices(true);
+    drain_device();
+    release(data, false);
+    return answer(cudaSuccess);
 }
 
 /* It waits for no other stream, so work that is still queued there will find the memory gone. */
 cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
     LOCKED;
-    REQUIRE(may_block());
+    REQUIRE(may_block() && !state.without_pool);
     drain_stream(stream);
     release(data, false);
     return answer(cudaSuccess);
@@ -72,12 +86,13 @@ cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
 cudaError_t cudaHostAlloc(void **out, size_t bytes, unsigned flags) {
     LOCKED;
     (void)flags;
+    wait_for_devices(false);
     return allocate(out, bytes, true);
 }
 
 cudaError_t cudaFreeHost(void *data) {
     LOCKED;
-    REQUIRE(may_block());
+    wait_for_devices(false);
     drain_device();
     release(data, true);
     return answer(cudaSuccess);

@@ -137,6 +137,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *out, const void *cubin, enum cuda
                                 unsigned jit_count, enum cudaLibraryOption *options, void **values, unsigned count) {
     LOCKED;
     REQUIRE(!jit && !jit_values && !jit_count && !options && !values && !count);
+    wait_for_devices(false);
     cudaError_t status = answer(cudaSuccess);
     if (status) return status;
     *out = object_create(sizeof **out);
@@ -146,6 +147,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *out, const void *cubin, enum cuda
 
 cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
     LOCKED;
+    wait_for_devices(false);
     object_destroy(library);
     return answer(cudaSuccess);
 }
@@ -166,7 +168,9 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *out, cudaLibrary_t library, const
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
+    LOCKED;
     const struct CUkern_st *kernel = function;
+    wait_for_devices(false);
     *attributes = (struct cudaFuncAttributes){.maxThreadsPerBlock = (int)kernel->entry->most_threads};
     return cudaSuccess;
 }

@@ -27,6 +27,7 @@ struct CUstream_st {
     struct works works;
     cudaGraph_t capture;
     int ordinal;
+    bool ahead_of_peers;
     LIST_ENTRY(CUstream_st) link;
 };
 
@@ -39,7 +40,7 @@ struct double_state state = {.architecture = 90, .devices = 4, .memory_bytes = (
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static LIST_HEAD(, CUstream_st) streams;
 static int64_t works_done; /* the clock: each takes a microsecond */
-static _Thread_local int selected;
+static _Thread_local int selected = -1;
 static _Thread_local cudaError_t last_error;
 static _Thread_local cudaStream_t capturing;
 
@@ -80,23 +81,28 @@ bool fault_is_set(const char *name) {
     return folder && snprintf(path, sizeof path, "%s/%s", folder, name) > 0 && access(path, F_OK) == 0;
 }
 
+int current_device(void) {
+    REQUIRE(selected >= 0);
+    return selected;
+}
+
 cudaError_t answer(cudaError_t status) {
-    if (state.failed) status = cudaErrorIllegalAddress;
+    current_device();
+    if (state.failed) status = state.unexplained ? cudaErrorUnknown : cudaErrorIllegalAddress;
     if (status) last_error = status;
     return status;
 }
 
-int current_device(void) { return selected; }
-
 cudaError_t enqueue(cudaStream_t stream, const char *name, void (*run)(const void *), const void *job, size_t bytes) {
-    return enqueue_when(stream, selected, name, NULL, run, job, bytes);
+    REQUIRE(!stream || !stream->ahead_of_peers);
+    return enqueue_when(stream, current_device(), name, NULL, run, job, bytes);
 }
 
 cudaError_t enqueue_when(cudaStream_t stream, int ordinal, const char *name, bool (*ready)(const void *),
                          void (*run)(const void *), const void *job, size_t bytes) {
     REQUIRE(stream); /* the default stream would break other threads' captures */
     REQUIRE(stream->ordinal == ordinal && !(ready && stream->capture));
-    if (answer(cudaSuccess)) return last_error;
+    if (state.failed) return answer(cudaSuccess);
     struct work *work = aligned_alloc(64, ROUND_UP(sizeof *work + bytes, 64));
     REQUIRE(work);
     *work = (struct work){name, ready, run};
@@ -134,6 +140,14 @@ bool may_block(void) {
     return !capturing;
 }
 
+void wait_for_devices(bool synchronizes) {
+    cudaStream_t stream;
+    REQUIRE(may_block());
+    LIST_FOREACH (stream, &streams, link) REQUIRE(!stream->ahead_of_peers && !(synchronizes && stream->capture));
+}
+
+void set_ahead_of_peers(cudaStream_t stream, bool ahead) { stream->ahead_of_peers = ahead; }
+
 cudaError_t cudaGetLastError(void) {
     LOCKED;
     cudaError_t status = answer(last_error);
@@ -143,6 +157,7 @@ cudaError_t cudaGetLastError(void) {
 
 const char *cudaGetErrorString(cudaError_t status) {
     return status == cudaErrorMemoryAllocation ? "out of memory"
+           : status == cudaErrorUnknown        ? "unknown error"
            : status == cudaErrorIllegalAddress ? "an illegal memory access was encountered"
                                                : "the double refuses";
 }
@@ -164,6 +179,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
                                           .minor = state.architecture % 10,
                                           .multiProcessorCount = 2,
                                           .sharedMemPerBlockOptin = state.architecture >= 90 ? 232448 : 65536,
+                                          .memoryPoolsSupported = !state.without_pool,
                                           .totalGlobalMem = state.memory_bytes};
     return ordinal < state.devices ? cudaSuccess : cudaErrorInvalidDevice;
 }
@@ -226,6 +242,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
     LOCKED;
+    current_device();
     if (--graph->references > 0) return cudaSuccess;
     for (struct work *work; (work = STAILQ_FIRST(&graph->works)); free(work)) STAILQ_REMOVE_HEAD(&graph->works, link);
     object_destroy(graph);

@@ -79,7 +79,28 @@ START_TEST(two_models_take_turns_on_the_same_gpus) {
 }
 END_TEST
 
+START_TEST(pinning_memory_never_meets_an_exchange_that_is_half_launched) {
+    struct error err = {0};
+    struct sharded model;
+    struct device *beside = open_gpu();
+    open_sharded(&model, "cuda:0", "cuda:1", 0);
+    pthread_t runner;
+    void *failed;
+    ck_assert_int_eq(pthread_create(&runner, NULL, keep_running, &model), 0);
+    do {
+        struct lane *lane;
+        ck_assert_ok(lane_open(beside, LANE_SERVING, &lane, &err));
+        lane_close(lane);
+    } while (pthread_tryjoin_np(runner, &failed) != 0);
+    ck_assert_ptr_null(failed);
+    trial_finish(&model.trial);
+    device_close(beside);
+    close_gpu(model.device);
+}
+END_TEST
+
 TEST_CASE(collectives) {
+    tcase_add_test(tests, pinning_memory_never_meets_an_exchange_that_is_half_launched);
     tcase_add_test(tests, a_bad_request_leaves_the_ranks_in_step);
     tcase_add_loop_test(tests, a_stuck_or_failed_link_loses_the_devices, 0, 2);
     tcase_add_test(tests, two_models_take_turns_on_the_same_gpus);

@@ -49,14 +49,26 @@ START_TEST(a_sticky_error_loses_the_device) {
     struct tensor *inputs = trial_inputs(&trial, (int64_t[]){1, 5}, VOCABULARY), out;
     trial_compare(&trial, inputs, 1e-2);
     ck_assert(!device_lost(device));
+    DOUBLE(unexplained = _i);
     DOUBLE(failed = true);
     struct error err = run_once(&trial, trial_weights(&trial), inputs, &out);
     ck_assert_int_eq(err.code, ERR_DEVICE);
-    ck_assert_msg(strstr(err.message, "illegal memory access"), "%s", err.message);
+    ck_assert_msg(strstr(err.message, _i ? "unknown error" : "illegal memory access"), "%s", err.message);
     ck_assert(device_lost(device));
     ck_assert_int_eq(run_once(&trial, trial_weights(&trial), inputs, &out).code, ERR_DEVICE);
     trial_finish(&trial);
     device_close(device);
+}
+END_TEST
+
+START_TEST(a_device_without_a_memory_pool_serves) {
+    DOUBLE(without_pool = true);
+    struct device *device = open_gpu();
+    struct trial trial;
+    trial_compile(&trial, encoder, NULL, 1, device, PRECISION_FP16);
+    trial_compare(&trial, trial_inputs(&trial, (int64_t[]){1, 5}, VOCABULARY), 1e-2);
+    trial_finish(&trial);
+    close_gpu(device);
 }
 END_TEST
 
@@ -91,7 +103,8 @@ END_TEST
 TEST_CASE(faults) {
     tcase_add_test(tests, opening_without_memory_fails_and_frees_what_it_took);
     tcase_add_loop_test(tests, a_request_that_does_not_fit_fails_alone, 0, 2);
-    tcase_add_test(tests, a_sticky_error_loses_the_device);
+    tcase_add_loop_test(tests, a_sticky_error_loses_the_device, 0, 2);
+    tcase_add_test(tests, a_device_without_a_memory_pool_serves);
     tcase_add_loop_test(tests, a_family_that_disagrees_is_never_used, 0, COUNT(families));
     tcase_add_test(tests, a_device_that_cannot_copy_is_refused);
 }

@@ -1,6 +1,7 @@
 /* Whole models, and CUDA graphs that outlive what they were captured with. */
 #include "engine/runtime/plan.h"
 #include "tests/cuda/failures/fixture.h"
+#include <pthread.h>
 #include <string.h>
 
 static const struct {
@@ -97,8 +98,69 @@ START_TEST(a_graph_is_not_replayed_into_an_arena_that_has_moved) {
 }
 END_TEST
 
+/* The double aborts a thread that calls CUDA before it has chosen a device. */
+static void *retire(void *weights) { return weights_retire(weights), NULL; }
+static void *close_lane(void *lane) { return lane_close(lane), NULL; }
+static void *finish_trial(void *trial) { return trial_finish(trial), NULL; }
+
+static void on_a_new_thread(void *(*work)(void *), void *context) {
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, work, context), 0);
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+}
+
+START_TEST(freeing_on_a_new_thread_opens_no_other_gpu) {
+    struct error err = {0};
+    struct device *device = open_gpu();
+    struct trial trial;
+    struct lane *unused;
+    trial_compile(&trial, classifier, NULL, 1, device, PRECISION_FP16);
+    struct weights passing = *trial_weights(&trial);
+    capture(&trial, &passing, trial_inputs(&trial, (int64_t[]){1, 16, 16}, 0));
+    on_a_new_thread(retire, &passing);
+    ck_assert_ok(lane_open(device, LANE_SIDE, &unused, &err));
+    on_a_new_thread(close_lane, unused);
+    on_a_new_thread(finish_trial, &trial);
+    close_gpu(device);
+}
+END_TEST
+
+static _Atomic bool closed;
+static void *close_device(void *device) {
+    device_close(device);
+    closed = true;
+    return NULL;
+}
+
+/* As when a model names, in other words, a GPU that is already open. */
+START_TEST(closing_a_device_spoils_no_capture_on_its_gpu) {
+    struct device *device = open_gpu();
+    struct trial trial;
+    trial_compile(&trial, encoder, NULL, 1, device, PRECISION_FP16);
+    struct tensor *inputs = trial_inputs(&trial, (int64_t[]){1, 5}, VOCABULARY);
+    struct weights passing = *trial_weights(&trial);
+    trial_lane(&trial);
+    for (int round = 0; round < 4; round++) {
+        pthread_t closer;
+        int captures = DOUBLE(captures);
+        closed = false;
+        ck_assert_int_eq(pthread_create(&closer, NULL, close_device, open_gpu()), 0);
+        do {
+            capture(&trial, &passing, inputs);
+            weights_retire(&passing);
+        } while (!closed);
+        ck_assert_int_eq(pthread_join(closer, NULL), 0);
+        ck_assert_int_gt(DOUBLE(captures), captures);
+    }
+    trial_finish(&trial);
+    close_gpu(device);
+}
+END_TEST
+
 TEST_CASE(replay) {
     tcase_add_loop_test(tests, a_model_runs_wholly_on_the_device, 0, COUNT(models));
     tcase_add_test(tests, each_snapshot_replays_its_own_weights);
     tcase_add_test(tests, a_graph_is_not_replayed_into_an_arena_that_has_moved);
+    tcase_add_test(tests, freeing_on_a_new_thread_opens_no_other_gpu);
+    tcase_add_test(tests, closing_a_device_spoils_no_capture_on_its_gpu);
 }
