@@ -12,6 +12,7 @@ NAMES = ("resnet50", "bert", "vit", "minilm", "mobilenetv2")
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 SHARDS = 6  # of the operators' cases, each with a process of its own
 PROGRAMS = HEARTH.parent
+ON_DOUBLE = PROGRAMS.name == "double"  # tests/cuda/double, which is far slower than a card
 MODELS = Path(os.environ.get("HEARTH_GPU_MODELS") or Path(tempfile.gettempdir(), f"hearth-gpu-models-{os.getuid()}"))
 
 
@@ -32,9 +33,10 @@ def find_library(name: str) -> str:
     return next((str(path) for path in paths if path.exists()), name)
 
 
-def serve(repository: Path, precision: str, disable: str = "") -> Server:
+def serve(repository: Path, precision: str, *flags: str, disable: str = "") -> Server:
     environment = {**ENVIRONMENT, "HEARTH_CUDA_DISABLE": disable}
-    return Server(repository, "--device=cuda:0", f"--precision={precision}", "--log-level=debug", env=environment)
+    flags = ("--device=cuda:0", f"--precision={precision}", "--log-level=debug", *flags)
+    return Server(repository, *flags, env=environment)
 
 
 def await_tuning(server: Server, timeout: float = 200) -> None:

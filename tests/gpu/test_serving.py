@@ -1,4 +1,4 @@
-"""Swaps, bad requests and a full device, on a small model with a table and two products."""
+"""Swaps, reloads, bad requests and a full device. These run over the test double too."""
 
 import ctypes
 import threading
@@ -7,76 +7,53 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
 
-from tests.gpu.machine import ENVIRONMENT, find_library, serve
-from tests.harness import make_model, relative_error, run_hearth, safetensors_bytes, save_model
+from tests.gpu.lookup import ROWS, ask, make_weights, random_ids, save_lookup
+from tests.gpu.machine import ENVIRONMENT, ON_DOUBLE, await_tuning, find_library, serve
+from tests.harness import run_hearth, safetensors_bytes, wait_until
 
-WIDTH = 256
-
-
-def make_weights(seed, rows=8192):
-    random = np.random.default_rng(seed)
-    return {
-        "table": random.standard_normal((rows, WIDTH), np.float32),
-        "first": random.standard_normal((WIDTH, WIDTH), np.float32) / 16,
-        "second": random.standard_normal((WIDTH, 16), np.float32) / 16,
-    }
-
-
-def expected(weights, ids):
-    return np.maximum(weights["table"][ids] @ weights["first"], 0) @ weights["second"]
+BASE = {"base": make_weights(0)}
 
 
 @pytest.fixture
 def repository(tmp_path):
-    nodes = [
-        make_node("Gather", ["table", "ids"], ["rows"]),
-        make_node("MatMul", ["rows", "first"], ["sums"]),
-        make_node("Relu", ["sums"], ["hidden"]),
-        make_node("MatMul", ["hidden", "second"], ["y"]),
-    ]
-    model = make_model(nodes, {"ids": (np.int64, ["batch", 4])}, {"y": (np.float32, ["batch", 4, 16])}, make_weights(0))
-    save_model(model, tmp_path / "m" / "model.onnx")
-    return tmp_path
+    return save_lookup(tmp_path, BASE["base"])
 
 
 def test_under_load_every_reply_comes_from_the_snapshot_that_it_names(repository):
-    snapshots = {"base": make_weights(0), **{f"s{seed}": make_weights(seed) for seed in range(1, 5)}}
-    stop = threading.Event()
+    snapshots = {**{f"s{seed}": make_weights(seed) for seed in range(1, 4)}, **BASE}
+    clients, rounds = (3, 2) if ON_DOUBLE else (8, 12)
+    stop, seen = threading.Event(), set()
 
-    def ask(seed):
-        random, seen = np.random.default_rng(seed), []
+    def keep_asking(seed):
+        random = np.random.default_rng(seed)
         while not stop.is_set():
-            ids = random.integers(0, 8192, (random.integers(1, 4), 4))
-            reply = server.infer("m", {"ids": ids}, binary=True)
-            assert relative_error(reply["y"], expected(snapshots[reply.snapshot], ids)) < 3e-3
-            seen.append(reply.snapshot)
-        return seen
+            seen.add(ask(server, snapshots, random_ids(random)))
 
-    with serve(repository, "fp16") as server, ThreadPoolExecutor(8) as pool:
-        askers = [pool.submit(ask, seed) for seed in range(8)]
+    with serve(repository, "fp16") as server, ThreadPoolExecutor(clients) as pool:
+        askers = [pool.submit(keep_asking, seed) for seed in range(clients)]
         try:
-            for name in list(snapshots)[1:]:
+            for name in snapshots.keys() - BASE.keys():
                 server.upload("m", name, safetensors_bytes(snapshots[name])).ok()
-            for name in list(snapshots) * 10:
+            wait_until(lambda: "recorded a graph" in server.log)
+            for name in list(snapshots) * rounds:
+                seen.discard(name)
                 server.load("m", name).ok()
+                wait_until(lambda name=name: name in seen or any(asker.done() for asker in askers))
         finally:
             stop.set()
-        seen = [name for asker in askers for name in asker.result()]
-        assert len(set(seen)) > 2
+        for asker in askers:
+            asker.result()
         assert "without a CUDA graph" not in server.log
-    print(f"{len(seen)} replies over 50 swaps")
 
 
 def test_an_index_outside_the_table_fails_only_its_request(repository):
-    good = np.array([[0, 8191, -1, -8192]])
     with serve(repository, "tf32") as server:
-        for bad in [8192, -8193, 1 << 40] * 4:  # often enough to be replayed from a graph
+        for bad in [ROWS, -ROWS - 1, 1 << 40] * 4:  # often enough to be replayed from a graph
             reply = server.try_infer("m", {"ids": np.array([[1, bad, 2, 3]])})
             assert reply.status == 400
             assert str(bad) in reply.error
-            assert relative_error(server.infer("m", {"ids": good})["y"], expected(make_weights(0), good)) < 3e-3
+            ask(server, BASE)
         assert server.answers("/v2/health/ready")
 
 
@@ -84,6 +61,64 @@ def test_a_gpu_that_is_not_there_is_named(repository):
     result = run_hearth("inspect", repository / "m" / "model.onnx", "--device=cuda:99", env=ENVIRONMENT)
     assert result.returncode != 0
     assert "there is no GPU 99" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        "{devices: [cuda:0, cuda:0]}",
+        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {first: S(1)}}",
+        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {table: S(0)}}",
+        "{devices: [cuda:0], parts: {table: cpu}}",
+    ],
+)
+def test_placements_on_logical_devices(repository, placement):
+    (repository / "m" / "model.yaml").write_text(f"placement: {placement}\n")
+    random = np.random.default_rng(0)
+    with serve(repository, "tf32") as server:
+        for _ in range(10 if ON_DOUBLE else 50):
+            ask(server, BASE, random_ids(random))
+
+
+def used_bytes(server):
+    """On every GPU, by any process."""
+    lines = server.get("/metrics").ok().body.decode().splitlines()
+    used = sum(float(line.split()[-1]) for line in lines if line.startswith("nv_gpu_memory_used_bytes"))
+    assert used > 0
+    return used
+
+
+def test_memory_levels_off_over_reloads(repository):
+    """Each turn brings new weights, and records graphs for them. The double counts 64 kB for any object that leaks."""
+    turns, allowance = (20, 1 << 20) if ON_DOUBLE else (200, 64 << 20)
+    seeds = iter(range(1, 1000))
+
+    def control(verb):
+        return server.admin("POST", f"/v2/repository/models/m/{verb}")
+
+    def reload():
+        weights = make_weights(next(seeds))
+        save_lookup(repository, weights)
+        control("load").ok()
+        ask(server, {"base": weights})
+
+    def unload_and_load():
+        control("unload").ok()
+        reload()
+
+    with serve(repository, "fp16", "--model-control-mode=explicit") as server:
+        for turn in reload, unload_and_load:
+            for _ in range(3):
+                turn()
+            await_tuning(server)
+            before = used_bytes(server)
+            for _ in range(turns):
+                turn()
+            try:
+                wait_until(lambda before=before: used_bytes(server) <= before + allowance)
+            finally:
+                print(f"{turn.__name__}: {before / 1e6:.1f} MB, then {used_bytes(server) / 1e6:.1f}")
+        assert server.log.count("recorded a graph") > 2 * turns
 
 
 def free_bytes(runtime):
@@ -102,42 +137,18 @@ def all_but(runtime, spare):
         runtime.cudaFree(taken)
 
 
+@pytest.mark.skipif(ON_DOUBLE, reason="another process cannot take the double's memory")
 def test_running_out_of_memory_fails_that_load_alone_and_frees_what_it_took(repository):
-    runtime, large = ctypes.CDLL(find_library("libcudart.so.13")), make_weights(1, rows=300_000)
-    ids = np.array([[5, 6, 7, 8]])
+    runtime = ctypes.CDLL(find_library("libcudart.so.13"))
+    snapshots = {**BASE, "large": make_weights(1, rows=300_000)}
     with serve(repository, "tf32", disable="tuning") as server:
-        server.upload("m", "large", safetensors_bytes(large)).ok()
+        server.upload("m", "large", safetensors_bytes(snapshots["large"])).ok()
         with all_but(runtime, 128 << 20):
             before = free_bytes(runtime)
             reply = server.load("m", "large")
             assert reply.status == 507
             assert "cuda:0" in reply.error
             assert free_bytes(runtime) >= before
-            assert relative_error(server.infer("m", {"ids": ids})["y"], expected(make_weights(0), ids)) < 3e-3
+            assert ask(server, snapshots) == "base"
         server.load("m", "large").ok()
-        assert relative_error(server.infer("m", {"ids": ids})["y"], expected(large, ids)) < 3e-3
-
-
-@pytest.mark.parametrize(
-    "placement",
-    [
-        "{devices: [cuda:0, cuda:0]}",
-        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {first: S(1)}}",
-        "{devices: [cuda:0, cuda:0], view: consistent, sbp: {table: S(0)}}",
-        "{devices: [cuda:0], parts: {table: cpu}}",
-    ],
-)
-def test_placements_on_logical_devices(repository, placement):
-    (repository / "m" / "model.yaml").write_text(f"placement: {placement}\n")
-    random, weights = np.random.default_rng(0), make_weights(0)
-    with serve(repository, "tf32") as server:
-        for _ in range(50):
-            ids = random.integers(0, 8192, (random.integers(1, 4), 4))
-            assert relative_error(server.infer("m", {"ids": ids})["y"], expected(weights, ids)) < 3e-3
-
-
-def test_metrics_report_the_gpu(repository):
-    with serve(repository, "tf32") as server:
-        lines = [line for line in server.get("/metrics").ok().body.decode().splitlines() if line.startswith("nv_gpu")]
-    print(*lines, sep="\n")
-    assert any(line.startswith("nv_gpu_memory_used_bytes") and float(line.split()[-1]) > 0 for line in lines)
+        assert ask(server, snapshots) == "large"
