@@ -19,6 +19,7 @@ KERNEL_CASES = (
     "attentions",
     "masked_attentions",
     "odd_attentions",
+    "spoiled_attentions",
     "placements",
     "nccl",
     "norms softmaxes",
@@ -58,6 +59,7 @@ def _chains() -> list[list[Check]]:
         for name in NAMES
     ]
     chains += [[_program(f"layers in {name}", "gpu-layers", f"layers_{name}")] for name in PRECISIONS]
+    chains.append([_program("a long batch", "gpu-layers", "long_batch")])
     chains += [[_program(case, "gpu-kernels", case) for case in cases.split()] for cases in KERNEL_CASES]
     chains.append([_pytest("serving", "test_serving.py", "-k", "not memory")])
     chains.append([_program("memcheck of layers", "gpu-layers", "layers_fp16", *SANITIZER, ROUNDS="4")])

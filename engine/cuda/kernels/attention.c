@@ -3,6 +3,7 @@
 #include "engine/cuda/kernels/launcher.h"
 #include "engine/cuda/kernels/source.h"
 
+EMBED_KERNEL_FILE(attending_text, "attending.cuh");
 EMBED_KERNEL_FILE(flash_text, "flash.cu");
 EMBED_KERNEL_FILE(plain_text, "attention.cu");
 
@@ -31,6 +32,8 @@ static bool compile(struct task *task, struct error *err) {
     struct source source;
     source_begin(&source);
     source_number(&source, "MASKED", optional_input(node, ATTENTION_MASK) != NULL);
+    source_number(&source, "FILLS", node->as.attention.mask_fills != 0);
+    source_add(&source, "constexpr float FILL = %aF;\n%s", (double)ATTENTION_FILL, attending_text);
     if (flash_bytes(task)) {
         source_type(&source, "T", node->dtype);
         source_number(&source, "DEPTH", node->inputs[ATTENTION_Q]->shape.dim[3]);

@@ -17,7 +17,9 @@ KERNEL(plain_attention, attention_parameters, 32 * ATTENTION_WARPS) {
             score = 0;
             for (int i = 0; i < p.depth; i++) score += widen(q[i]) * widen(k[i]);
             score *= p.scale;
-            if (MASKED) score += ((const float *)p.at.in[3])[row(p.mask, query) + (first + lane) * p.mask_key_stride];
+            if (MASKED)
+                score =
+                    masked(score, ((const float *)p.at.in[3])[row(p.mask, query) + (first + lane) * p.mask_key_stride]);
         }
         const float previous = top;
         top = fmaxf(top, across_lanes(score, 32, largest_of()));
@@ -30,10 +32,9 @@ KERNEL(plain_attention, attention_parameters, 32 * ATTENTION_WARPS) {
             UNROLL for (int i = 0; i < HELD; i++) out[i] += share * widen(v[least(column + 32 * i, p.width - 1)]);
         }
     }
-    total = across_lanes(total, 32, sum_of());
-    const float factor = total == 0 && p.zero_empty_rows ? 0 : 1 / total;
+    const quotient result(p, top, across_lanes(total, 32, sum_of()));
     UNROLL for (int i = 0; i < HELD; i++) {
         if (column + 32 * i < p.width)
-            ((OUT *)p.at.out)[row(p.out, query) + column + 32 * i] = convert<OUT>(out[i] * factor);
+            ((OUT *)p.at.out)[row(p.out, query) + column + 32 * i] = convert<OUT>(result(out[i]));
     }
 }

@@ -54,6 +54,8 @@ DEVICE void multiply(float (&c)[4], const U32 (&a)[4], U32 b0, U32 b1) {
     float product[4] = {};
     multiply_tf32(product, low, kept(b0), kept(b1));
     multiply_tf32(product, high, dropped(b0), dropped(b1));
+    /* An infinity makes the small terms NaN. The large one alone says what it should give. */
+    UNROLL for (int i = 0; i < 4; i++) product[i] = fabsf(product[i]) < INFINITE ? product[i] : 0;
     multiply_tf32(product, high, kept(b0), kept(b1));
     UNROLL for (int i = 0; i < 4; i++) c[i] += product[i];
 }
@@ -82,8 +84,8 @@ DEVICE void add_mask(float (&s)[KEYS / 8][4], const attention_parameters &p, con
         UNROLL for (int j = 0; j < KEYS / 8; j++) {
             UNROLL for (int h = 0; h < 2; h++) {
                 const U64 pair = pair_at(h, j * 8 + lane % 4 * 2);
-                s[j][2 * h] = s[j][2 * h] * p.scale + __uint_as_float((U32)pair);
-                s[j][2 * h + 1] = s[j][2 * h + 1] * p.scale + __uint_as_float((U32)(pair >> 32));
+                s[j][2 * h] = masked(s[j][2 * h] * p.scale, __uint_as_float((U32)pair));
+                s[j][2 * h + 1] = masked(s[j][2 * h + 1] * p.scale, __uint_as_float((U32)(pair >> 32)));
             }
         }
     };
@@ -162,10 +164,9 @@ DEVICE void attend(progress &now, const attention_parameters &p, const char *q, 
 DEVICE void finish(const progress &now, const attention_parameters &p, char *buffer, T *out, int rows, int lane) {
     warp_barrier();
     UNROLL for (int h = 0; h < 2; h++) {
-        const float total = across_lanes(now.total[h], 4, sum_of());
-        const float factor = total == 0 && p.zero_empty_rows ? 0 : 1 / total;
+        const quotient result(p, now.top[h], across_lanes(now.total[h], 4, sum_of()));
         UNROLL for (int j = 0; j < FRAGMENTS; j++) {
-            const float pair[2] = {now.out[j][2 * h] * factor, now.out[j][2 * h + 1] * factor};
+            const float pair[2] = {result(now.out[j][2 * h]), result(now.out[j][2 * h + 1])};
             store<T>(buffer + (lane / 4 + 8 * h) * PITCH, j * 8 + lane % 4 * 2, pair);
         }
     }

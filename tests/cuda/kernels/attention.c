@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { DEPTH, WIDTH, MASK, SKIPPED, ZERO_EMPTY_ROWS };
+enum { DEPTH, WIDTH, MASK, SKIPPED, ZERO_EMPTY_ROWS, FILLS };
 enum { NO_MASK, PADDING, EACH_QUERY, EACH_PAIR, TRANSPOSED };
 enum { HEADS = 2 };
 
@@ -24,7 +24,7 @@ static void attention(struct trial *trial, const void *context) {
     if (choice[MASK] == TRANSPOSED)
         *mask = build_transpose(graph, trial_input(trial, DTYPE_F32, SHAPE(-1, 1, -3, -2)), (int[]){0, 1, 3, 2});
     if (*mask) *mask = build_expand(graph, *mask, &SHAPE(q->shape.dim[0], HEADS, q->shape.dim[2], both->shape.dim[2]));
-    union attributes as = {.attention = {1 / sqrt((double)depth), choice[ZERO_EMPTY_ROWS]}};
+    union attributes as = {.attention = {1 / sqrt((double)depth), choice[ZERO_EMPTY_ROWS], choice[FILLS]}};
     trial_output(trial, graph_add(graph, OP_ATTENTION, inputs, COUNT(inputs), &as));
 }
 
@@ -68,3 +68,33 @@ static const struct kernel_case odd_attentions[] = {
     ATTENTION(FP16, {3, 130, EACH_PAIR, 0, true}, {{1, 7, 40}}, {2, 50, 300}),
 };
 KERNEL_CASES(odd_attentions, "attention", "cooperative")
+
+/* In each batch one key or one value is not finite, and the mask hides that position, or all, or others. The two
+ * infinities have the same sign in every score, since the first element of each query is 1. */
+static void spoiled(struct trial *trial, struct tensor inputs[], const int64_t choice[]) {
+    static const double spoilers[] = {NAN, INFINITY, -INFINITY}, fills[] = {-INFINITY, -FLT_MAX, -1e30};
+    const int64_t *dim = inputs[1].shape.dim, keys = dim[1], key = keys - 2;
+    const int64_t each_mask = shape_span(&inputs[2].shape, 1, 4);
+    for (int64_t i = 0; i < shape_elements(&inputs[0].shape); i += choice[DEPTH]) set_element(&inputs[0], i, 1);
+    for (int64_t batch = 0; batch < dim[0]; batch++) {
+        int64_t hides = batch / 3 % 3, column = batch == dim[0] - 1 ? choice[DEPTH] : 0;
+        set_element(&inputs[1], (batch * keys + key) * dim[2] * dim[3] + column,
+                    column ? INFINITY : spoilers[batch % 3]);
+        for (int64_t i = 0; i < each_mask; i++) {
+            bool hidden = hides == 1 || (hides == 0) == (i % keys == key);
+            set_element(&inputs[2], batch * each_mask + i,
+                        hidden ? fills[(batch + batch / 3 + batch / 9 + i / keys) % 3] : trial_real(trial));
+        }
+    }
+}
+
+#define SPOILED(precision, ...) \
+    { attention, precision, __VA_ARGS__, .edit = spoiled }
+static const struct kernel_case spoiled_attentions[] = {
+    SPOILED(FP16, {64, 64, PADDING, [FILLS] = true}, {{27, 2, 5}, {9, 1, 66}}, {27, 70, 130}),
+    SPOILED(FP32, {8, 8, EACH_PAIR, 0, true, true}, {{9, 3, 5}, {9, 3, 32}}, {27, 70, 130}),
+    SPOILED(FP32, {20, 12, EACH_PAIR}, {{9, 3, 5}}, {27, 70, 130}),
+    SPOILED(FP16, {3, 130, EACH_PAIR, 0, true, true}, {{9, 3, 5}}, {27, 7, 70}),
+    SPOILED(FP16, {3, 130, EACH_PAIR, 0, true}, {{9, 3, 5}}),
+};
+KERNEL_CASES(spoiled_attentions, "attention", "")

@@ -128,3 +128,25 @@ LAYERS_IN(fp32, PRECISION_FP32, 2e-5)
 LAYERS_IN(tf32, PRECISION_TF32, 3e-3)
 LAYERS_IN(fp16, PRECISION_FP16, 3e-3)
 LAYERS_IN(bf16, PRECISION_BF16, 2e-2)
+
+static void many_products(struct trial *trial, const void *context) {
+    (void)context;
+    struct node *a = trial_input(trial, DTYPE_F32, SHAPE(-1, 2, 3)),
+                *b = trial_input(trial, DTYPE_F32, SHAPE(-1, 3, 1));
+    trial_output(trial, build_matmul(trial->graph, a, b));
+}
+
+/* A grid has at most 65,535 blocks along z. cuBLASLt's manual promises to divide such a batch itself. */
+START_TEST(a_batch_may_be_longer_than_a_grid) {
+    struct error err = {0};
+    struct device *device;
+    struct trial trial;
+    ck_assert_ok(device_open("cuda:0", 0, &device, &err));
+    trial_compile(&trial, many_products, NULL, 1, device, PRECISION_FP32);
+    trial_compare(&trial, trial_inputs(&trial, (int64_t[]){70000}, 1), 2e-5);
+    trial_finish(&trial);
+    device_close(device);
+}
+END_TEST
+
+TEST_CASE(long_batch) { tcase_add_test(tests, a_batch_may_be_longer_than_a_grid); }
