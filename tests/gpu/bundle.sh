@@ -12,6 +12,7 @@ cp "$@" "$bundle/build/"
 scripts/copy-libraries "$bundle/lib" "$bundle/licenses" "$@"
 cp pyproject.toml "$bundle/"
 cp --parents tests/gpu/*.py tests/harness/*.py tests/onnx/*.py tests/models/networks.py "$bundle/"
+touch "$bundle/tests/__init__.py" # or any installed package of that name would be imported first
 mkdir "$bundle/onnx-cases"
 cp -r "$("${PYTHON:-python3}" -c 'from tests.onnx.cases import DATA; print(DATA)')/node" "$bundle/onnx-cases/"
 cp tests/gpu/run "$bundle/"

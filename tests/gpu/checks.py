@@ -1,6 +1,7 @@
 """Runs every check on the GPU, many at once, and goes on past failures."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from pathlib import Path
 from tests.gpu.machine import ENVIRONMENT, NAMES, PRECISIONS, PROGRAMS, SHARDS
 from tests.harness import ROOT
 
-LIMIT_SECONDS = 450
+TOGETHER_SECONDS, ALONE_SECONDS = 370, 100
 KERNEL_CASES = (
     "maps copies bad_indices",
     "attentions",
@@ -71,8 +72,21 @@ def _chains() -> list[list[Check]]:
     return chains
 
 
-def main(logs: Path) -> bool:
-    deadline, printing = time.monotonic() + LIMIT_SECONDS, threading.Lock()
+def _alone() -> list[list[Check]]:
+    """These fill the device's memory, or watch it."""
+    return [
+        [_program("a failed allocation", "gpu-layers", "memory")],
+        [_pytest("a load that does not fit", "test_serving.py", "-k", "out_of_memory")],
+        [_pytest("memory over reloads", "test_serving.py", "-k", "memory_levels_off")],
+    ]
+
+
+def all_checks() -> list[Check]:
+    return [check for chain in [*_chains(), *_alone()] for check in chain]
+
+
+def main(logs: Path, only: str) -> bool:
+    deadline, printing = time.monotonic(), threading.Lock()
 
     def run(check: Check) -> bool:
         started = time.monotonic()
@@ -80,16 +94,22 @@ def main(logs: Path) -> bool:
         environment = {**os.environ, **check.environment}
         result = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         ok = not result.returncode and b"Checks: 0," not in result.stdout  # as when a case has been renamed
-        line = f"{'passed' if ok else 'FAILED'}  {check.name} ({time.monotonic() - started:.0f} s)"
+        verdict = "passed" if ok else "OUT OF TIME" if time.monotonic() >= deadline - 1 else "FAILED"
+        line = f"{verdict}  {check.name} ({time.monotonic() - started:.0f} s)"
         with printing:
             print(line)
             log.write(f"==== {line}\n".encode() + result.stdout)
         return ok
 
-    with (logs / "check.log").open("wb", buffering=0) as log, ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = [ok for results in pool.map(lambda chain: list(map(run, chain)), _chains()) for ok in results]
-        # These fill the device, so they run alone.
-        passed.append(run(_program("a failed allocation", "gpu-layers", "memory")))
-        passed.append(run(_pytest("a load that does not fit", "test_serving.py", "-k", "memory")))
+    def run_chain(chain: list[Check]) -> list[bool]:
+        return [run(check) for check in chain if re.search(only, check.name)]
+
+    passed: list[bool] = []
+    cores = len(os.sched_getaffinity(0))
+    with (logs / "check.log").open("wb", buffering=0) as log:
+        for chains, workers, seconds in (_chains(), cores, TOGETHER_SECONDS), (_alone(), 1, ALONE_SECONDS):
+            deadline += seconds
+            with ThreadPoolExecutor(workers) as pool:
+                passed += [ok for results in pool.map(run_chain, chains) for ok in results]
     print(f"{sum(passed)} of {len(passed)} passed; the details are in {logs / 'check.log'}")
-    return all(passed)
+    return bool(passed) and all(passed)

@@ -8,9 +8,11 @@ CUDA graph that is replayed with no guards.
 import asyncio
 import fcntl
 import json
+import os
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,7 +72,10 @@ class Runner:
         return {"device_ms": _median_ms(on_device), "median_ms": _median_ms(whole)}
 
 
-def _captured(function: Any, inputs: Sequence[Any]) -> Callable[[], Sequence[Any]]:
+def _compiled(model: Any, inputs: Sequence[Any]) -> Callable[[], Sequence[Any]]:
+    function = torch.compile(model, fullgraph=True, dynamic=False)
+    for _ in range(3):
+        function(*inputs)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outputs: Sequence[Any] = function(*inputs)
@@ -113,6 +118,8 @@ def _serve(runner: Runner, names: Sequence[str], port: int) -> None:
 
 
 def main(name: str, batch: int, length: int) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints is no answer
     torch.backends.cudnn.benchmark = True
     torch._inductor.config.freezing = True
     network = NETWORKS[name]
@@ -123,18 +130,18 @@ def main(name: str, batch: int, length: int) -> None:
     inputs = [torch.from_numpy(array).cuda() for array in arrays]
     with (MODELS / "lock").open("w") as lock:  # cuDNN times its choices on the first run
         fcntl.flock(lock, fcntl.LOCK_EX)
-        eager = Runner(inputs, lambda: model(*inputs))
-    function = torch.compile(model, fullgraph=True, dynamic=False)
-    for _ in range(3):
-        function(*inputs)
-    compiled = Runner(inputs, _captured(function, inputs))
+        runners = {"eager": Runner(inputs, lambda: model(*inputs))}
+    try:
+        runners["compiled"] = Runner(inputs, _compiled(model, inputs))
+    except Exception:
+        traceback.print_exc()  # eager can still be timed
     torch.set_num_threads(threads if batch > 1 else 1)
-    print(json.dumps("ready"), flush=True)
+    print(json.dumps(list(runners)), file=answers, flush=True)
     for line in sys.stdin:
         if line.strip() == "time":
-            print(json.dumps({"eager": eager.time(arrays), "compiled": compiled.time(arrays)}), flush=True)
+            print(json.dumps({side: runner.time(arrays) for side, runner in runners.items()}), file=answers, flush=True)
         else:
-            _serve(compiled, network.outputs, port=int(line))
+            _serve(runners["compiled"], network.outputs, port=int(line))
 
 
 if __name__ == "__main__":

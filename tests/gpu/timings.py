@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import select
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +24,8 @@ BATCHES = (1, 64)
 LENGTH = 128
 CONNECTIONS = 64
 HTTP_SECONDS = 2
+COMPILE_SECONDS = 330  # after which PyTorch is left out, so that the rest is still timed within ten minutes
+MISSING = "failed"
 ON_GPU = ("--device", "cuda:0", "--precision", "fp16")
 
 
@@ -36,16 +40,28 @@ class Peer:
         )
 
     def tell(self, line: object) -> None:
-        print(line, file=self.process.stdin, flush=True)
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            os.write(self.process.stdin.fileno(), f"{line}\n".encode())
 
-    def hear(self) -> Any:
-        """None if it has failed."""
+    def hear(self, timeout: float = 60) -> Any:
+        """Empty if it has failed. One that is late is stopped, since it would disturb the others' timings."""
         assert self.process.stdout
-        return json.loads(self.process.stdout.readline() or "null")
+        if not select.select([self.process.stdout], [], [], max(timeout, 0))[0]:
+            self.stop()
+            return {}
+        return json.loads(self.process.stdout.readline() or "{}")
 
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def _cells(figures: Sequence[float | None], digits: int, ratio: tuple[int, int]) -> list[object]:
+    """The figures, and then the ratio of two of them."""
+    above, below = (figures[i] for i in ratio)
+    cells: list[object] = [f"{figure:.{digits}f}" if figure else MISSING for figure in figures]
+    return [*cells, f"{above / below:.2f}x" if above and below else MISSING]
 
 
 def _time_engines(name: str, batch: int, peer: Peer) -> list[object]:
@@ -63,8 +79,8 @@ def _time_engines(name: str, batch: int, peer: Peer) -> list[object]:
     theirs = peer.hear()
     row: list[object] = [name, batch]
     for key in "device_ms", "median_ms":
-        row += [f"{side[key]:.3f}" for side in (hearth, theirs["compiled"], theirs["eager"])]
-        row.append(f"{theirs['compiled'][key] / hearth[key]:.2f}x")
+        sides = hearth, theirs.get("compiled", {}), theirs.get("eager", {})
+        row += _cells([side.get(key) for side in sides], 3, ratio=(1, 0))
     return row
 
 
@@ -97,11 +113,14 @@ def _time_servers(name: str, peer: Peer) -> list[object]:
         _rate(server, name, example, 1)
         await_tuning(server)
         hearth = _rate(server, name, example, HTTP_SECONDS)
-    client = Client(free_port())
+    client, theirs = Client(free_port()), None
     peer.tell(client.port)
-    wait_until(lambda: client.answers("/v2/health/ready"))
-    theirs = _rate(client, name, example, HTTP_SECONDS)
-    return [name, f"{hearth:.0f}", f"{theirs:.0f}", f"{hearth / theirs:.2f}x"]
+    try:
+        wait_until(lambda: peer.process.poll() is not None or client.answers("/v2/health/ready"))
+        theirs = _rate(client, name, example, HTTP_SECONDS)
+    except Exception:
+        traceback.print_exc(limit=-1)
+    return [name, *_cells([hearth, theirs], 0, ratio=(0, 1))]
 
 
 def _print_table(title: str, header: list[str], rows: list[Callable[[], list[object]]]) -> bool:
@@ -109,25 +128,28 @@ def _print_table(title: str, header: list[str], rows: list[Callable[[], list[obj
     complete = True
     for row in rows:
         try:
-            print(f"| {' | '.join(map(str, row()))} |")
+            cells = row()
+            print(f"| {' | '.join(map(str, cells))} |")
+            complete &= MISSING not in cells
         except Exception:
             traceback.print_exc(limit=-1)
             complete = False
     return complete
 
 
-def main(logs: Path) -> bool:
+def main(logs: Path, only: str) -> bool:
+    names, deadline = [name for name in NAMES if re.search(only, name)], time.monotonic() + COMPILE_SECONDS
     MODELS.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         log = stack.enter_context((logs / "pytorch.log").open("w"))
-        exports = [subprocess.Popen([sys.executable, "-m", "tests.gpu.prepare", name], stderr=log) for name in NAMES]
-        peers = {(name, batch): Peer(name, batch, log) for name in NAMES for batch in BATCHES}
+        exports = [subprocess.Popen([sys.executable, "-m", "tests.gpu.prepare", name], stderr=log) for name in names]
+        peers = {(name, batch): Peer(name, batch, log) for name in names for batch in BATCHES}
         for peer in peers.values():
             stack.callback(peer.stop)
         for export in exports:
             export.wait()
         for (name, batch), peer in peers.items():
-            if not peer.hear():
+            if "compiled" not in peer.hear(deadline - time.monotonic()):
                 print(f"PyTorch cannot compile {name} at batch {batch}: see {log.name}")
 
         sides = ["Hearth", "torch.compile", "eager", "gain"]
@@ -139,6 +161,6 @@ def main(logs: Path) -> bool:
         servers = _print_table(
             f"Requests a second of one row each, over {CONNECTIONS} connections",
             ["Model", "Hearth", "Python", "gain"],
-            [partial(_time_servers, name, peers[name, 1]) for name in NAMES],
+            [partial(_time_servers, name, peers[name, 1]) for name in names],
         )
-    return engines and servers
+    return bool(names) and engines and servers
