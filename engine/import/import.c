@@ -1,5 +1,6 @@
 /* The life of a model file, whatever its format. */
 #include "engine/import/format.h"
+#include "engine/import/growth.h"
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -154,6 +155,7 @@ bool model_file_build_cut(const struct model_file *file, const struct cut *cut, 
     if (graph_create(out, err)) file->format->build(&(struct order){file, overrides, cut, probe, notes, *out});
     graph_destroy(probe);
     if (!*out) return false;
+    check_growth(file, overrides, *out);
     graph_sweep(*out);
     if (graph_check(*out, err)) return true;
     graph_destroy(*out);
