@@ -90,13 +90,24 @@ static struct node *blend(const struct resizing *how, const struct stretch *stre
     return sum;
 }
 
+/* At least as many elements as a widened kernel reaches on each side. A bound from the sizes alone lets requests be
+ * batched, and allows for a size that was rounded up by a half. */
+static int64_t kernel_radius(const struct resizing *how, const struct stretch *stretch, struct node *squeeze) {
+    struct graph *graph = how->graph;
+    struct dims *dims = graph->dims;
+    int64_t plain = how->mode == INTERPOLATE_CUBIC ? 2 : 1;
+    struct node *reach = divide(graph, scalar_like(graph, squeeze, (double)plain), squeeze);
+    if (!reach || reach->known) return whole_dim(graph, build_unary(graph, FORMULA_ROUND_UP, reach));
+    int64_t halves = dim_subtract(dims, dim_multiply(dims, stretch->to, 2), 1);
+    return dim_max(dims, dim_ceil_divide(dims, dim_multiply(dims, stretch->from, 2 * plain), halves), plain);
+}
+
 /* Against aliasing, the kernel widens as the image shrinks. Its taps lie along an axis of their own. */
 static struct node *blend_widely(const struct resizing *how, const struct stretch *stretch, struct node *x,
                                  struct node *source) {
     struct graph *graph = how->graph;
     struct node *squeeze = minimum(graph, stretch->scale, scalar_like(graph, source, 1));
-    struct node *reach = divide(graph, scalar_like(graph, source, how->mode == INTERPOLATE_CUBIC ? 2 : 1), squeeze);
-    int64_t radius = whole_dim(graph, build_unary(graph, FORMULA_ROUND_UP, reach));
+    int64_t radius = kernel_radius(how, stretch, squeeze);
     struct node *offsets =
         build_range(graph, dim_subtract(graph->dims, 1, radius), 1, dim_multiply(graph->dims, radius, 2));
     source = insert_axis(graph, source, 1);

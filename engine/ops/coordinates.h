@@ -2,6 +2,10 @@
 #pragma once
 #include "engine/ops/op.h"
 
+/* If the first coordinate just counts along the next axis that could be shared, as in x[arange(rows), columns], gives
+ * the other coordinates. Otherwise NULL. */
+struct node *coordinates_after_count(struct graph *graph, const struct node *indices, int shared);
+
 /* Takes `row` from a batch's number to that of the slice which the coordinates at `position` name in it. */
 static inline bool coordinates_resolve(const struct tensor *indices, int64_t position, const int64_t extents[],
                                        int64_t *row, struct error *err) {

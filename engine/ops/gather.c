@@ -58,11 +58,43 @@ static struct node *select_from_flattened(struct graph *graph, const struct node
     return select_by_ranges(graph, node, build_reshape(graph, flat, &grid), coordinates, 2);
 }
 
+/* The length of the axis that an arg-max or arg-min searched, if `node` is one, however reshaped or cast. Else -1. */
+static int64_t searched_length(const struct node *node) {
+    while (node->op == OP_RESHAPE ||
+           (node_formula(node) == FORMULA_CAST && (node->dtype == DTYPE_I64 || node->dtype == DTYPE_I32)))
+        node = node->inputs[0];
+    if (node->op != OP_REDUCE || node->as.reduce.reduction < REDUCE_FIRST_MAX || !node->as.reduce.axes) return -1;
+    return node->inputs[0]->shape.dim[__builtin_ctzll((uint64_t)node->as.reduce.axes)];
+}
+
+/* flat[row * width + column], for x[arange(rows), scores.argmax(1)]. Any other column might reach into another row. */
+static struct node *pick_from_each_row(struct graph *graph, const struct node *node) {
+    struct node *flat = node->inputs[0], *sum = node->inputs[1];
+    if (node->as.along.axis != 0 || sum->shape.rank != 1 || node_formula(sum) != FORMULA_ADD ||
+        flat->shape.rank == MAX_RANK)
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        struct node *columns = sum->inputs[1 - i];
+        struct range_attributes starts;
+        int64_t rows = sum->shape.dim[0], width = searched_length(columns);
+        if (width < 0 || !range_of_node(sum->inputs[i], &sum->shape, &starts) || starts.start != 0 ||
+            starts.step[0] != width || !shape_equal(&columns->shape, &sum->shape) ||
+            flat->shape.dim[0] != dim_multiply(graph->dims, rows, width))
+            continue;
+        struct shape grid = SHAPE(rows, width);
+        for (int axis = 1; axis < flat->shape.rank; axis++) grid.dim[grid.rank++] = flat->shape.dim[axis];
+        return build_gather_nd(graph, build_reshape(graph, flat, &grid), build_reshape(graph, columns, &SHAPE(rows, 1)),
+                               1);
+    }
+    return NULL;
+}
+
 static struct node *simplify(struct graph *graph, const struct node *node) {
     struct node *data = node->inputs[0], *indices = node->inputs[1];
     if (indices->known && indices->stage == STAGE_CONSTANT) indices = build_cast(graph, indices, DTYPE_I64);
     struct range_attributes range;
-    if (!indices || !range_of_node(indices, &indices->shape, &range)) return NULL;
+    if (!indices) return NULL;
+    if (!range_of_node(indices, &indices->shape, &range)) return pick_from_each_row(graph, node);
     if (range.start < 0 && dim_span(graph->dims, &indices->shape, 0, indices->shape.rank) == 1) {
         int64_t extent = data->shape.dim[node->as.along.axis];
         if (!graph_require(graph, -range.start, RELATION_AT_MOST, extent, "the reach of an index")) return NULL;

@@ -1,3 +1,4 @@
+#include "engine/graph/build.h"
 #include "engine/ops/coordinates.h"
 #include "engine/ops/range.h"
 #include <string.h>
@@ -21,7 +22,7 @@ static void infer(struct graph *graph, struct node *node) {
 }
 
 /* Coordinates that are ranges side by side select a view. */
-static struct node *simplify(struct graph *graph, const struct node *node) {
+static struct node *select_view(struct graph *graph, const struct node *node) {
     struct node *indices = node->inputs[1];
     int picked = indices->shape.rank - 1, count = (int)indices->shape.dim[picked];
     bool stacked = indices->op == OP_CONCAT && indices->as.along.axis == picked && indices->input_count == count;
@@ -38,9 +39,42 @@ static struct node *simplify(struct graph *graph, const struct node *node) {
     return range_view(graph, node->inputs[0], &view, &node->shape);
 }
 
+struct node *coordinates_after_count(struct graph *graph, const struct node *indices, int shared) {
+    int picked = indices->shape.rank - 1;
+    if (indices->op != OP_CONCAT || indices->as.along.axis != picked || shared >= picked) return NULL;
+    const struct node *first = indices->inputs[0];
+    struct range_attributes range, count = {0};
+    count.step[shared] = 1;
+    if (first->shape.dim[picked] != 1 || indices->shape.dim[picked] == 1 ||
+        !range_of_node(first, &first->shape, &range) || memcmp(&range, &count, sizeof range) != 0)
+        return NULL;
+    return build_concat(graph, indices->inputs + 1, indices->input_count - 1, picked);
+}
+
+/* With the axis shared, rows can be seen to stay apart. */
+static struct node *share_axis(struct graph *graph, const struct node *node) {
+    int axis = (int)node->as.along.axis;
+    struct node *data = node->inputs[0], *others = coordinates_after_count(graph, node->inputs[1], axis);
+    if (!others) return NULL;
+    int64_t count = others->shape.dim[axis];
+    graph_require(graph, count, RELATION_AT_MOST, data->shape.dim[axis], "the reach of an index");
+    return build_gather_nd(graph, build_slice(graph, data, axis, 0, 1, count), others, axis + 1);
+}
+
+static struct node *simplify(struct graph *graph, const struct node *node) {
+    struct node *view = select_view(graph, node);
+    return view ? view : share_axis(graph, node);
+}
+
 static bool sbp(const struct sbp_query *query, struct sbp *out) {
+    int picked = query->shapes[1].rank - 1, rest = (int)(query->as->along.axis + query->shapes[1].dim[picked]);
+    if (query->inputs[1].kind == SBP_BROADCAST) { /* The rows may lie within the slices that move. */
+        const struct sbp *data = &query->inputs[0];
+        *out = (struct sbp){SBP_SPLIT, data->axis - rest + picked, data->inner};
+        return data->kind == SBP_SPLIT && data->axis >= rest;
+    }
     *out = query->inputs[1];
-    if (out->kind != SBP_SPLIT || out->axis == query->shapes[1].rank - 1) return false;
+    if (out->axis == picked) return false;
     return out->axis < query->as->along.axis ? sbp_equal(out, &query->inputs[0])
                                              : query->inputs[0].kind == SBP_BROADCAST;
 }

@@ -37,7 +37,8 @@
     X(RECURRENCE, recurrence)         \
     X(REINTERPRET, reinterpret)       \
     X(SUPPRESS, suppress)             \
-    X(CROP, crop)
+    X(CROP, crop)                     \
+    X(FOREST, forest)
 
 enum op_kind {
 #define X(id, name) OP_##id,
@@ -264,6 +265,30 @@ struct crop_attributes {
     double least_side;
 };
 
+/* FOREST(x [rows, features], roots, forks, votes) gives FP64 [rows, targets]: the sums of the votes at the leaves that
+ * a row of FP32 or FP64 reaches from each INT32 root. The last three are constants, which their builder has checked:
+ * the forks have no cycle, and name only features, forks, votes and targets that exist. */
+enum { FOREST_X, FOREST_ROOTS, FOREST_FORKS, FOREST_VOTES };
+enum { FORK_MISSING = 1, FORK_BELOW = 2, FORK_ABOVE = 4, FORK_EQUAL = 8 }; /* a feature, beside a threshold */
+struct fork {
+    union {
+        double threshold;
+        struct { /* of a leaf, which passes nothing and leads to itself */
+            int32_t first_vote, end_vote;
+        };
+    };
+    int32_t feature, passes;
+    int32_t next[2]; /* for a row that fails, and for one that passes */
+};
+struct vote {
+    int32_t target;
+    float weight;
+};
+struct forest_attributes {
+    int64_t targets, features;
+    int64_t longest_walk; /* the most forks that a row visits, in all the trees */
+};
+
 union attributes {
     int64_t words[64]; /* first, so that {0} clears them all */
     struct leaf_attributes leaf;
@@ -288,4 +313,5 @@ union attributes {
     struct reinterpret_attributes reinterpret;
     struct suppress_attributes suppress;
     struct crop_attributes crop;
+    struct forest_attributes forest;
 };

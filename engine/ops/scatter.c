@@ -14,6 +14,16 @@ static void infer(struct graph *graph, struct node *node) {
     node->shape = node->inputs[DATA]->shape;
 }
 
+/* As for GATHER_ND. */
+static struct node *simplify(struct graph *graph, const struct node *node) {
+    union attributes as = node->as;
+    int axis = (int)as.scatter.axis++;
+    if (node->inputs[INDICES]->shape.dim[axis] != node->shape.dim[axis]) return NULL;
+    struct node *others = coordinates_after_count(graph, node->inputs[INDICES], axis);
+    struct node *inputs[] = {node->inputs[DATA], others, node->inputs[UPDATES]};
+    return others ? graph_add(graph, OP_SCATTER, inputs, COUNT(inputs), &as) : NULL;
+}
+
 static bool sbp(const struct sbp_query *query, struct sbp *out) {
     *out = query->inputs[DATA];
     if (out->kind != SBP_SPLIT) return false;
@@ -76,5 +86,6 @@ const struct op op_scatter = {.name = "scatter",
                               .most_inputs = 3,
                               .attribute_bytes = sizeof(struct scatter_attributes),
                               .infer = infer,
+                              .simplify = simplify,
                               .sbp = sbp,
                               .reference = reference};

@@ -4,6 +4,7 @@ import itertools
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.onnx.cases import Tensors
 # Each model runs at both sizes.
 SIZES = [{"b": 2, "h": 7, "w": 6, "d": 5, "s": 5, "t": 3}, {"b": 1, "h": 10, "w": 9, "d": 4, "s": 8, "t": 4}]
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 END = 2**63 - 1
 RANDOM = np.random.default_rng(0)
 
@@ -27,10 +29,13 @@ class Fed:
     dtype: type = np.float32
     low: float = -1
     high: float = 1
+    missing: float = 0  # the share of NaNs, among whole numbers
 
     def make(self, sizes: dict[str, int], random: np.random.Generator) -> np.ndarray:
         shape = [int(sizes.get(dim, dim)) for dim in self.shape.split()]
         values = random.uniform(self.low, self.high, shape)
+        if self.missing:
+            values = np.where(random.random(shape) < self.missing, np.nan, np.round(values))
         return np.asarray(values if np.dtype(self.dtype).kind == "f" else np.floor(values)).astype(self.dtype)
 
     def declare(self, name: str) -> onnx.ValueInfoProto:
@@ -70,7 +75,7 @@ def one(op: str, *operands: Any, opset: int = 21, outputs: int | list[str] = 1, 
         [onnx.ValueInfoProto(name=name) for name in results if name],
         [numpy_helper.from_array(array, name) for name, array in stored.items()],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1), helper.make_opsetid(ML, 4)]
     shown = [x.tolist() if x.size < 9 else x.shape for x in stored.values()]
     label = f"{op}-{opset} {[x.shape for x in fed.values()]} {shown} {attributes}"
     return Variant(label, helper.make_model(graph, opset_imports=opsets, ir_version=10), fed)
@@ -447,4 +452,96 @@ def edges() -> Iterator[Variant]:
     yield one("AveragePool", IMAGE, kernel_shape=[2, 9], strides=[1, 4], pads=[0, 1, 0, 0], count_include_pad=1)
 
 
-FAMILIES = (edges, layouts, windows, resizes, recurrences, attentions, fusions, programs, selections)
+def forest(prefix: str, targets: int, least_vote: float = -1) -> dict[str, Any]:
+    """The attributes of 11 trees of any shape, with every kind of fork, whose thresholds are whole numbers."""
+    nodes, votes = [], []
+    for tree in range(11):
+        count, size = 0, 1
+        while count < size:
+            if size < 2 * tree and (count == 0 or RANDOM.random() < 0.7):
+                mode = "BRANCH_" + RANDOM.choice(["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"])
+                feature, threshold, missing = RANDOM.integers([0, -2, 0], [4, 3, 2]).tolist()
+                nodes.append((tree, count, mode, feature, float(threshold), size, size + 1, missing))
+                size += 2
+            else:
+                nodes.append((tree, count, "LEAF", 0, 0.0, 0, 0, 0))
+                votes += [(tree, count, target, RANDOM.uniform(least_vote, 1) / 11) for target in range(targets)]
+            count += 1
+    of_nodes = "treeids nodeids modes featureids values truenodeids falsenodeids missing_value_tracks_true"
+    names = [f"nodes_{name}" for name in of_nodes.split()]
+    names += [f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
+    return dict(zip(names, map(list, [*zip(*nodes, strict=True), *zip(*votes, strict=True)]), strict=True))
+
+
+def classics() -> Iterator[Variant]:
+    """What scikit-learn and the libraries of boosted trees export."""
+    ml = partial(one, domain=ML)
+    rows, gappy, ids = Fed("h 4"), Fed("h 4", low=-3, high=3, missing=0.2), Fed("h 4", np.int64, -3, 4)
+    for x, how in itertools.product((gappy, Fed("h 5", np.float64)), ("SUM", "AVERAGE")):
+        trees = forest("target", 2)
+        yield ml("TreeEnsembleRegressor", x, n_targets=2, aggregate_function=how, base_values=[1.0, 2.0], **trees)
+    for transform in ("NONE", "LOGISTIC", "SOFTMAX"):
+        classify = partial(ml, outputs=2, post_transform=transform)
+        trees = forest("class", 3)
+        yield classify("TreeEnsembleClassifier", gappy, classlabels_int64s=[7, 3, 9], base_values=weight(3), **trees)
+        yield classify("LinearClassifier", rows, classlabels_ints=[7, 3], coefficients=weight(8), intercepts=weight(2))
+    two_classes = partial(ml, "TreeEnsembleClassifier", gappy, outputs=2, classlabels_int64s=[7, 3])
+    yield two_classes(**forest("class", 1, least_vote=0))
+    yield two_classes(**forest("class", 1))
+    yield two_classes(**forest("class", 1), post_transform="LOGISTIC", base_values=[0.1])
+    yield ml("TreeEnsembleClassifier", ids, outputs=2, classlabels_int64s=[7, 3, 9], **forest("class", 3))
+    yield ml("LinearRegressor", rows, targets=3, coefficients=weight(12), intercepts=weight(3))
+    yield ml("LinearRegressor", Fed("4"), coefficients=weight(4))
+    for x in (rows, Fed("s")):
+        yield ml("ArrayFeatureExtractor", x, [[3], [0]])
+    yield ml("Binarizer", rows, threshold=0.25)
+    yield ml("Imputer", gappy, replaced_value_float=np.nan, imputed_value_floats=weight(4))
+    yield ml("Imputer", ids, replaced_value_int64=-1, imputed_value_int64s=[9])
+    yield ml("Scaler", ids, offset=weight(4), scale=weight(4))
+    for norm in ("MAX", "L1", "L2"):
+        yield ml("Normalizer", Fed("h 2", np.int64, -1, 2), norm=norm)
+    yield ml("OneHotEncoder", ids, cats_int64s=[2, -1, 0])
+    yield ml("OneHotEncoder", ids, cats_int64s=range(-3, 4), zeros=0)
+    for count in (1, 2, 5, 100):
+        keys = (RANDOM.permutation(count) - count // 2) * 2
+        yield ml("LabelEncoder", ids, keys_int64s=keys, values_floats=weight(count), default_float=5.0)
+        yield ml("LabelEncoder", gappy, keys_floats=[np.nan, *keys / 2], values_int64s=range(count + 1))
+
+
+def by_rows() -> Iterator[Variant]:
+    """Models whose rows are independent, though an op reads their numbers or moves their axis."""
+    rows = """shape = Shape(x) zero = Constant<value_int=0>() one = Constant<value_int=1>() b = Gather(shape, zero)
+        rows = Range(zero, b, one) last = Constant<value_ints=[-1]>() column = Unsqueeze(rows, last)"""
+    pairs = f"{rows} at = Concat<axis=1>(column, chosen)"
+    x, chosen = Fed("b s 3"), Fed("b 1", np.int64, -5, 5)
+    yield written("x[arange(b), chosen]", f"{pairs} y = GatherND(x, at)", x=x, chosen=chosen)
+    yield written("x[arange(b), chosen] = z", f"{pairs} y = ScatterND(x, at, z)", x=x, chosen=chosen, z=Fed("b 3"))
+    yield written(
+        "x[arange(b), z.argmax(1)], flattened",
+        f"""{rows} s = Gather(shape, one) starts = Mul(rows, s) best = ArgMax<axis=1, keepdims=0>(z)
+        at = Add(best, starts) flat = Flatten<axis=2>(x) y = Gather(flat, at)""",
+        x=x,
+        z=Fed("b s"),
+    )
+    yield written(
+        "the same pairs from each row's matrix",
+        """at = Constant<value=int64[3, 2] {0, 1, 4, 2, 1, 0}>() moved = Transpose<perm=[1, 2, 0]>(x)
+        picked = GatherND(moved, at) y = Transpose(picked)""",
+        x=x,
+    )
+    yield one("Resize", IMAGE, None, None, [3, 4], axes=[2, 3], mode="cubic", antialias=1)
+    rounded = one(
+        "Resize", IMAGE, None, reals(1, 1, 0.6, 1.5), mode="linear", coordinate_transformation_mode="align_corners"
+    )
+    rounded.model.producer_name = "pytorch"
+    yield rounded
+    yield written(
+        "filters that are standardised, as timm's are",
+        """w = Constant<value=float[1, 2, 4] {1, 2, 4, 8, -3, 0, 3, 5}>() gain = Constant<value=float[2] {2, 3}>()
+        m = Constant<value=float[2] {0, 0}>() v = Constant<value=float[2] {1, 1}>()
+        standard, mean, variance = BatchNormalization<training_mode=1>(w, gain, gain, m, v) y = MatMul(x, standard)""",
+        x=Fed("b 4 2"),
+    )
+
+
+FAMILIES = (edges, layouts, windows, resizes, recurrences, attentions, fusions, programs, selections, classics, by_rows)

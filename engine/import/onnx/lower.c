@@ -36,6 +36,8 @@ static bool spend(struct lowering *lowering, size_t work) {
 
 bool spend_work(const struct step *step, size_t work) { return spend(step->scope->lowering, work); }
 
+const char *model_producer(const struct step *step) { return step->scope->lowering->catalog.model->producer_name; }
+
 static struct binding *find_own(const struct scope *scope, const char *name) {
     return digest_table_find(&scope->names, digest_of_text(name));
 }

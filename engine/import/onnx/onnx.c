@@ -59,7 +59,7 @@ static void define_output(struct scope *scope, const Onnx__ValueInfo *port) {
     struct graph *graph = scope->lowering->graph;
     struct value value = scope_value(scope, port->name);
     enum dtype dtype = value.declared;
-    bool typed = port->type && (!port->type->tensor_type || port->type->tensor_type->elem_type);
+    bool typed = port->type && port->type->tensor_type && port->type->tensor_type->elem_type; /* not a ZipMap's */
     if (value.sequence) UNSUPPORTED(graph, "output '%s' is a sequence, which is not supported", port->name);
     if (!REQUIRE(graph, value.node, "output '%s' has no value", port->name) ||
         (typed && !port_dtype(graph, "output", port, &dtype)))

@@ -60,6 +60,20 @@ enum dtype dtype_attribute(const struct step *step, const char *name, enum dtype
     return fallback;
 }
 
+size_t list_length(const Onnx__Attribute *attribute, enum attribute_type type) {
+    return type == ATTRIBUTE_REALS      ? attribute->n_floats
+           : type == ATTRIBUTE_INTEGERS ? attribute->n_ints
+                                        : attribute->n_strings;
+}
+
+struct node *vector_attribute(const struct step *step, const char *name, enum attribute_type type) {
+    const Onnx__Attribute *list = find_attribute(step, name, type);
+    size_t count = list ? list_length(list, type) : 0;
+    if (!list || !spend_work(step, count / SMALL_TENSOR)) return NULL;
+    return type == ATTRIBUTE_REALS ? graph_constant(step->graph, DTYPE_F32, &SHAPE((int64_t)count), list->floats)
+                                   : graph_constant(step->graph, DTYPE_I64, &SHAPE((int64_t)count), list->ints);
+}
+
 struct node *scalar_input(const struct step *step, int index) {
     return index < step->input_count && step->in[index]
                ? build_reshape(step->graph, step->in[index], &(struct shape){0})

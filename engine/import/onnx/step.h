@@ -62,6 +62,8 @@ struct onnx_operator {
     X(recurrent, "")                        \
     X(loss, "")                             \
     X(signal, "")                           \
+    X(ml_features, "ai.onnx.ml")            \
+    X(ml_models, "ai.onnx.ml")              \
     X(microsoft_fused, "com.microsoft")     \
     X(microsoft_attention, "com.microsoft") \
     X(microsoft_quantized, "com.microsoft")
@@ -97,6 +99,10 @@ double real_attribute(const struct step *step, const char *name, double fallback
 int choice_attribute(const struct step *step, const char *name, const char *choices);
 int axis_attribute(const struct step *step, const char *name, int64_t fallback, int rank);
 enum dtype dtype_attribute(const struct step *step, const char *name, enum dtype fallback);
+/* Of an attribute of reals, integers or texts. */
+size_t list_length(const Onnx__Attribute *attribute, enum attribute_type type);
+/* Any number of reals or integers, as a constant. NULL if absent. */
+struct node *vector_attribute(const struct step *step, const char *name, enum attribute_type type);
 
 /* A short list of dims. Those that come from a request's elements are measured, which ends a region. */
 struct list {
@@ -140,6 +146,8 @@ bool require_rank(const struct step *step, int index, int least, int most);
 bool spend_work(const struct step *step, size_t work);
 /* The attribute of that name, following references to the attributes of the calling function. */
 const Onnx__Attribute *scope_attribute(const struct scope *scope, const Onnx__Node *node, const char *name);
+/* The program that wrote the model, as the file names it. */
+const char *model_producer(const struct step *step);
 /* The first output of one of ONNX's own ops, with this step's attributes and other inputs. */
 struct node *lower_as(const struct step *step, const char *op, struct node *const inputs[], int count);
 struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor);

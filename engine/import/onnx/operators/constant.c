@@ -18,15 +18,9 @@ static struct node *constant(struct step *step) {
         return graph_constant(graph, DTYPE_F32, &scalar, &given->f);
     if ((given = find_attribute(step, "value_int", ATTRIBUTE_INTEGER)))
         return graph_constant(graph, DTYPE_I64, &scalar, &given->i);
-    if ((given = find_attribute(step, "value_floats", ATTRIBUTE_REALS)))
-        return spend_work(step, given->n_floats / SMALL_TENSOR)
-                   ? graph_constant(graph, DTYPE_F32, &SHAPE((int64_t)given->n_floats), given->floats)
-                   : NULL;
-    if ((given = find_attribute(step, "value_ints", ATTRIBUTE_INTEGERS)))
-        return spend_work(step, given->n_ints / SMALL_TENSOR)
-                   ? graph_constant(graph, DTYPE_I64, &SHAPE((int64_t)given->n_ints), given->ints)
-                   : NULL;
-    return graph_fail(graph, ERR_INVALID, "Constant has no value");
+    struct node *vector = vector_attribute(step, "value_floats", ATTRIBUTE_REALS);
+    if (!vector) vector = vector_attribute(step, "value_ints", ATTRIBUTE_INTEGERS);
+    return vector ? vector : graph_fail(graph, ERR_INVALID, "Constant has no value");
 }
 
 static struct node *constant_of_shape(struct step *step) {

@@ -10,12 +10,31 @@ static struct node *root_mean_square(struct graph *graph, struct node *x, unsign
                        shifted(graph, mean_over(graph, multiply(graph, x, x), axes), epsilon));
 }
 
+/* How timm standardises a convolution's filters. On a request's data, it would mean a model left in training mode. */
+static void use_own_statistics(struct graph *graph, struct node *x, struct batch_statistics *statistics) {
+    unsigned others = axes_between(0, rank_of(x)) & ~(1U << 1);
+    struct node *mean = build_reduce(graph, REDUCE_MEAN, x, others, true), *deviation = subtract(graph, x, mean);
+    statistics->mean = along_axis(graph, mean, 0, 1);
+    statistics->variance = build_reduce(graph, REDUCE_MEAN, multiply(graph, deviation, deviation), others, false);
+}
+
 static struct node *batch_norm(struct step *step) {
     struct graph *graph = step->graph;
-    if (integer_attribute(step, "training_mode", 0))
+    bool training = integer_attribute(step, "training_mode", 0);
+    if (training && step->in[0]->stage == STAGE_RUN)
         return UNSUPPORTED(graph, "BatchNormalization is in training mode: export the model for inference");
     if (!require_rank(step, 0, 1, MAX_RANK)) return NULL;
     struct batch_statistics given = {step->in[1], step->in[2], step->in[3], step->in[4]};
+    if (training) {
+        use_own_statistics(graph, step->in[0], &given);
+        double momentum = real_attribute(step, "momentum", 0.9);
+        struct node *seen[] = {given.mean, given.variance};
+        for (int i = 0; i < 2; i++) {
+            struct node *kept = scaled(graph, step->in[3 + i], momentum);
+            set_output(step, 1 + i,
+                       add(graph, kept, scaled(graph, build_cast(graph, seen[i], dtype_of(kept)), 1 - momentum)));
+        }
+    }
     return batch_normalized(graph, step->in[0], &given, real_attribute(step, "epsilon", 1e-5), 1);
 }
 
@@ -100,7 +119,8 @@ static struct node *local_response_norm(struct step *step) {
 
 /* ONNX Runtime's optimizer writes LayerNormalization and SimplifiedLayerNormalization at any opset. */
 const struct onnx_operator onnx_normalization_operators[] = {
-    {"BatchNormalization", 7, 5, 5, batch_norm, 0, "epsilon momentum spatial training_mode", "Not in training mode"},
+    {"BatchNormalization", 7, 5, 5, batch_norm, 0, "epsilon momentum spatial training_mode",
+     "In training mode only on weights"},
     {"GroupNormalization", 18, 3, 3, group_norm, 0, "epsilon num_groups stash_type"},
     {"InstanceNormalization", 1, 3, 3, instance_norm, 0, "epsilon"},
     {"LRN", 1, 1, 1, local_response_norm, 0, "alpha beta bias size"},

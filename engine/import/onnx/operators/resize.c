@@ -2,8 +2,13 @@
 #include "engine/import/onnx/step.h"
 #include "engine/import/resizing.h"
 #include <math.h>
+#include <string.h>
 
-static void stretch_by_scale(const struct resizing *how, struct node *scales, int index, struct stretch *stretch) {
+static void stretch_by_scale(const struct step *step, const struct resizing *how, struct node *scales, int index,
+                             struct stretch *stretch) {
+    /* Where a size is rounded, ONNX's tests align the last corner with the size before that. ONNX Runtime and PyTorch
+     * use the size after it, so only PyTorch's own files are known to mean one of the two. */
+    bool must_be_whole = how->transform == ALIGN_CORNERS && strcmp(model_producer(step), "pytorch") != 0;
     struct graph *graph = how->graph;
     struct dims *dims = graph->dims;
     struct fraction exact;
@@ -19,16 +24,15 @@ static void stretch_by_scale(const struct resizing *how, struct node *scales, in
         int64_t size = dim_multiply(dims, stretch->from, exact.top);
         graph_require(graph, 0, RELATION_AT_MOST, exact.top, "a scale");
         stretch->to = dim_divide(dims, size, exact.bottom), stretch->scale = resize_ratio(how, exact.top, exact.bottom);
-        whole = how->transform != ALIGN_CORNERS ||
-                graph_require(graph, size, RELATION_EQUAL, dim_multiply(dims, stretch->to, exact.bottom),
-                              "Resize with align_corners needs a scale that gives a whole size");
+        whole =
+            !must_be_whole || graph_require(graph, size, RELATION_EQUAL, dim_multiply(dims, stretch->to, exact.bottom),
+                                            "Resize with align_corners needs a scale that gives a whole size");
     } else {
         struct node *scale = pick(graph, scales, 0, index);
         stretch->scale = build_cast(graph, scale, how->real);
         stretch->to = whole_dim(graph, multiply(graph, scale, dim_scalar(graph, scales->dtype, stretch->from)));
     }
-    /* ONNX's tests then put the last corner at the size before rounding, and ONNX Runtime at the size after it. */
-    if (how->transform == ALIGN_CORNERS && !whole)
+    if (must_be_whole && !whole)
         UNSUPPORTED(graph,
                     "Resize with align_corners needs a fixed scale that gives a whole size: export it with sizes");
 }
@@ -105,7 +109,7 @@ static struct node *resize(struct step *step) {
     for (int i = 0; i < count; i++) {
         struct stretch *stretch = &stretches[i];
         stretch->axis = axes.count ? (int)axes.at[i] : i, stretch->from = x->shape.dim[stretch->axis];
-        if (!sizes.count) stretch_by_scale(&how, scales, i, stretch);
+        if (!sizes.count) stretch_by_scale(step, &how, scales, i, stretch);
         if (how.transform != TF_CROP) continue;
         stretch->start = build_cast(graph, pick(graph, step->in[1], 0, i), how.real);
         stretch->end = build_cast(graph, pick(graph, step->in[1], 0, count + i), how.real);
@@ -127,7 +131,7 @@ const struct onnx_operator onnx_resize_operators[] = {
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
      "keep_aspect_ratio_policy mode nearest_mode",
      "Integers are blended in FP32, and not in cubic mode. With `align_corners`, scales must be fixed and give whole "
-     "sizes"},
+     "sizes, unless PyTorch wrote the file"},
     {"Upsample", 7, 1, 2, resize, true, "mode scales"},
     {0},
 };
