@@ -166,7 +166,7 @@ bool model_settings_check(const struct model_settings *settings, struct snapshot
 }
 
 void model_settings_free(struct model_settings *settings) {
-    if (settings->triton) json_decref(settings->triton->message);
+    triton_config_free(settings->triton);
     pool_free(&settings->pool);
     settings->triton = NULL;
 }

@@ -123,6 +123,8 @@ static bool read_ports(struct reading *reading, enum side side) {
         bool ok = triton_port(config, side, name) ? error_set(reading->err, ERR_INVALID, "it is listed twice")
                                                   : read_port(reading, each, &config->ports[side][index]);
         if (!ok) return error_wrap(reading->err, "%s '%s'", side_name(side), name);
+        if (!digest_table_put(&config->by_name[side], digest_of_text(name), &config->ports[side][index]))
+            return error_no_memory(reading->err);
         config->port_count[side]++;
     }
     return true;
@@ -256,4 +258,10 @@ bool triton_config_read(struct model_settings *settings, const char *folder, con
                        : message_from_text(&inference__model_config__descriptor, text, &config->message, err);
     return (parsed && interpret(&(struct reading){settings, config, folder, err})) ||
            error_wrap(err, "%s", json ? "config" : path);
+}
+
+void triton_config_free(struct triton_config *config) {
+    if (!config) return;
+    json_decref(config->message);
+    for (enum side side = SIDE_INPUT; side <= SIDE_OUTPUT; side++) digest_table_free(&config->by_name[side]);
 }

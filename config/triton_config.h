@@ -4,7 +4,6 @@
 #include "config/model_settings.h"
 #include <jansson.h>
 
-enum side { SIDE_INPUT, SIDE_OUTPUT };
 enum { MAX_DELAY_US = 60000000 };
 
 struct declared_port {
@@ -35,6 +34,7 @@ struct triton_config {
     int64_t max_batch_size;
     struct declared_port *ports[2]; /* by side; with none, all of the job's stand as they are */
     int port_count[2];
+    struct digest_table by_name[2];                                   /* to those ports */
     int64_t priority_levels, default_priority, timeout_us, max_queue; /* 0 where not given */
     struct warmup *warmups;
     int warmup_count;
@@ -44,14 +44,12 @@ struct triton_config {
 /* Reads `json` if it is not NULL, else the file at `path`. */
 MUST_USE bool triton_config_read(struct model_settings *settings, const char *folder, const char *name,
                                  const char *path, const char *json, struct error *err);
+void triton_config_free(struct triton_config *config);
 MUST_USE bool triton_config_check(const struct triton_config *config, struct snapshot *snapshot, struct error *err);
 /* One label a line. */
 MUST_USE bool labels_read(struct model_settings *settings, const char *path, struct text_list *out, struct error *err);
 
 static inline const char *side_name(enum side side) { return side == SIDE_INPUT ? "input" : "output"; }
-const struct port_info *signature_ports(const struct signature *signature, enum side side, int *count);
-/* The position of the port with that name, or -1. */
-int signature_find(const struct signature *signature, enum side side, const char *name);
 
 const struct declared_port *triton_port(const struct triton_config *config, enum side side, const char *name);
 /* An output is hidden when the config lists others but not it. */

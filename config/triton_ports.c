@@ -11,23 +11,8 @@ struct phrase triton_type_name(enum dtype dtype) {
     return name;
 }
 
-const struct port_info *signature_ports(const struct signature *signature, enum side side, int *count) {
-    *count = side == SIDE_INPUT ? signature->input_count + signature->optional_count : signature->output_count;
-    return side == SIDE_INPUT ? signature->inputs : signature->outputs;
-}
-
-int signature_find(const struct signature *signature, enum side side, const char *name) {
-    int count;
-    const struct port_info *ports = signature_ports(signature, side, &count);
-    for (int i = 0; i < count; i++)
-        if (strcmp(ports[i].name, name) == 0 || (ports[i].alias && strcmp(ports[i].alias, name) == 0)) return i;
-    return -1;
-}
-
 const struct declared_port *triton_port(const struct triton_config *config, enum side side, const char *name) {
-    for (int i = 0; config && i < config->port_count[side]; i++)
-        if (strcmp(config->ports[side][i].name, name) == 0) return &config->ports[side][i];
-    return NULL;
+    return config ? digest_table_find(&config->by_name[side], digest_of_text(name)) : NULL;
 }
 
 bool triton_shows(const struct triton_config *config, enum side side, const char *name) {

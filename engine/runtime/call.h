@@ -1,6 +1,7 @@
 /* engine/runtime/call.h: a job as its callers see it: a signature, and calls. A job never changes, so any thread may
  * ask about one. */
 #pragma once
+#include "engine/base/digest.h"
 #include "engine/base/tensor.h"
 #include "engine/runtime/device.h"
 
@@ -12,11 +13,20 @@ struct port_info {
     struct shape shape; /* -1 where it is free */
     const char *alias;  /* optional: another name that it answers to */
 };
+enum side { SIDE_INPUT, SIDE_OUTPUT };
 struct signature {
     int input_count, output_count;
     const struct port_info *inputs, *outputs;
-    int optional_count; /* further inputs, after the others, which no output needs */
+    int optional_count;             /* further inputs, after the others, which no output needs */
+    struct digest_table by_name[2]; /* by side, to positions; filled by signature_index */
 };
+
+const struct port_info *signature_ports(const struct signature *signature, enum side side, int *count);
+/* Readies signature_find, as has been done for a snapshot's jobs. Free the index, also after a failure. */
+MUST_USE bool signature_index(struct signature *signature, struct error *err);
+void signature_free_index(struct signature *signature);
+/* The position of the first port with that name or alias, or -1. */
+int signature_find(const struct signature *signature, enum side side, const char *name);
 
 const struct signature *job_signature(const struct job *job);
 struct device *job_device(const struct job *job);

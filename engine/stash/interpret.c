@@ -50,10 +50,8 @@ static bool order_inputs(struct interpretation *work, const struct signature *si
     if (!(work->inputs = POOL_NEW(&work->pool, struct tensor, graph->input_count + 1))) return error_no_memory(err);
     for (int i = 0; i < graph->input_count; i++) {
         const char *name = graph->inputs[i].name;
-        for (int j = 0; j < signature->input_count + signature->optional_count; j++) {
-            const struct port_info *port = &signature->inputs[j];
-            if (!strcmp(port->name, name) || (port->alias && !strcmp(port->alias, name))) work->inputs[i] = given[j];
-        }
+        int position = signature_find(signature, SIDE_INPUT, name);
+        if (position >= 0) work->inputs[i] = given[position];
         if (!work->inputs[i].data) return error_set(err, ERR_INVALID, "input '%s' is missing", name);
     }
     return true;

@@ -11,6 +11,8 @@ struct schema *schema_retain(struct schema *schema) {
 void schema_release(struct schema *schema) {
     if (!schema || --schema->references > 0) return;
     for (int i = 0; schema->programs && i < schema->origin->job_count; i++) job_release(schema->programs[i].job);
+    for (int i = 0; schema->jobs && i < schema->origin->job_count; i++)
+        signature_free_index(&schema->jobs[i].signature);
     origin_release(schema->origin);
     pool_free(&schema->pool);
     free(schema);
@@ -118,7 +120,7 @@ static bool describe_ports(struct schema *schema, struct job_info *info, const s
             if (!ports[i].alias && !strcmp(ports[i].name, note->name))
                 ports[i] = with_alias(schema->origin, ports[i], note->alias);
     }
-    return true;
+    return signature_index(&info->signature, err);
 }
 
 static bool compile_job(struct schema *schema, int index, struct error *err) {

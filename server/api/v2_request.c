@@ -16,6 +16,7 @@ struct reading {
     int input_count;
     bool has_inputs, is_list;
     json_t *parameters, *outputs;
+    bool *is_asked_for;      /* by the output's position */
     struct http_body binary; /* what follows the JSON, and no input has taken yet */
 };
 
@@ -92,9 +93,9 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
     if (!name) return error_set(err, ERR_INVALID, "each of 'outputs' must be an object with a 'name'");
     if (!(wanted.name = pool_format(http_pool(reading->invocation->request), "%s", name))) return error_no_memory(err);
     if (!find_output(reading->invocation, &wanted, err)) return false;
-    for (int i = 0; i < details->output_count; i++)
-        if (details->outputs[i].position == wanted.position)
-            return error_set(err, ERR_INVALID, "output '%s' is asked for twice", name);
+    if (reading->is_asked_for[wanted.position])
+        return error_set(err, ERR_INVALID, "output '%s' is asked for twice", name);
+    reading->is_asked_for[wanted.position] = true;
     if (json_object_get(parameters, "shared_memory_region"))
         return error_set(err, ERR_UNSUPPORTED, "output '%s': shared memory is not supported", name);
     if (!check_object(parameters, err) || !read_flag_member(parameters, "binary_data", &wanted.binary, err) ||
@@ -107,9 +108,11 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
 static bool choose_outputs(struct reading *reading, bool binary, struct error *err) {
     const struct signature *signature = reading->invocation->signature;
     struct v2_details *details = reading->details;
-    details->outputs = POOL_NEW(http_pool(reading->invocation->request), struct wanted_output,
-                                (size_t)signature->output_count + json_array_size(reading->outputs));
-    if (!details->outputs) return error_no_memory(err);
+    struct pool *pool = http_pool(reading->invocation->request);
+    size_t most = (size_t)signature->output_count + json_array_size(reading->outputs); /* with watched blobs */
+    details->outputs = POOL_NEW(pool, struct wanted_output, most);
+    reading->is_asked_for = POOL_NEW(pool, bool, most);
+    if (!details->outputs || !reading->is_asked_for) return error_no_memory(err);
     if (reading->outputs && !json_is_array(reading->outputs))
         return error_set(err, ERR_INVALID, "'outputs' must be an array");
     size_t index;

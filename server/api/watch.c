@@ -1,4 +1,5 @@
 #include "server/api/watch.h"
+#include <string.h>
 
 enum { MOST_WATCHED = 1024 };
 
@@ -12,6 +13,10 @@ bool watch_begin(struct invocation *invocation, struct error *err) {
 bool watch_add_blob(struct invocation *invocation, const char *name, int *position, struct error *err) {
     struct pool *pool = http_pool(invocation->request);
     struct text_list *blobs = &invocation->watch->blobs;
+    for (int i = 0; i < blobs->count; i++) {
+        *position = invocation->signature->output_count - blobs->count + i;
+        if (strcmp(blobs->items[i], name) == 0) return true;
+    }
     struct signature *signature = pool_copy(pool, invocation->signature, sizeof *signature);
     struct port_info *outputs = (struct port_info *)invocation->signature->outputs;
     if (blobs->count == MOST_WATCHED)

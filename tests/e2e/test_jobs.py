@@ -191,6 +191,7 @@ def test_a_watch_needs_the_token_and_sees_inside_fused_kernels(model):
         np.testing.assert_allclose(result["product"], X @ W, atol=1e-4)
         np.testing.assert_allclose(result["y"], HIDDEN @ V + 1, atol=1e-3)
         np.testing.assert_array_equal(result["v"], V)
+        assert "twice" in server.try_infer("m", inputs, outputs=["product", "y", "product"], headers=admin).error
         assert "nothing defines 'absent'" in server.try_infer("m", inputs, outputs=["absent"], headers=admin).error
         assert (
             "'shift' is missing" in server.try_infer("m", {"x": X}, job="features", outputs=["y"], headers=admin).error
