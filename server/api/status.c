@@ -62,13 +62,11 @@ static json_t *describe_routes(struct repository *repository, const struct lease
 static json_t *describe_counts(struct queue *queue) {
     struct counts counts;
     statistics_read(queue_statistics(queue), &counts);
-    json_int_t failures = 0;
-    for (int reason = 0; reason < FAILURE_REASONS; reason++) failures += counts.failures[reason];
     json_t *latencies = json_array();
     for (int i = 0; i <= LATENCY_BUCKETS; i++) json_push(&latencies, json_integer(counts.latencies[i]));
-    return json_pack("{s:I,s:I,s:f,s:I,s:I,s:o}", "successes", (json_int_t)counts.successes, "failures", failures,
-                     "seconds", (double)counts.success_ns / 1e9, "runs", (json_int_t)counts.runs, "rows",
-                     (json_int_t)counts.run_rows, "latencies", latencies);
+    return json_pack("{s:I,s:I,s:f,s:I,s:I,s:o}", "successes", (json_int_t)counts.successes, "failures",
+                     (json_int_t)counts_failures(&counts), "seconds", (double)counts.success_ns / 1e9, "runs",
+                     (json_int_t)counts.runs, "rows", (json_int_t)counts.run_rows, "latencies", latencies);
 }
 
 static json_t *describe_snapshots(const struct version_status *status) {

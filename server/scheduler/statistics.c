@@ -50,3 +50,9 @@ void statistics_read(struct statistics *statistics, struct counts *out) {
     *out = statistics->counts;
     pthread_mutex_unlock(&statistics->lock);
 }
+
+int64_t counts_failures(const struct counts *counts) {
+    int64_t failures = 0;
+    for (int reason = 0; reason < FAILURE_REASONS; reason++) failures += counts->failures[reason];
+    return failures;
+}

@@ -34,3 +34,5 @@ void statistics_add_success(struct statistics *statistics, int64_t rows, const i
 void statistics_add_failure(struct statistics *statistics, enum failure_reason reason, int64_t nanoseconds);
 void statistics_add_run(struct statistics *statistics, int64_t rows, int64_t nanoseconds);
 void statistics_read(struct statistics *statistics, struct counts *out);
+/* For all reasons together. */
+int64_t counts_failures(const struct counts *counts);
