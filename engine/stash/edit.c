@@ -84,27 +84,35 @@ static bool find_slice(const struct snapshot *snapshot, const char *name, const 
            error_wrap(err, "slice '%s' of variable '%s'", text, name);
 }
 
-static bool read_selection(struct selection *selection, struct error *err) {
+static bool allocate_rows(struct selection *selection, int64_t count, struct error *err) {
     const struct slice *slice = &selection->slice;
     struct shape shape = selection->source.shape;
-    int64_t count = shape.dim[0] = slice->counts.dim[0];
-    size_t row_bytes = paging_of(selection->source.dtype, &shape).row_bytes;
+    shape.dim[0] = count;
     selection->spacing = llabs(slice->step[0]);
-    selection->lowest = slice->start[0] + MIN(slice->step[0], 0) * (count - 1);
+    selection->lowest = slice->start[0] + MIN(slice->step[0], 0) * (slice->counts.dim[0] - 1);
     /* The rows, and the slice that is cut from them. */
-    if (count * row_bytes > 1 << 20 && 2 * count * row_bytes > host_memory_available())
+    size_t bytes =
+        (size_t)(shape_elements(&shape) + shape_elements(&slice->counts)) * dtype_size(selection->source.dtype);
+    if (bytes > 2 << 20 && bytes > host_memory_available())
         return error_set(err, ERR_NO_MEMORY, "the slice does not fit in the memory that is available");
-    if (!tensor_allocate(&selection->rows, selection->source.dtype, &shape, err)) return false;
-    struct reader reader = {&selection->source};
+    return tensor_allocate(&selection->rows, selection->source.dtype, &shape, err);
+}
+
+/* Fills `rows` and `view` with `count` of the slice's rows, from its row `first`. */
+static bool read_band(struct selection *selection, struct reader *reader, int64_t first, int64_t count,
+                      struct error *err) {
+    const struct slice *slice = &selection->slice;
+    size_t row_bytes = paging_of(selection->source.dtype, &selection->source.shape).row_bytes;
+    int64_t lowest = slice->start[0] + slice->step[0] * (slice->step[0] < 0 ? first + count - 1 : first);
     bool ok = true;
     for (int64_t i = 0, run = selection->spacing == 1 ? count : 1; ok && i < count; i += run)
-        ok = reader_rows(&reader, selection->lowest + i * selection->spacing, run,
-                         (char *)selection->rows.data + i * row_bytes, err);
-    reader_close(&reader);
+        ok = reader_rows(reader, lowest + i * selection->spacing, run, (char *)selection->rows.data + i * row_bytes,
+                         err);
     struct strided *view = &selection->view;
     *view = strided_of(&selection->rows);
     view->shape = slice->counts;
-    for (int axis = 0; axis < shape.rank && shape_elements(&slice->counts); axis++) {
+    view->shape.dim[0] = count;
+    for (int axis = 0; axis < view->shape.rank && shape_elements(&view->shape); axis++) {
         int64_t start = axis ? slice->start[axis] : slice->step[0] < 0 ? count - 1 : 0;
         view->data = (char *)view->data + start * view->stride[axis] * (int64_t)dtype_size(view->dtype);
         view->stride[axis] *= axis ? slice->step[axis] : slice->step[0] / selection->spacing;
@@ -112,16 +120,40 @@ static bool read_selection(struct selection *selection, struct error *err) {
     return ok;
 }
 
+static bool read_selection(struct selection *selection, struct error *err) {
+    struct reader reader = {&selection->source};
+    int64_t count = selection->slice.counts.dim[0];
+    bool ok = allocate_rows(selection, count, err) && read_band(selection, &reader, 0, count, err);
+    reader_close(&reader);
+    return ok;
+}
+
+/* A page's worth of rows at a time, so that a column of a table needs no copy of the table. */
+static bool copy_selection(struct selection *selection, struct tensor *out, struct error *err) {
+    const struct source *source = &selection->source;
+    int64_t count = selection->slice.counts.dim[0];
+    int64_t band = MIN(count, INT64_C(1) << paging_of(source->dtype, &source->shape).shift);
+    if (!allocate_rows(selection, band, err) || !tensor_allocate(out, source->dtype, &selection->slice.shape, err))
+        return false;
+    struct reader reader = {source};
+    char *next = out->data;
+    bool ok = true;
+    for (int64_t first = 0; first < count; first += band) {
+        if (!(ok = read_band(selection, &reader, first, MIN(band, count - first), err))) break;
+        struct strided to = strided_packed(out->dtype, &selection->view.shape, NULL, next);
+        strided_copy(&to, &selection->view);
+        next += (size_t)shape_elements(&to.shape) * dtype_size(out->dtype);
+    }
+    reader_close(&reader);
+    return ok;
+}
+
 bool snapshot_read(struct snapshot *snapshot, const char *name, const char *slice, struct tensor *out,
                    struct error *err) {
     struct selection selection = {0};
     *out = (struct tensor){0};
-    bool ok = find_slice(snapshot, name, slice, &selection, err) && read_selection(&selection, err) &&
-              tensor_allocate(out, selection.source.dtype, &selection.slice.shape, err);
-    if (ok) {
-        struct strided to = strided_packed(out->dtype, &selection.slice.counts, NULL, out->data);
-        strided_copy(&to, &selection.view);
-    }
+    bool ok = find_slice(snapshot, name, slice, &selection, err) && copy_selection(&selection, out, err);
+    if (!ok) tensor_free(out);
     tensor_free(&selection.rows);
     return ok;
 }

@@ -66,7 +66,10 @@ bool admin_read_variable(struct http_request *request, struct error *err) {
               check_size(shape_elements(&tensor.shape), name, err);
     snapshot_release(snapshot);
     struct buffer text = {0};
-    if (ok) v2_tensor_write(&text, name, &tensor);
+    if (ok) {
+        buffer_expect(&text, tensor_json_size(&tensor, false));
+        v2_tensor_write(&text, name, &tensor);
+    }
     tensor_free(&tensor);
     return ok ? http_reply_buffer(request, "application/json", &text, err)
               : error_wrap(err, "model '%s'", http_parameter(request, "model"));

@@ -223,7 +223,7 @@ static bool write_reply(struct invocation *invocation, struct error *err) {
     if (!http_reserve(invocation->request, size, err)) return false;
 
     struct buffer out = {0};
-    buffer_reserve(&out, size);
+    buffer_expect(&out, size);
     buffer_add_text(&out, by_rows ? "{\"predictions\":" : "{\"outputs\":");
     if (shown == 1) {
         tensor_json_write(&out, first);

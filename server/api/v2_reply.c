@@ -24,7 +24,7 @@ static bool write_tensor(struct writing *writing, const char *name, const struct
                          struct error *err) {
     size_t text_size = binary ? 0 : tensor_json_size(tensor, false);
     if (!http_reserve(writing->invocation->request, tensor_bytes(tensor) + text_size, err)) return false;
-    buffer_reserve(&writing->json, text_size);
+    buffer_expect(&writing->json, text_size);
     if (binary) {
         v2_tensor_write_head(&writing->json, name, dtype_name(tensor->dtype), &tensor->shape);
         add_piece(writing, tensor->data, tensor_bytes(tensor));

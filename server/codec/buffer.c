@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 char *buffer_reserve(struct buffer *buffer, size_t bytes) {
     enum { SMALLEST = 1024 };
@@ -17,6 +18,12 @@ char *buffer_reserve(struct buffer *buffer, size_t bytes) {
         buffer->capacity = capacity;
     }
     return buffer->data + buffer->size;
+}
+
+void buffer_expect(struct buffer *buffer, size_t bytes) {
+    enum { HUGE_PAGE = 2 << 20, SMALLEST_FRESH = 32 << 20 }; /* Smaller blocks are reused, and need no faults. */
+    char *end = buffer_reserve(buffer, bytes);
+    if (end && bytes >= SMALLEST_FRESH) madvise(end + -(uintptr_t)end % HUGE_PAGE, bytes - HUGE_PAGE, MADV_HUGEPAGE);
 }
 
 void buffer_add(struct buffer *buffer, const void *data, size_t bytes) {

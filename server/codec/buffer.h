@@ -10,6 +10,8 @@ struct buffer { /* Starts zeroed. The owner frees `data`. */
 
 /* Makes room for `bytes` more, and returns where they go, or NULL. The caller adds what it wrote to `size`. */
 char *buffer_reserve(struct buffer *buffer, size_t bytes);
+/* Makes room for up to `bytes` that are about to be written. */
+void buffer_expect(struct buffer *buffer, size_t bytes);
 void buffer_add(struct buffer *buffer, const void *data, size_t bytes);
 void buffer_add_text(struct buffer *buffer, const char *text);
 void buffer_add_integer(struct buffer *buffer, int64_t number);

@@ -47,6 +47,21 @@ def test_list_and_read(server):
     assert part == {"name": "weight", **v2_tensor(2 * WEIGHT[1:3, :2])}
 
 
+def test_slices_across_the_pages_of_a_table(tmp_path, table):
+    with Server(tmp_path / "models") as server:
+        for text, index in {
+            ":,3": np.s_[:, 3],
+            "::-1,30:": np.s_[::-1, 30:],
+            "5:59000:7,::-16": np.s_[5:59000:7, ::-16],
+            "50000:100:-3,1:2": np.s_[50000:100:-3, 1:2],
+            "2040:4100": np.s_[2040:4100],
+            "9:9": np.s_[9:9],
+            ":,4:4": np.s_[:, 4:4],
+        }.items():
+            read = server.admin("GET", f"m/variables/table?slice={text}").ok().json()
+            np.testing.assert_array_equal(np.float32(read["data"]).reshape(read["shape"]), table[index], strict=True)
+
+
 def test_an_assignment_is_a_snapshot_like_any_other(server):
     name = server.admin("PUT", "m/variables/weight?slice=0:1,:", v2_tensor(np.zeros((1, 3)))).ok().json()["live"]
     edited = np.vstack([np.zeros((1, 3)), WEIGHT[1:]])
