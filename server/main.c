@@ -1,3 +1,4 @@
+#include "server/base/heap.h"
 #include "server/cli/cli.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ static bool run(const struct command *command, int count, char *arguments[], str
 
 int main(int count, char *arguments[]) {
     enum { EXIT_USAGE = 2 };
+    heap_configure();
     const char *name = count > 1 ? arguments[1] : "";
     if (strcmp(name, "--version") == 0) return puts("hearth " HEARTH_VERSION) < 0;
     if (asks_for_help(name) || strcmp(name, "help") == 0) {

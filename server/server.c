@@ -103,8 +103,6 @@ bool server_run(const struct settings *settings, struct error *err) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past the file size limit then fails like any other. */
 
-    heap_configure();
-
     struct server server = {settings};
     struct http_options options = {settings, route_tables, &server, authorize_admin};
     struct http_service *service;

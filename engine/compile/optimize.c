@@ -58,6 +58,10 @@ void graph_fuse(struct graph *graph, bool keeps_recasts) {
     for (size_t i = 0; i < COUNT(rules); i++) rewrite(graph, rules[i]);
 }
 
+void graph_use_blends(struct graph *graph) {
+    if (!graph_failed(graph)) rewrite(graph, fuse_blend);
+}
+
 void graph_specialize(struct graph *graph, const struct target targets[]) {
     if (!graph_failed(graph)) merge_projections(graph, targets);
     if (!graph_failed(graph)) lower_precision(graph, targets);

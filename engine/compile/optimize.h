@@ -11,6 +11,9 @@ void graph_use_integers(struct graph *graph);
 /* What suits any device. A graph that is to be sharded keeps its RECASTs. */
 void graph_fuse(struct graph *graph, bool keeps_recasts);
 
+/* For devices with a kernel for BLEND. It has no SBP rule, so it follows the proof and the sharding. */
+void graph_use_blends(struct graph *graph);
+
 struct target {
     enum dtype matrix_type; /* what FP32 matrix products are stored in: FP32, FP16 or BF16 */
     bool merges_projections;

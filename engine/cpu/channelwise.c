@@ -1,4 +1,5 @@
-/* Depthwise convolution and pooling: windows in which each channel keeps to itself, so vectors run across channels. */
+/* Windows whose vectors run across channels: depthwise convolution and pooling, in which each channel keeps to itself,
+ * and convolution with too few filters to fill a vector. */
 #include "engine/cpu/geometry.h"
 
 enum { LONGEST_BAND = 32 * BAND_WINDOWS };
@@ -11,11 +12,14 @@ struct channelwise {
 
 static bool is_integer(const struct step *step) { return step->task->node->op == OP_INTEGER_CONV; }
 
+static bool is_narrow(const struct step *step) { return step->task->kernel == &cpu_narrow_conv; }
+
 static bool plan_windows(struct step *step, const struct window *window, struct error *err) {
     struct geometry geometry = geometry_of(step, window);
     int64_t taps = 1, vectors = CEIL_DIV(geometry.channels, isa_of(step->task)->lanes);
     for (int at = 0; at < MAX_SPACE; at++) taps *= MIN(geometry.axis[at].size, geometry.axis[at].in);
     double cycles = (double)(geometry.batch * geometry.pixels * vectors) * (double)(taps + 2);
+    if (is_narrow(step)) cycles *= (double)step->out.shape.dim[1];
     struct channelwise *plan = share_plan(step, sizeof *plan, cycles, err);
     if (!plan) return false;
     plan->geometry = geometry, plan->most_taps = taps;
@@ -59,6 +63,7 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
     const struct isa *isa = isa_of(step->task);
     const struct channelwise *plan = step->state;
     const struct geometry *geometry = &plan->geometry;
+    const int64_t filters = step->out.shape.dim[1];
     int64_t *pixel = worker->scratch, *weight = plan->most_taps ? pixel + plan->most_taps : NULL;
     while (first < end) {
         struct stretch stretch = geometry_stretch(geometry, first, end);
@@ -69,12 +74,18 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
                             .channels = geometry->channels,
                             .in = (const float *)launch->in[0] + stretch.image * geometry->image_pitch,
                             .in_step = geometry->axis[AXIS_X].stride * geometry->channels,
-                            .out = (float *)launch->out + first * geometry->channels};
-        if (step->task->node->op == OP_CONV) {
-            isa->filter_taps(&taps, launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS],
-                             optional_at(launch->in[LAYER_RESIDUAL], first * geometry->channels),
+                            .out = (float *)launch->out + first * filters};
+        const float *residual = optional_at(launch->in[LAYER_RESIDUAL], first * filters);
+        if (is_narrow(step)) {
+            isa->dot_taps(&taps, (int)filters, geometry->taps * geometry->channels, launch->in[LAYER_WEIGHT],
+                          launch->in[LAYER_BIAS], residual, &step->as->conv.activation);
+        } else if (step->task->node->op == OP_CONV) {
+            isa->filter_taps(&taps, launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS], residual,
                              &step->as->conv.activation);
         } else {
+            /* Neighbouring windows pool like further channels of one, which fills the vectors. */
+            if (taps.in_step == taps.channels && taps.channels % isa->lanes)
+                taps.channels *= taps.windows, taps.windows = 1;
             int64_t pooling = step->as->pool.pooling;
             double count = pooling == POOL_MEAN_WITH_PADDING ? padded_taps(geometry, &stretch) : (double)taps.count;
             isa->pool_taps(&taps, pooling == POOL_MAX, (float)(1 / count));
@@ -84,7 +95,8 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
 }
 
 static bool goes_by_bands(const struct step *step) {
-    return step->task->node->op != OP_POOL && is_usual_depthwise(&step->as->conv.window, step->out.shape.rank);
+    return step->task->node->op != OP_POOL && !is_narrow(step) &&
+           is_usual_depthwise(&step->as->conv.window, step->out.shape.rank);
 }
 
 /* Integers are multiplied as floats, which hold their sums exactly. */
@@ -157,51 +169,68 @@ static bool accepts_depthwise(const struct device *device, const struct node *no
            weight->shape.dim[0] == node->as.conv.groups;
 }
 
-/* The filters with their first axis innermost. */
-static struct strided by_tap(const struct strided *filters, const void *packed) {
+/* The filters with the axis that runs along the image's channels innermost: 0 if depthwise, and otherwise 1. */
+static struct strided by_tap(uint64_t variant, const struct strided *filters, const void *packed) {
     const struct shape *shape = &filters->shape;
+    const int axis = (int)(variant & 1);
     int order[MAX_RANK];
-    for (int i = 0; i < shape->rank; i++) order[i] = (i + 1) % shape->rank;
+    for (int i = 0; i < shape->rank; i++) order[i] = i == shape->rank - 1 ? axis : i + (i >= axis);
     return strided_packed(filters->dtype, shape, order, (void *)packed);
 }
 
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
-    (void)task, (void)input, (void)err;
-    struct strided to = by_tap(weight, packed);
+    (void)err;
+    struct strided to = by_tap(task->packing[input].variant, weight, packed);
     strided_copy(&to, weight);
     return true;
 }
 
 static void unpack(uint64_t variant, const void *packed, const struct strided *weight) {
-    (void)variant;
-    struct strided from = by_tap(weight, packed);
+    struct strided from = by_tap(variant, weight, packed);
     strided_copy(weight, &from);
 }
 
-static bool compile_depthwise(struct task *task, struct error *err) {
+static bool compile_filters(struct task *task, struct error *err) {
     (void)err;
     const struct shape *filters = &task->node->inputs[LAYER_WEIGHT]->shape;
+    const int axis = task->kernel == &cpu_narrow_conv;
     geometry_request_layout(task);
     task->packing[LAYER_WEIGHT] =
         (struct packing){.name = "taps",
-                         .variant = (uint64_t)filters->dim[0],
+                         .variant = (uint64_t)(filters->dim[axis] << 1 | axis),
                          .bytes = dtype_size(task->node->inputs[LAYER_WEIGHT]->dtype) * (size_t)shape_elements(filters),
                          .pack = pack,
                          .unpack = unpack};
     return true;
 }
 
-static bool plan_depthwise(struct step *step, struct error *err) {
+static bool plan_filters(struct step *step, struct error *err) {
     return plan_windows(step, &step->as->conv.window, err);
 }
 
 const struct kernel cpu_depthwise = {.name = "depthwise",
                                      .op = OP_CONV,
                                      .accepts = accepts_depthwise,
-                                     .compile = compile_depthwise,
-                                     .plan = plan_depthwise,
+                                     .compile = compile_filters,
+                                     .plan = plan_filters,
                                      .release_step = share_release,
                                      .run = run};
+
+static bool accepts_narrow(const struct device *device, const struct node *node) {
+    const struct shape *filters = &node->inputs[LAYER_WEIGHT]->shape;
+    /* Each output ends in a sum across lanes, which short windows do not repay. */
+    return cpu_accepts_floats(device, node) && node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN &&
+           node->as.conv.groups == 1 && filters->dim[0] <= DOT_MOST_FILTERS && filters->dim[1] >= 8 &&
+           shape_span(filters, 1, filters->rank) >= 16 * filters->dim[0];
+}
+
+const struct kernel cpu_narrow_conv = {.name = "narrow",
+                                       .op = OP_CONV,
+                                       .accepts = accepts_narrow,
+                                       .compile = compile_filters,
+                                       .plan = plan_filters,
+                                       .release_step = share_release,
+                                       .run = run};
 
 static bool accepts_integers(const struct device *device, const struct node *node) {
     (void)device;
@@ -211,8 +240,8 @@ static bool accepts_integers(const struct device *device, const struct node *nod
 const struct kernel cpu_integer_depthwise = {.name = "depthwise",
                                              .op = OP_INTEGER_CONV,
                                              .accepts = accepts_integers,
-                                             .compile = compile_depthwise,
-                                             .plan = plan_depthwise,
+                                             .compile = compile_filters,
+                                             .plan = plan_filters,
                                              .release_step = share_release,
                                              .run = run};
 

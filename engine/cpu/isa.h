@@ -96,6 +96,28 @@ struct patch {
     int top, bottom, left, right;      /* the rows and columns that lie within the image, as half-open ranges */
 };
 
+/* Each of the packed rows of `out` is a weighted sum of `taps` others, which are listed row by row. */
+struct blending {
+    float *out;
+    int64_t rows, width, taps;
+    const float *const *sources;
+    const float *weights;
+    int64_t tables, table_stride, out_stride; /* it is done this often, with the sources and `out` further on */
+    bool accumulates;
+};
+
+/* Running sums of FP32, INT32 or INT64, down each of `width` neighbouring lines. */
+enum { SCAN_MOST_WIDTH = 512 };
+struct scanning {
+    enum dtype dtype;
+    void *out;
+    const void *in;
+    int64_t length, stride, width;
+    bool exclusive;
+};
+
+enum { DOT_MOST_FILTERS = 4 };
+
 /* X(name, parameters) */
 #define ISA_FUNCTIONS(X)                                                                                            \
     X(multiply, (const struct gemm *block))                                                                         \
@@ -116,6 +138,10 @@ struct patch {
     X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                \
     X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                   \
     X(quantize, (const struct byte_scale *as, bool as_bytes, void *to, const float *from, int64_t count))           \
+    /* As dtype_convert, for packed elements. */                                                                    \
+    X(convert, (enum dtype to, void *out, enum dtype from, const void *in, int64_t count))                          \
+    /* Brings integers that are held in 64 bits within their type. */                                               \
+    X(wrap_integers, (enum dtype dtype, int64_t * values, int64_t count))                                           \
     /* In place. */                                                                                                 \
     X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
     /* A comparison writes int64_t. The output may be a real operand. */                                            \
@@ -129,14 +155,22 @@ struct patch {
     /* Folds column i of some rows into totals[i]. */                                                               \
     X(reduce_across,                                                                                                \
       (enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride, int64_t count))     \
+    /* Sets positions[i] to the first or last row that has extremes[i], or a NaN, in column i. */                   \
+    X(locate_across, (bool last, int64_t *positions, const double *extremes, const float *in, int64_t rows,         \
+                      int64_t stride, int64_t count))                                                               \
     /* Replaces each score with exp(score - peak). */                                                               \
     X(weigh_scores, (const struct scores *scores))                                                                  \
     X(scale, (float *out, const float *in, float factor, int64_t count))                                            \
+    X(blend, (const struct blending *rows))                                                                         \
+    X(scan, (const struct scanning *lines))                                                                         \
     /* `bias` and `residual` are optional. */                                                                       \
     X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,        \
                     const struct activation *activation))                                                           \
     X(filter_band,                                                                                                  \
       (const struct band *band, const float *bias, const float *residual, const struct activation *activation))     \
+    /* As filter_taps, but each of a few filters sums over all channels. They lie `stride` apart. */                \
+    X(dot_taps, (const struct taps *taps, int filters, int64_t stride, const float *weights, const float *bias,     \
+                 const float *residual, const struct activation *activation))                                       \
     X(pool_taps, (const struct taps *taps, bool largest, float factor))                                             \
     /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                               \
     X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                     \

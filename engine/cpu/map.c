@@ -90,39 +90,26 @@ static bool plan(struct step *step, struct error *err) {
 
 static enum dtype held_as(enum dtype dtype) { return dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64; }
 
-#define WRAP(expression)                                          \
-    for (int64_t i = 0; i < count; i++) values[i] = (expression); \
-    break
-
-static void wrap(enum dtype dtype, int64_t values[], int64_t count) {
-    switch (dtype) {
-    case DTYPE_BOOL: WRAP(values[i] != 0);
-    case DTYPE_I8: WRAP((int64_t)(int8_t)values[i]);
-    case DTYPE_I16: WRAP((int16_t)values[i]);
-    case DTYPE_I32: WRAP((int32_t)values[i]);
-    case DTYPE_U8: WRAP((uint8_t)values[i]);
-    case DTYPE_U16: WRAP((uint16_t)values[i]);
-    case DTYPE_U32: WRAP((uint32_t)values[i]);
-    default: break;
-    }
-}
-
 /* Converts elements to `dtype`, as it is held. */
-static void convert(enum dtype dtype, void *to, enum dtype source, const void *from, int64_t stride, int64_t count) {
+static void convert(const struct isa *isa, enum dtype dtype, void *to, enum dtype source, const void *from,
+                    int64_t stride, int64_t count) {
     if (stride == 0 && count > 1) {
         const size_t size = dtype_size(held_as(dtype)), bytes = size * (size_t)count;
-        convert(dtype, to, source, from, 0, 1);
+        convert(isa, dtype, to, source, from, 0, 1);
         for (size_t done = size; done < bytes; done *= 2) memcpy((char *)to + done, to, MIN(done, bytes - done));
         return;
     }
     if (dtype == DTYPE_BOOL && dtype_is_real(source)) {
         uint8_t flags[BLOCK];
         dtype_convert(DTYPE_BOOL, flags, 1, source, from, stride, count);
-        dtype_convert(DTYPE_I64, to, 1, DTYPE_BOOL, flags, 1, count);
+        isa->convert(DTYPE_I64, to, DTYPE_BOOL, flags, count);
         return;
     }
-    dtype_convert(held_as(dtype), to, 1, source, from, stride, count);
-    if (dtype != source) wrap(dtype, to, count);
+    if (stride == 1)
+        isa->convert(held_as(dtype), to, source, from, count);
+    else
+        dtype_convert(held_as(dtype), to, 1, source, from, stride, count);
+    if (dtype != source) isa->wrap_integers(dtype, to, count);
 }
 
 /* A block's place and size. */
@@ -143,7 +130,7 @@ static const void *load(const struct isa *isa, const struct strided *input, cons
     const int64_t rows = down == across * block->columns ? 1 : block->rows,
                   columns = block->rows * block->columns / rows;
     for (int64_t row = 0; row < rows; row++)
-        convert(dtype, (char *)to + row * columns * (int64_t)dtype_size(held_as(dtype)), input->dtype,
+        convert(isa, dtype, (char *)to + row * columns * (int64_t)dtype_size(held_as(dtype)), input->dtype,
                 from + row * down * (int64_t)dtype_size(input->dtype), across, columns);
     return to;
 }
@@ -175,16 +162,16 @@ static void compute(const struct isa *isa, const struct instruction code[], int 
     const enum dtype dtype = instruction->dtype, source = code[instruction->operand[0]].dtype;
     const void *a = results[instruction->operand[0]], *b = results[instruction->operand[1]];
     if (formula == FORMULA_LITERAL) {
-        convert(dtype, to, dtype == DTYPE_F32 ? DTYPE_F64 : DTYPE_I64, &instruction->literal, 0, count);
+        convert(isa, dtype, to, dtype == DTYPE_F32 ? DTYPE_F64 : DTYPE_I64, &instruction->literal, 0, count);
     } else if (formula == FORMULA_CAST) {
-        convert(dtype, to, held_as(source), a, 1, count);
+        convert(isa, dtype, to, held_as(source), a, 1, count);
     } else if (formula == FORMULA_SELECT) {
         isa->select(dtype, to, a, b, results[instruction->operand[2]], count);
     } else if (source == DTYPE_F32) {
         isa->real_formula(formula, to, a, b, count);
     } else {
         isa->integer_formula(formula, to, a, b, count);
-        if (!is_comparison(formula)) wrap(dtype, to, count);
+        if (!is_comparison(formula)) isa->wrap_integers(dtype, to, count);
     }
 }
 
@@ -253,7 +240,7 @@ static void map_block(const struct execution *execution, const struct extent *bl
     if (floating >> last & 1)
         isa->floats_to_bytes(destination, progress->results[last], count);
     else
-        dtype_convert(out->dtype, destination, 1, held_as(code[last].dtype), progress->results[last], 1, count);
+        isa->convert(out->dtype, destination, held_as(code[last].dtype), progress->results[last], count);
 }
 
 static void map_span(const void *context, int64_t first, int64_t end, struct worker *worker) {

@@ -1,4 +1,5 @@
-/* Sums, means, extremes and their positions, over any axes, read in the order that the input lies in memory. */
+/* Sums, means, products, extremes and their positions, over any axes, read in the order that the input lies in memory.
+ */
 #include "engine/cpu/kernels.h"
 #include <math.h>
 
@@ -16,7 +17,7 @@ struct reduce {
 
 static bool accepts(const struct device *device, const struct node *node) {
     (void)device;
-    return node->inputs[0]->dtype == DTYPE_F32 && node->as.reduce.reduction != REDUCE_PRODUCT;
+    return node->inputs[0]->dtype == DTYPE_F32;
 }
 
 static bool compile(struct task *task, struct error *err) {
@@ -64,7 +65,9 @@ static void fold(const struct step *step, const float *in, double totals[], int6
     const int64_t most = !reduce->across ? (stride == 1 ? length : BLOCK) : kept_stride == 1 ? length : 1;
     float buffer[BLOCK];
     for (int64_t i = 0; i < count; i++)
-        totals[i] = reduce->folded == REDUCE_MAX ? -INFINITY : reduce->folded == REDUCE_MIN ? INFINITY : 0;
+        totals[i] = reduce->folded == REDUCE_MAX   ? -INFINITY
+                    : reduce->folded == REDUCE_MIN ? INFINITY
+                                                   : reduce->folded == REDUCE_PRODUCT;
     for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
         for (int64_t i = 0; i < length; i += most) {
             const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row) + i * stride;
@@ -92,15 +95,24 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     const int64_t reduction = execution->step->as->reduce.reduction, total = shape_elements(&out->shape);
     const int64_t unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
     const int64_t end = MIN(share_start(units, reduce->items, item + 1) * unit, total);
-    const double divisor = reduction == REDUCE_MEAN ? (double)MAX(shape_elements(&reduce->reduced.shape), 1) : 1;
+    const double divisor = (double)MAX(shape_elements(&reduce->reduced.shape), 1);
     double totals[BLOCK];
+    int64_t positions[BLOCK] = {0};
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
         const float *from = (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first);
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
         fold(execution->step, from, totals, count);
+        const bool located = out->dtype == DTYPE_I64 && count >= LINE && last_stride(in) == 1;
+        if (located)
+            isa_of(execution->step->task)
+                ->locate_across(reduction >= REDUCE_LAST_MAX, positions, totals, from, last_dim(&reduce->reduced),
+                                last_stride(&reduce->reduced), count);
         for (int64_t i = 0, to = offset_at(out, out->shape.rank, first); i < count; i++, to += last_stride(out))
-            if (out->dtype == DTYPE_F32)
-                ((float *)execution->launch->out)[to] = (float)(totals[i] / divisor);
+            if (located)
+                ((int64_t *)execution->launch->out)[to] = positions[i];
+            else if (out->dtype == DTYPE_F32)
+                ((float *)execution->launch->out)[to] =
+                    (float)(reduction == REDUCE_MEAN ? totals[i] / divisor : totals[i]);
             else
                 ((int64_t *)execution->launch->out)[to] = position_of((float)totals[i], from + i * last_stride(in),
                                                                       &reduce->reduced, reduction >= REDUCE_LAST_MAX);

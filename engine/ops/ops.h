@@ -21,6 +21,7 @@
     X(CONCAT, concat)                 \
     X(GATHER, gather)                 \
     X(GATHER_ND, gather_nd)           \
+    X(BLEND, blend)                   \
     X(REDUCE, reduce)                 \
     X(SCAN, scan)                     \
     X(SOFTMAX, softmax)               \
@@ -115,6 +116,14 @@ struct collective_attributes {
  * GATHER_ND(data, indices): the last axis of indices holds coordinates in data, after `axis` shared leading axes. */
 struct axis_attributes {
     int64_t axis;
+};
+
+/* BLEND(data, indices [..., taps], weights?), in FP32: a GATHER along `axis`, times weights of the indices' shape,
+ * summed or averaged over the taps. If `batched`, the indices begin with the axes of data before that one, as
+ * GATHER_ND's do. The compiler makes it of resizing, sampling and embedding bags, for devices that have a kernel. */
+enum { BLEND_DATA, BLEND_INDICES, BLEND_WEIGHTS };
+struct blend_attributes {
+    int64_t axis, batched, averages;
 };
 
 /* REDUCE(x): the axes in the bit mask shrink to 1. The mean of no elements is 0. The last four give INT64, over one
@@ -299,6 +308,7 @@ union attributes {
     struct view_attributes view;
     struct axis_attributes along;
     struct collective_attributes collective;
+    struct blend_attributes blend;
     struct reduce_attributes reduce;
     struct scan_attributes scan;
     struct softmax_attributes softmax;

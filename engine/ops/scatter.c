@@ -43,7 +43,7 @@ static int64_t combine_integers(enum formula formula, bool is_unsigned, int64_t 
 
 static void combine(enum formula formula, enum dtype dtype, char *out, const char *updates, int64_t count) {
     if (dtype == DTYPE_F32 && formula == FORMULA_ADD) { /* as graph networks and embedding bags do */
-        for (int64_t i = 0; i < count; i++) ((float *)out)[i] += ((const float *)updates)[i];
+        dtype_accumulate(dtype, out, updates, count);
         return;
     }
     for (int64_t i = 0; i < count; i++) {

@@ -12,7 +12,7 @@
 /* A plug-in exports `const struct backend hearth_backend`, and is refused unless its `version` is this one. */
 #define BACKEND_VERSION HEARTH_VERSION
 /* Arenas, weights, scratch space and every tensor in them start on a multiple of this, or of 64 in host memory, where a
- * request's own inputs may start on any multiple of 16. */
+ * request's own tensors may start on any multiple of 16. */
 enum { DEVICE_ALIGNMENT = 256, MAX_OPERANDS = MAP_MAX_INPUTS };
 
 /* How a tensor lies in memory. The planner copies an input that is not as its kernel asks. */
@@ -22,6 +22,7 @@ enum layout {
     LAYOUT_HEADS_INSIDE,  /* packed, with axes 1 and 2 swapped, so that merging attention heads is free */
     LAYOUT_ROWS,          /* inputs only: the last axis has stride 1, the others any that is not negative */
     LAYOUT_MATRIX,        /* inputs only: as ROWS, with the leading axes evenly spaced and not overlapping */
+    LAYOUT_DENSE,         /* inputs only: packed, in any order of axes */
     LAYOUT_ANY,           /* any strides. An output is packed, in whichever order of axes suits its neighbours */
 };
 
@@ -110,7 +111,7 @@ struct run {
     struct lane *lane;
     struct plan *plan;
     struct weights *weights;
-    void **inputs; /* on a device with host memory, where each is: a lone call's are read in place */
+    void **ports; /* with host memory, where each input and then each output is: a lone call's are used in place */
 };
 
 /* How distinct devices of one kind exchange data without the host. */

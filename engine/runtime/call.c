@@ -76,3 +76,13 @@ struct cost job_cost(const struct job *job, const struct tensor inputs[]) {
     }
     return cost;
 }
+
+int64_t job_piece_rows(const struct job *job, const struct tensor inputs[], int64_t batch_rows) {
+    enum { SMALL_BYTES = 16 << 20 };
+    const int64_t rows = job_common_rows(job, inputs);
+    if (rows <= batch_rows) return batch_rows;
+    const struct cost cost = job_cost(job, inputs);
+    const double row_bytes = isfinite(cost.operations) ? cost.largest_bytes / (double)rows : SMALL_BYTES;
+    while (batch_rows < rows && 2 * (double)batch_rows * row_bytes <= SMALL_BYTES) batch_rows *= 2;
+    return batch_rows;
+}

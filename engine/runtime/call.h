@@ -57,6 +57,9 @@ struct cost {
 };
 /* Of checked inputs. Quick enough to ask for each request. */
 struct cost job_cost(const struct job *job, const struct tensor inputs[]);
+/* A call's max_rows: `batch_rows`, or a multiple of it where rows are so small that such pieces would only waste time.
+ */
+int64_t job_piece_rows(const struct job *job, const struct tensor inputs[], int64_t batch_rows);
 /* How many elements there are in the weights that every run reads whole. */
 double job_weights_read(const struct job *job);
 /* Makes up valid inputs: seeded random reals, and 1 for integers and booleans. `shapes` has one entry an input, and a

@@ -95,7 +95,8 @@ static double count_weights_read(const struct graph *graph) {
     FOR_EACH_NODE (node, graph)
         for (int i = 0; node->stage == STAGE_RUN && ops[node->op]->cost && i < node->input_count; i++) {
             const struct node *input = node->inputs[i];
-            if (input && input->stage != STAGE_RUN) count += (double)shape_elements(&input->shape);
+            if (input && input->stage != STAGE_RUN && node->op != OP_BLEND)
+                count += (double)shape_elements(&input->shape);
         }
     return count;
 }
@@ -146,6 +147,7 @@ static bool optimize(struct job *job, struct error *err) {
     job->proof = rows_prove(graph, 0);
     job->row_by_row = rows_fixed(graph) == 1;
     if (group && group->sharded) graph_shard(graph, &group->sharding);
+    if (has_kernel_for(job->device, OP_BLEND)) graph_use_blends(graph);
     struct target targets[MAX_RANKS];
     for (int rank = 0; rank < job->device->member_count; rank++) {
         const struct backend *backend = job->device->members[rank]->backend;

@@ -33,7 +33,7 @@ bool layout_holds(enum layout layout, const struct strided *tensor) {
     if (layout == LAYOUT_ROWS) return has_rows(tensor);
     if (layout == LAYOUT_MATRIX) return is_matrix(tensor);
     int order[MAX_RANK];
-    layout_order(layout, tensor->shape.rank, order);
+    layout_order_for(layout, tensor, order);
     return strided_is_packed(tensor, order);
 }
 
@@ -62,4 +62,11 @@ void layout_order_like(const struct strided inputs[], int count, int rank, int o
             order[i] = inner;
             order[j] = outer;
         }
+}
+
+void layout_order_for(enum layout layout, const struct strided *tensor, int order[MAX_RANK]) {
+    if (layout == LAYOUT_ANY || layout == LAYOUT_DENSE)
+        layout_order_like(tensor, 1, tensor->shape.rank, order);
+    else
+        layout_order(layout, tensor->shape.rank, order);
 }

@@ -3,9 +3,9 @@
 #pragma once
 #include "engine/runtime/job.h"
 
-/* Where a tensor is: `offset` bytes into the arena, a weight or an input. */
+/* Where a tensor is: `offset` bytes into the arena, a weight or a port. */
 struct place {
-    int weight; /* PLACE_ARENA, PLACE_NOWHERE, an index in job_weights or, counting on from those, in run->inputs */
+    int weight; /* PLACE_ARENA, PLACE_NOWHERE, an index in job_weights or, counting on from those, in run->ports */
     int64_t offset;
 };
 enum { PLACE_ARENA = -1, PLACE_NOWHERE = -2 };
@@ -23,6 +23,7 @@ struct planned_port {
     struct tensor tensor; /* without data */
     struct place place;
     size_t staging; /* its offset in a lane's staging area */
+    bool movable;   /* an output that steps find through run->ports, so that it need not be at its place */
 };
 
 struct plan {

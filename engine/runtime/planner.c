@@ -27,7 +27,7 @@ struct planner {
     } * nodes;
     int node_count, *slots; /* by node index: its place in `nodes`, plus 1 */
     struct block *blocks;
-    int block_count;
+    int block_count, *ports; /* by block: the port that steps reach it through, plus 1 */
     size_t host_step_bytes;
 };
 
@@ -134,7 +134,7 @@ static bool add_copy(struct planner *planner, const struct node *node, struct va
 static void tidy_strides(struct strided *tensor, enum layout layout) {
     int order[MAX_RANK], rank = tensor->shape.rank;
     layout_order(layout, rank, order);
-    for (int i = rank - 1; i >= 0 && layout != LAYOUT_ANY; i--)
+    for (int i = rank - 1; i >= 0 && layout != LAYOUT_ANY && layout != LAYOUT_DENSE; i--)
         if (tensor->shape.dim[order[i]] <= 1)
             tensor->stride[order[i]] =
                 i == rank - 1 ? 1 : tensor->stride[order[i + 1]] * tensor->shape.dim[order[i + 1]];
@@ -147,7 +147,7 @@ static bool obtain(struct planner *planner, const struct node *user, const struc
     bool fits = layout_holds(layout, &planned->own.tensor);
     if (!fits && !(planned->copied && layout_holds(layout, &planned->copy.tensor))) {
         int order[MAX_RANK];
-        layout_order(layout, input->shape.rank, order);
+        layout_order_for(layout, &planned->own.tensor, order);
         if (!add_copy(planner, user, planned->own, input->dtype, order, &planned->copy)) return false;
         planned->copied = true;
     }
@@ -201,12 +201,8 @@ static bool plan_movement(struct planner *planner, const struct node *node, cons
         return true;
     }
     /* A cast is a copy anyway, so it goes straight into the layout that its reader wants. */
-    enum layout wanted = planner->site->nodes[node->index].wanted;
     int order[MAX_RANK];
-    if (wanted == LAYOUT_ANY)
-        layout_order_like(&x->tensor, 1, shape->rank, order);
-    else
-        layout_order(wanted, shape->rank, order);
+    layout_order_for(planner->site->nodes[node->index].wanted, &x->tensor, order);
     return add_copy(planner, node, *x, node->dtype, order, out);
 }
 
@@ -261,12 +257,24 @@ static void settle(const struct planner *planner, struct place *place) {
     place->weight = PLACE_ARENA;
 }
 
-/* The first blocks are the inputs, which host memory can read wherever they are. */
-static void settle_read(const struct planner *planner, struct place *place) {
-    int block = FIRST_BLOCK - place->weight;
-    if (block >= 0 && block < planner->plan->input_count && planner->plan->device->backend->host_memory)
-        place->weight = planner->job->weight_count + block;
+/* For a place that a step uses. */
+static void settle_used(const struct planner *planner, struct place *place) {
+    int port = place->weight <= FIRST_BLOCK ? planner->ports[FIRST_BLOCK - place->weight] : 0;
+    if (port) place->weight = planner->job->weight_count + port - 1;
     settle(planner, place);
+}
+
+/* Host memory can use a call's tensors wherever they are. The first blocks are the inputs. */
+static void free_ports(struct planner *planner) {
+    struct plan *plan = planner->plan;
+    for (int i = 0; i < plan->input_count; i++) planner->ports[i] = 1 + i;
+    for (int i = 0; i < plan->output_count; i++) {
+        struct planned_port *port = &plan->outputs[i];
+        int block = FIRST_BLOCK - port->place.weight;
+        port->movable =
+            block >= 0 && !planner->ports[block] && planner->blocks[block].bytes == tensor_bytes(&port->tensor);
+        if (port->movable) planner->ports[block] = 1 + plan->input_count + i;
+    }
 }
 
 static size_t place_blocks(struct planner *planner) {
@@ -278,20 +286,25 @@ static size_t place_blocks(struct planner *planner) {
     return arena_place(planner->blocks, planner->block_count, DEVICE_ALIGNMENT);
 }
 
-static void lay_out(struct planner *planner) {
+static bool lay_out(struct planner *planner) {
     struct plan *plan = planner->plan;
+    if (!(planner->ports = POOL_NEW(&planner->scratch, int, planner->block_count + 1)))
+        return error_no_memory(planner->err);
+    if (plan->device->backend->host_memory) free_ports(planner);
     for (int i = 0; i < plan->output_count; i++) keep_alive(planner, plan->outputs[i].place);
     plan->arena_bytes = place_blocks(planner);
     size_t shared_staging = add_staging(plan, planner->host_step_bytes);
     if (planner->plan->device->backend->host_memory) plan->staging_bytes = 0;
     for (int i = 0; i < plan->input_count; i++) settle(planner, &plan->inputs[i].place);
-    for (int i = 0; i < plan->output_count; i++) settle_read(planner, &plan->outputs[i].place);
+    for (int i = 0; i < plan->output_count; i++)
+        (plan->outputs[i].movable ? settle : settle_used)(planner, &plan->outputs[i].place);
     for (struct planned_step *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
-        for (int i = 0; i < planned->step.input_count; i++) settle_read(planner, &planned->in[i]);
-        settle(planner, &planned->out);
+        for (int i = 0; i < planned->step.input_count; i++) settle_used(planner, &planned->in[i]);
+        settle_used(planner, &planned->out);
         settle(planner, &planned->scratch);
         if (planned->step.input_count > 0) planned->staging = shared_staging;
     }
+    return true;
 }
 
 static bool plan_region(struct planner *planner) {
@@ -310,8 +323,7 @@ static bool plan_region(struct planner *planner) {
         }
     for (int i = 0; i < plan->output_count; i++)
         if (!plan_port(planner, region->exports[i], &plan->outputs[i])) return false;
-    lay_out(planner);
-    return true;
+    return lay_out(planner);
 }
 
 bool plan_build(struct plan *plan, const int64_t symbols[], struct error *err) {

@@ -9,8 +9,8 @@
 
 void *run_address(const struct run *run, struct place place) {
     if (place.weight == PLACE_NOWHERE) return NULL;
-    int input = place.weight - run->plan->job->weight_count;
-    if (input >= 0) return (char *)run->inputs[input] + place.offset;
+    int port = place.weight - run->plan->job->weight_count;
+    if (port >= 0) return (char *)run->ports[port] + place.offset;
     return (char *)(place.weight == PLACE_ARENA ? run->lane->arena : run->weights->data[place.weight]) + place.offset;
 }
 
@@ -92,10 +92,10 @@ static bool place_input(const struct run *run, int input, struct call *const cal
     const struct planned_port *port = &run->plan->inputs[input];
     char *host = host_address(run, port->place, port->staging), *device = run_address(run, port->place);
     size_t filled = 0, sent = 0, total = tensor_bytes(&port->tensor);
-    run->inputs[input] = device;
+    run->ports[input] = device;
     const struct tensor *lone = &calls[0]->inputs[input];
     if (host == device && total > 0 && tensor_bytes(lone) == total && (uintptr_t)lone->data % 16 == 0) {
-        run->inputs[input] = lone->data;
+        run->ports[input] = lone->data;
         return true;
     }
     /* Rows of padding repeat real ones, whose values are known to be valid. */
@@ -168,6 +168,20 @@ static struct tensor share_of(const struct planned_port *port, const struct batc
     return share;
 }
 
+static bool place_outputs(const struct run *run, const struct batch *batch, struct error *err) {
+    const bool lone = batch->count == 1 && batch->rows == batch->padded;
+    for (int i = 0; i < run->plan->output_count; i++) {
+        const struct planned_port *port = &run->plan->outputs[i];
+        struct tensor *out = &batch->calls[0]->outputs[i];
+        void **at = &run->ports[run->plan->input_count + i];
+        *at = port->movable ? run_address(run, port->place) : NULL;
+        if (!lone || !port->movable) continue;
+        if (!out->data && !tensor_allocate(out, port->tensor.dtype, &port->tensor.shape, err)) return false;
+        if ((uintptr_t)out->data % 16 == 0) *at = out->data;
+    }
+    return true;
+}
+
 static bool collect_outputs(const struct run *run, const struct batch *batch, struct error *err) {
     const struct planned_port *ports = run->plan->outputs, *end = ports + run->plan->output_count;
     for (const struct planned_port *port = ports; port < end; port++) {
@@ -178,13 +192,14 @@ static bool collect_outputs(const struct run *run, const struct batch *batch, st
     }
     if (!run_finish(run, err)) return false;
     for (const struct planned_port *port = ports; port < end; port++) {
-        const char *next = host_address(run, port->place, port->staging);
+        const char *next = port->movable ? run->ports[run->plan->input_count + (port - ports)]
+                                         : host_address(run, port->place, port->staging);
         for (int at = 0; at < batch->count; at++) {
             struct call *call = batch->calls[at];
             struct tensor share = share_of(port, batch, batch->padded ? call->inputs[0].shape.dim[0] : 0),
                           *out = &call->outputs[port - ports];
-            if (!batch->has_outputs && !tensor_allocate(out, share.dtype, &share.shape, err)) return false;
-            copy_on_host(run, out->data, next, tensor_bytes(out));
+            if (!out->data && !tensor_allocate(out, share.dtype, &share.shape, err)) return false;
+            if (out->data != next) copy_on_host(run, out->data, next, tensor_bytes(out));
             next += tensor_bytes(out);
         }
     }
@@ -195,12 +210,12 @@ static bool run_plan(struct run run, int region, const int64_t symbols[], const 
                      struct error *err) {
     if (!plan_for_region(run.weights->job, run.lane->rank, region, symbols, run.lane->threads, &run.plan, err))
         return false;
-    void *inputs[run.plan->input_count + 1];
-    run.inputs = inputs;
+    void *ports[run.plan->input_count + run.plan->output_count + 1];
+    run.ports = ports;
     for (int at = 0; !batch->has_outputs && at < batch->count; at++)
         for (int i = 0; i < run.plan->output_count; i++) batch->calls[at]->outputs[i].data = NULL;
-    bool ok = run_begin(&run, batch->calls, batch->count, err) && batch->steps(&run, batch->context, err) &&
-              collect_outputs(&run, batch, err);
+    bool ok = run_begin(&run, batch->calls, batch->count, err) && place_outputs(&run, batch, err) &&
+              batch->steps(&run, batch->context, err) && collect_outputs(&run, batch, err);
     struct error ignored;
     /* What is still queued reads the plan and the weights. */
     if (!ok && run.lane->device->backend->finish) run.lane->device->backend->finish(run.lane, &ignored);

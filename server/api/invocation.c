@@ -203,7 +203,9 @@ static void prepare_task(const struct invocation *invocation, struct part *part)
     struct task *task = &part->task;
     task->call.inputs = part->inputs;
     task->call.outputs = part->outputs;
-    task->call.max_rows = settings->max_rows;
+    int count;
+    const struct job *job = snapshot_jobs(invocation->lease.snapshot, &count)[invocation->job].job;
+    task->call.max_rows = job_piece_rows(job, part->inputs, settings->max_rows);
     task->queue = invocation->lease.attachment;
     task->snapshot = invocation->lease.snapshot;
     task->job = invocation->job;

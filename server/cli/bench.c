@@ -55,7 +55,7 @@ static bool measure(struct workbench *bench, struct timing *timing, struct error
     struct call call = {bench->inputs, POOL_NEW(&bench->pool, struct tensor, bench->signature->output_count)};
     double *times = POOL_NEW(&bench->pool, double, MOST_RUNS), spent = 0;
     if (!call.outputs || !times) return error_no_memory(err);
-    call.max_rows = bench->settings.max_rows;
+    call.max_rows = job_piece_rows(bench->job, bench->inputs, bench->settings.max_rows);
     if (!warm_up(bench, &call, timing, err)) return false;
     int runs = 0;
     while (runs < FEWEST_RUNS || (runs < MOST_RUNS && spent < bench->seconds * 1e3)) {

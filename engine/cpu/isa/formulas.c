@@ -12,6 +12,20 @@
         })                                                                                       \
         break;
 
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+/* glibc has vector forms of these, in libmvec, but declares them only under -ffast-math. */
+#define WITH_VECTOR_FORM(function) extern __typeof__(function) function __attribute__((simd("notinbranch")));
+WITH_VECTOR_FORM(sinf)
+WITH_VECTOR_FORM(cosf)
+WITH_VECTOR_FORM(powf)
+#if __GLIBC_PREREQ(2, 35)
+WITH_VECTOR_FORM(tanf)
+WITH_VECTOR_FORM(asinf)
+WITH_VECTOR_FORM(acosf)
+WITH_VECTOR_FORM(atanf)
+#endif
+#endif
+
 #define K(x) x##F
 #define DIVIDE(a, b) ((a) / (b))
 #define REMAINDER fmodf
@@ -73,6 +87,14 @@ void OWN(real_formula)(enum formula formula, void *out, const float *left, const
     if (formula == FORMULA_RAISE && is_small_exponent(right, count)) {
         EACH(((float *)out)[i] = left[i] * left[i] * (right[i] == 3 ? left[i] : 1));
         return;
+    }
+    /* A vector form may round otherwise than the plain one, and a result must not depend on its place. */
+    const int64_t rest = count % LANES;
+    if (rest && (formula == FORMULA_RAISE || (formula >= FORMULA_SINE && formula <= FORMULA_ARCTANGENT))) {
+        count -= rest;
+        vec a = load_part(left + count, rest), b = formula == FORMULA_RAISE ? load_part(right + count, rest) : a;
+        OWN(real_formula)(formula, &a, (float *)&a, (float *)&b, LANES);
+        store_part((float *)out + count, a, rest);
     }
     switch (formula) {
 #define X(id, operands, expression) LOOP(id, operands, expression, float, float)

@@ -175,6 +175,10 @@ void OWN(weigh_scores)(const struct scores *scores) {
 #define LESSER(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
 void OWN(reduce_along)(enum reduction reduction, double *total, const float *in, int64_t count) {
+    if (reduction == REDUCE_PRODUCT) { /* in order, since a zero may come before an overflow */
+        for (int64_t i = 0; i < count; i++) *total *= in[i];
+        return;
+    }
     if (reduction != REDUCE_MAX && reduction != REDUCE_MIN) {
         *total += sum_about(in, count, 0, false);
         return;
@@ -205,14 +209,26 @@ static void sum_columns(double *totals, const float *in, int64_t rows, int64_t s
 
 void OWN(reduce_across)(enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride,
                         int64_t count) {
-    if (reduction != REDUCE_MAX && reduction != REDUCE_MIN) {
+    if (reduction == REDUCE_SUM || reduction == REDUCE_MEAN) {
         sum_columns(totals, in, rows, stride, count);
         return;
     }
     for (int64_t row = 0; row < rows; row++, in += stride)
-        if (reduction == REDUCE_MAX) {
+        if (reduction == REDUCE_PRODUCT) {
+            VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] *= in[i];
+        } else if (reduction == REDUCE_MAX) {
             VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = GREATER((double)in[i], totals[i]);
         } else {
             VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = LESSER((double)in[i], totals[i]);
         }
+}
+
+void OWN(locate_across)(bool last, int64_t *positions, const double *extremes, const float *in, int64_t rows,
+                        int64_t stride, int64_t count) {
+    for (int64_t done = 0; done < rows; done++) {
+        const int64_t row = last ? done : rows - 1 - done;
+        const float *x = in + row * stride;
+        VECTORIZED for (int64_t i = 0; i < count; i++) positions[i] =
+            (x[i] == extremes[i]) | (x[i] != x[i]) ? row : positions[i];
+    }
 }

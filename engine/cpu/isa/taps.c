@@ -1,4 +1,4 @@
-/* Windows in which each channel keeps to itself: depthwise convolutions and pooling. */
+/* Windows whose vectors run across channels: depthwise convolutions, pooling, and convolutions with few filters. */
 #include "engine/cpu/isa/bytes.h"
 
 enum operation { FILTER, LARGEST, SUM };
@@ -72,6 +72,48 @@ void OWN(pool_taps)(const struct taps *taps, bool largest, float factor) {
         combine(LARGEST, *taps, (struct extras){0});
     else
         combine(SUM, *taps, (struct extras){.factor = factor});
+}
+
+/* Here `vectors` counts filters. */
+INLINE void dot_tile(int windows, int vectors, int64_t stride, const struct taps *taps, const struct extras *extras,
+                     int64_t window) {
+    vec sums[MOST_WINDOWS][DOT_MOST_FILTERS];
+    EACH_SUM sums[w][v] = splat(0);
+    for (int64_t tap = 0; tap < taps->count; tap++) {
+        const float *in = taps->in + window * taps->in_step + taps->pixel[tap],
+                    *weights = extras->weights + taps->weight[tap];
+        int64_t at = 0;
+        for (; at + LANES <= taps->channels; at += LANES)
+            EACH_SUM sums[w][v] += load(in + w * taps->in_step + at) * load(weights + v * stride + at);
+        if (at < taps->channels)
+            EACH_SUM sums[w][v] += load_part(in + w * taps->in_step + at, taps->channels - at) *
+                                   load_part(weights + v * stride + at, taps->channels - at);
+    }
+    EACH_SUM {
+        const int64_t at = (window + w) * vectors + v;
+        taps->out[at] = sum_of_lanes(sums[w][v]) + (extras->bias ? extras->bias[v] : 0) +
+                        (extras->residual ? extras->residual[at] : 0);
+    }
+}
+
+INLINE void dot_windows(int filters, int64_t stride, struct taps taps, struct extras extras) {
+    const int together = LANES == 16 || filters <= 2 ? MOST_WINDOWS : 2;
+    int64_t window = 0;
+    for (; window + together <= taps.windows; window += together)
+        dot_tile(together, filters, stride, &taps, &extras, window);
+    for (; window < taps.windows; window++) dot_tile(1, filters, stride, &taps, &extras, window);
+}
+
+void OWN(dot_taps)(const struct taps *taps, int filters, int64_t stride, const float *weights, const float *bias,
+                   const float *residual, const struct activation *activation) {
+    const struct extras extras = {weights, bias, residual};
+    switch (filters) {
+    case 1: dot_windows(1, stride, *taps, extras); break;
+    case 2: dot_windows(2, stride, *taps, extras); break;
+    case 3: dot_windows(3, stride, *taps, extras); break;
+    default: dot_windows(DOT_MOST_FILTERS, stride, *taps, extras);
+    }
+    OWN(activate)(activation, taps->out, taps->windows, filters, filters);
 }
 
 enum { MOST_BAND_TAPS = 7 };

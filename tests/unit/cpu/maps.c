@@ -19,6 +19,12 @@ static const struct {
     {FORMULA_SOFTPLUS, softplus, FLT_MIN},
     {FORMULA_SIGMOID, sigmoid, 1e-30},
     {FORMULA_GELU, gelu, 1},
+    {FORMULA_SINE, sin, FLT_MIN},
+    {FORMULA_COSINE, cos, FLT_MIN},
+    {FORMULA_TANGENT, tan, FLT_MIN},
+    {FORMULA_ARCSINE, asin, FLT_MIN},
+    {FORMULA_ARCCOSINE, acos, FLT_MIN},
+    {FORMULA_ARCTANGENT, atan, FLT_MIN},
 };
 
 /* Every exponent, of both signs, with subnormals, infinities and NaN. */
@@ -39,6 +45,18 @@ START_TEST(functions_are_accurate_everywhere) {
                              x[i], y[i], exact);
         }
     }
+}
+END_TEST
+
+/* Models cast such results to integers. */
+START_TEST(whole_powers_are_exact) {
+    for (int isa = 0; rig_isa(isa); isa++)
+        for (int base = -20; base <= 300; base++) {
+            float bases[25], exponents[25], powers[25];
+            for (int i = 0; i < 25; i++) bases[i] = (float)base, exponents[i] = (float)i;
+            rig_isa(isa)->real_formula(FORMULA_RAISE, powers, bases, exponents, 25);
+            for (int i = 0; i < 25 && fabs(pow(base, i)) <= 0x1p24; i++) ck_assert_double_eq(powers[i], pow(base, i));
+        }
 }
 END_TEST
 
@@ -134,6 +152,7 @@ END_TEST
 TEST_CASE(maps) {
     tcase_add_loop_test(tests, functions_are_accurate_everywhere, 0, COUNT(functions));
     tcase_add_loop_test(tests, formulas_match_the_reference, FORMULA_SELECT + 1, FORMULA_COUNT);
+    tcase_add_test(tests, whole_powers_are_exact);
     tcase_add_loop_test(tests, casts_are_exact, 0, DTYPE_COUNT);
     tcase_add_loop_test(tests, repeated_blocks_are_right, 1, 64);
     tcase_add_loop_test(tests, chains_broadcast, 0, 4);

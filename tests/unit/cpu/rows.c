@@ -1,4 +1,4 @@
-/* Norms, softmaxes, reductions, gathers and copies. */
+/* Norms, softmaxes, reductions and copies. */
 #include "tests/unit/cpu/rig.h"
 #include <math.h>
 
@@ -72,6 +72,13 @@ START_TEST(reductions_match_the_reference) {
 }
 END_TEST
 
+START_TEST(products_match_the_reference) {
+    struct reduced reduced = {REDUCE_PRODUCT, 1U << _i % 3, orders[_i]};
+    rig_run(&(struct experiment){build_reduction, &reduced, "reduce", {7, 19, 31}, .adjust = _i % 2 ? poison : NULL});
+    rig_run(&(struct experiment){build_reduction, &reduced, NULL, {2, 0, 3}});
+}
+END_TEST
+
 /* Few distinct values, so that there are ties. */
 static void make_ties(struct tensor inputs[], const void *context) {
     float *data = inputs[0].data;
@@ -107,78 +114,10 @@ START_TEST(copies_are_exact) {
 }
 END_TEST
 
-static const struct lookup {
-    struct shape table;
-    int axis;
-    enum dtype index_type;
-} lookups[] = {
-    {{2, {50, 3}}, 0, DTYPE_I32},
-    {{2, {9001, 130}}, 0, DTYPE_I64},
-    {{3, {4, 30, 5}}, 1, DTYPE_I64},
-    {{2, {7, 30}}, 1, DTYPE_I32},
-};
-
-static void build_lookup(struct trial *trial, const void *context) {
-    const struct lookup *lookup = context;
-    struct node *indices = trial_input(trial, lookup->index_type, SHAPE(-1, -2));
-    trial_output(trial, build_gather(trial->graph, trial_weight(trial, lookup->table, 0, 1), indices, lookup->axis));
-}
-
-static void set_index(struct tensor *indices, int64_t position, int64_t index) {
-    dtype_convert(indices->dtype, (char *)indices->data + (size_t)position * dtype_size(indices->dtype), 1, DTYPE_I64,
-                  &index, 1, 1);
-}
-
-static void count_from_the_end(struct tensor inputs[], const void *context) {
-    const struct lookup *lookup = context;
-    set_index(inputs, 0, -1);
-    set_index(inputs, 1, -lookup->table.dim[lookup->axis]);
-}
-
-START_TEST(gathers_are_exact) {
-    const struct lookup *lookup = &lookups[_i];
-    rig_run(&(struct experiment){
-        build_lookup, lookup, "gather", {13, 171}, lookup->table.dim[lookup->axis], count_from_the_end, 1e-30});
-}
-END_TEST
-
-static void build_resampling(struct trial *trial, const void *context) {
-    struct node *indices = trial_input(trial, DTYPE_I64, SHAPE(-1));
-    trial_output(trial, build_gather(trial->graph, trial_input(trial, DTYPE_F32, SHAPE(2, 5, 9, 11)), indices,
-                                     *(const int *)context));
-}
-
-START_TEST(images_are_gathered_exactly) {
-    rig_run(&(struct experiment){build_resampling, &_i, "gather", {170}, 5, .tolerance = 1e-30});
-}
-END_TEST
-
-START_TEST(an_index_out_of_range_is_named) {
-    const struct lookup *lookup = &lookups[_i];
-    struct device *device = rig_open(rig_isa(0), 2);
-    struct trial trial;
-    struct lane *lane;
-    struct error err = {0};
-    trial_compile(&trial, build_lookup, lookup, 1, device, PRECISION_FP32);
-    ck_assert_ok(lane_open(device, LANE_SERVING, &lane, &err));
-    struct tensor *inputs = trial_inputs(&trial, (int64_t[]){13, 171}, 30), output;
-    set_index(inputs, 2000, _i % 2 ? 123456 : -123456);
-    struct call call = {inputs, &output};
-    lane_run(lane, trial_weights(&trial), (struct call *[]){&call}, 1);
-    ck_assert_int_eq(call.error.code, ERR_INVALID);
-    ck_assert_ptr_nonnull(strstr(call.error.message, "123456"));
-    lane_close(lane);
-    trial_finish(&trial);
-    device_close(device);
-}
-END_TEST
-
 TEST_CASE(rows) {
     tcase_add_loop_test(tests, rows_match_the_reference, 0, 4 * COUNT(row_sizes));
     tcase_add_loop_test(tests, reductions_match_the_reference, 1, 8);
+    tcase_add_loop_test(tests, products_match_the_reference, 0, COUNT(orders));
     tcase_add_loop_test(tests, positions_of_extremes_are_exact, REDUCE_FIRST_MAX, REDUCE_LAST_MIN + 1);
-    tcase_add_loop_test(tests, images_are_gathered_exactly, 1, 4);
     tcase_add_loop_test(tests, copies_are_exact, 0, COUNT(orders));
-    tcase_add_loop_test(tests, gathers_are_exact, 0, COUNT(lookups));
-    tcase_add_loop_test(tests, an_index_out_of_range_is_named, 0, COUNT(lookups));
 }

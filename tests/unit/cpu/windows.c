@@ -79,6 +79,10 @@ static const struct conv {
     {{1, 32, {5, 6, 7}, 3, 1, 1, 1}, NULL, 32, 2, RELU},
     {{2, 6, {9, 8}, 3, 1, 1, 1}, "conv", 8, 2, .filters_in_request = true},
     {{0, 6, {9, 8}, 3, 1, 1, 1}, "conv", 8, 1},
+    {{2, 37, {19, 23}, 3, 1, 1, 1}, "narrow", 3, 1, SILU, true},
+    {{1, 64, {9, 14}, 1, 1, 1}, "narrow", 4, 1, RELU, .poisoned = true},
+    {{2, 32, {700}, 7, 2, 3, 30, 1}, "narrow", 1, 1},
+    {{1, 8, {5, 6, 7}, 3, 1, 1, 1}, "narrow", 2, 1, RELU, true},
     {{1, 16, {1, 1}, 3, 1, 1, 1}, "winograd", 16, 1},
     {{1, 64, {14, 14}, 3, 1, 1, 1}, "winograd", 64, 1, RELU, true},
     {{3, 19, {29, 31}, 3, 1, 1, 1}, "winograd", 37, 1, SILU, true},
@@ -135,6 +139,8 @@ static const struct pooled {
     {{2, 33, {10, 14}, 3, 2, 1, 1}, POOL_MEAN_WITH_PADDING, true},
     {{1, 8, {5, 6, 7}, 2, 1, 1, 1}, POOL_MEAN_WITH_PADDING},
     {{3, 100, {7, 7}, 7, 1, 1}, POOL_MEAN},
+    {{2, 1, {20, 150}, 9, 1, 1, 4}, POOL_MAX, false, true},
+    {{1, 3, {90}, 5, 1, 2, 2}, POOL_MEAN},
 };
 
 static void build_pooling(struct trial *trial, const void *context) {
