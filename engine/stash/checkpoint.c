@@ -149,6 +149,12 @@ static bool sort_items(struct translation *work, struct error *err) {
         const struct parameter *parameter = resolve(work, &work->renaming, i);
         if (!parameter) parameter = find_parameter(work->lesson, "", work->names[i]);
         if (!parameter && is_harmless(work, i)) continue;
+        if (!parameter && strstr(stored->name, ".lora_"))
+            return error_set(
+                err, ERR_INVALID,
+                "tensor '%s' is not in the checkpoint that the model was exported from: merge the adapter, "
+                "as PEFT's merge_and_unload() does, and send that checkpoint",
+                stored->name);
         if (!parameter)
             return error_set(err, ERR_INVALID,
                              "tensor '%s' is not in the checkpoint that the model was exported from" SEND_THE_EXPORT,
@@ -200,8 +206,11 @@ static bool check_fixed(const struct translation *work, struct error *err) {
         if (same && !parameter_content(work->given[i], &content, err)) return false;
         if (!same || !digest_equal(content.digest, parameter->content.digest))
             return error_set(err, ERR_INVALID,
-                             "it changes '%s', which the exporter folded, merged or dropped" SEND_THE_EXPORT,
-                             work->given[i]->name);
+                             "it changes '%s', which the exporter folded, merged or dropped" SEND_THE_EXPORT "%s",
+                             work->given[i]->name,
+                             parameter->content.uniform && shape_elements(&parameter->shape) > 1
+                                 ? ". It was untrained, so a model exported after training may take checkpoints"
+                                 : "");
     }
     return true;
 }

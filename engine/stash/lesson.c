@@ -26,6 +26,7 @@ bool parameter_content(const struct stored *stored, struct content *content, str
 
 void lesson_free(struct lesson *lesson) {
     if (!lesson) return;
+    json_decref(lesson->architecture);
     digest_table_free(&lesson->by_name);
     pool_free(&lesson->pool);
     free(lesson);
@@ -325,7 +326,8 @@ static bool find_root(struct lesson *lesson, struct error *err) {
 
 static bool learn(struct study *study, const char *checkpoint, struct error *err) {
     struct lesson *lesson = study->lesson;
-    if (!archive_open(checkpoint, &study->archive, err)) return false;
+    if (!archive_open(checkpoint, &study->archive, err) || !architecture_read(checkpoint, &lesson->architecture, err))
+        return false;
     if (study->archive.models.count) return error_set(err, ERR_INVALID, "it is an ONNX file");
     lesson->parameter_count = study->archive.item_count;
     lesson->parameters = POOL_NEW(&lesson->pool, struct parameter, lesson->parameter_count + 1);

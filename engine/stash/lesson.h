@@ -1,6 +1,7 @@
 /* engine/stash/lesson.h: what the checkpoint that a model was exported from teaches: which of its tensors each variable
  * is, found by value, and what became of the others. A lesson never changes once it is learned. */
 #pragma once
+#include "engine/stash/architecture.h"
 #include "engine/stash/schema.h"
 
 enum fate {
@@ -30,7 +31,8 @@ struct lesson {
     struct parameter *parameters;
     int parameter_count;
     struct digest_table by_name;
-    struct link *links; /* in order of tensor */
+    json_t *architecture; /* NULL without a config.json */
+    struct link *links;   /* in order of tensor */
     int link_count;
     const char *root; /* the module that holds every linked parameter, such as "bert." or "" */
     bool complete;    /* every weight of the model was found, so none was folded from anything else */

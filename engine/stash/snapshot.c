@@ -257,11 +257,13 @@ static bool choose_model(const struct origin *origin, const char *path, const st
                              file_name(archive->models.items[0]));
 }
 
-static bool load_tensors(struct snapshot *base, struct archive *archive, const struct load_options *options,
-                         struct snapshot **out, struct error *err) {
+static bool load_tensors(struct snapshot *base, const char *path, struct archive *archive,
+                         const struct load_options *options, struct snapshot **out, struct error *err) {
     struct snapshot *from = options->over ? options->over : base;
     struct mapping mapping = {archive, from, options, snapshot_sources(from)};
-    bool ok = (mapping.sources || error_no_memory(err)) && map_archive(&mapping, err) &&
+    const struct lesson *lesson = from->schema->origin->lesson;
+    bool ok = (mapping.sources || error_no_memory(err)) &&
+              (!lesson || architecture_check(lesson->architecture, path, err)) && map_archive(&mapping, err) &&
               snapshot_derive(from, mapping.sources, options->may_change_outputs, out, err);
     free(mapping.sources);
     return ok;
@@ -277,7 +279,7 @@ bool snapshot_load(struct snapshot *base, const char *path, const struct load_op
     bool ok = archive_open(path, &archive, err) &&
               (archive.models.count ? choose_model(base->schema->origin, path, &archive, &model, err) &&
                                           load_model(base, model, options->may_change_outputs, out, err)
-                                    : load_tensors(base, &archive, options, out, err)) &&
+                                    : load_tensors(base, path, &archive, options, out, err)) &&
               archive_check_unchanged(&archive, err);
     archive_close(&archive);
     return keep_if(ok, out);

@@ -1,6 +1,7 @@
 """Which tensor of a checkpoint goes where, against an exporter that does to weights what real ones do."""
 
 import itertools
+import json
 from pathlib import Path
 
 import ml_dtypes
@@ -286,3 +287,24 @@ def test_files_that_oneflow_wrote_load(tmp_path, sample, folders):
         result = server.infer("m", {"x": np.ones(1, np.float32)}, binary=True)
     for name, array in expected.items():
         np.testing.assert_array_equal(result[f"y-{name}"], array)
+
+
+@pytest.mark.parametrize(
+    ("config", "fits"),
+    [
+        ({"hidden_act": "gelu", "num_attention_heads": 4.0, "transformers_version": "5"}, True),
+        ({"hidden_act": None}, True),
+        ({"hidden_act": "relu"}, False),
+        ({"num_attention_heads": 2}, False),
+    ],
+)
+def test_a_checkpoint_of_another_architecture_is_refused(config, fits, tmp_path):
+    exported = {"hidden_act": "gelu", "num_attention_heads": 4, "transformers_version": "4"}
+    save_model(export(BASE), tmp_path / "m" / "model.onnx")
+    for folder, state, settings in (("m", BASE, exported), ("m/snapshots/tuned", TUNED, config)):
+        save_safetensors(state, tmp_path / folder / "model.safetensors")
+        (tmp_path / folder / "config.json").write_text(json.dumps(settings))
+    with Server(tmp_path) as running:
+        reply = running.load("m", "tuned")
+        assert fits or f"another '{next(iter(config))}'" in reply.error
+        assert_serves(running, "m", TUNED if fits else BASE)
