@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BLOCK = 512, MAX_TAR_DEPTH = 8 };
@@ -66,7 +67,7 @@ static bool tar_add_folder(int tar, const char *folder, const char *prefix, int 
         struct path name = path_format("%s%s%s", prefix, *prefix ? "/" : "", listing_name(&listing, i));
         if (is_folder(path.text))
             ok = tar_add_folder(tar, path.text, name.text, depth - 1, err);
-        else if (is_file(path.text))
+        else if (is_file(path.text) || lstat(path.text, &(struct stat){0}) != 0) /* One that has gone is an error. */
             ok = tar_add_file(tar, path.text, name.text, err);
     }
     listing_free(&listing);

@@ -4,6 +4,8 @@ import io
 import json
 import socket
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
 from urllib.parse import quote
 
 import numpy as np
@@ -153,3 +155,17 @@ def test_keep_prunes_only_what_nothing_needs(tmp_path):
             push(server, f"hour-{hour}", hour + 10)
         assert set(listing(server)) == {"base", "a", "pinned", "hour-7", "hour-8", "hour-9"}
         assert [server.rollback("m").ok().json()["live"] for _ in range(3)] == ["hour-8", "hour-7", "base"]
+
+
+def test_a_download_whose_folder_goes_is_whole_or_refused(server):
+    """As when it is deleted meanwhile."""
+    folder, names = server.repository / "m/1/snapshots/many", {f"part-{number}" for number in range(2000)}
+    for name in names:
+        write(folder / name, "x")
+    with ThreadPoolExecutor() as pool:
+        download = pool.submit(server.admin, "GET", "m/snapshots/many/file")
+        wait_until(lambda: download.done() or glob(f"{server.state}/staging/*/content/copy"), interval=0)
+        folder.rename(folder.with_name(".gone"))
+    if download.result().status != 404:
+        with tarfile.open(fileobj=io.BytesIO(download.result().ok().body)) as archive:
+            assert set(archive.getnames()) == names
