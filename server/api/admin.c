@@ -33,6 +33,11 @@ static bool read_body(struct http_request *request, const char *const keys[], co
     return true;
 }
 
+static bool read_empty_body(struct http_request *request, struct error *err) {
+    json_t *body;
+    return read_body(request, (const char *const[]){NULL}, "none", &body, err);
+}
+
 static bool read_text(const json_t *body, const char *key, const char **out, struct error *err) {
     const json_t *value = json_object_get(body, key);
     *out = json_string_value(value);
@@ -107,15 +112,15 @@ static bool roll_back(struct http_request *request, struct error *err) {
 static bool unload(struct http_request *request, struct error *err) {
     struct target target;
     json_t *reply;
-    return admin_target(request, &target, err) && control_unload(target, snapshot_name(request), &reply, err) &&
-           admin_report_change(request, reply, err);
+    return admin_target(request, &target, err) && read_empty_body(request, err) &&
+           control_unload(target, snapshot_name(request), &reply, err) && admin_report_change(request, reply, err);
 }
 
 static bool delete_snapshot(struct http_request *request, struct error *err) {
     struct target target;
     json_t *reply;
-    return admin_target(request, &target, err) && control_delete(target, snapshot_name(request), &reply, err) &&
-           admin_report_change(request, reply, err);
+    return admin_target(request, &target, err) && read_empty_body(request, err) &&
+           control_delete(target, snapshot_name(request), &reply, err) && admin_report_change(request, reply, err);
 }
 
 static bool save(struct http_request *request, struct error *err) {

@@ -10,12 +10,8 @@ enum { MAX_READ_ELEMENTS = 1 << 25 };
 
 /* The live snapshot, never the canary, unless the request chooses one. The caller releases it. */
 static bool take_snapshot(struct http_request *request, struct snapshot **out, struct error *err) {
-    struct target target;
     struct lease lease;
-    if (!admin_target(request, &target, err)) return false;
-    struct lease_request wanted = {target.model, target.version, http_header(request, SNAPSHOT_HEADER),
-                                   .spares_canary = true};
-    if (!repository_acquire(target.repository, &wanted, &lease, err)) return false;
+    if (!http_check_query(request, err) || !lease_requested(request, &lease, err)) return false;
     bool ok = http_add_header(request, SNAPSHOT_HEADER, lease.snapshot_name, err);
     *out = ok ? snapshot_retain(lease.snapshot) : NULL;
     lease_release(&lease);

@@ -87,7 +87,7 @@ static void read_member(struct parsing *parsing, const char *name) {
             cursor_skip(cursor);
         }
         break;
-    default: json_decref(cursor_value(cursor));
+    default: parsing->out->unknown_key = name; json_decref(cursor_value(cursor));
     }
 }
 
@@ -131,6 +131,8 @@ bool v2_tensor_read(const char *text, size_t size, struct tensor *out, struct er
     struct cursor cursor = cursor_open(text, size, &pool, err);
     struct v2_tensor read;
     bool ok = v2_tensor_parse(&cursor, &read) && cursor_finish(&cursor) &&
+              (!read.unknown_key ||
+               cursor_fail(&cursor, "unknown key '%.100s': expected datatype, shape and data", read.unknown_key)) &&
               (!read.is_bytes || cursor_fail(&cursor, "the datatype cannot be BYTES")) &&
               (read.tensor.data || cursor_fail(&cursor, "'data' is missing"));
     if (!ok) tensor_free(&read.tensor);

@@ -8,11 +8,12 @@ struct v2_tensor {
     bool is_bytes;        /* its datatype is BYTES, so it has only a shape, and one of the next two */
     const char *strings;  /* where its data begins in the JSON */
     size_t binary_size;
+    const char *unknown_key; /* one that was passed over, or NULL */
 };
 
 /* Reads an object whose keys may come in any order. The caller frees the tensor, unless it fails. */
 MUST_USE bool v2_tensor_parse(struct cursor *cursor, struct v2_tensor *out);
-/* Reads a whole document with its data in JSON. `text` is followed by zeros, as an HTTP body is. */
+/* Reads a whole document with its data in JSON, and no unknown key. `text` is followed by zeros, as an HTTP body is. */
 MUST_USE bool v2_tensor_read(const char *text, size_t size, struct tensor *out, struct error *err);
 
 /* Opens the object and writes all but its data. */

@@ -61,6 +61,7 @@ def test_empty_and_large_tensors(common, count, binary):
         lambda request: "\ufeff" + json.dumps(request, indent="\t").replace("\n", "\r\n") + "\r\n",
         lambda request: json.dumps(request | {"model_name": "linear", "outputs": None, "parameters": None}),
         lambda request: json.dumps({**request, "inputs": [tensor(ROWS.tolist(), [2, 4])]}, ensure_ascii=False),
+        lambda request: json.dumps(request | {"inputs": [{"other": {"data": ["]"]}} | request["inputs"][0]]}),
     ],
 )
 def test_spelling_of_a_request_does_not_matter(common, form):

@@ -88,6 +88,9 @@ def test_refusals(server):
     refused(server.admin("PUT", "m/variables/bias", v2_tensor(np.array([1, np.inf, 1]))), 400, "bias")
     refused(server.admin("PUT", "m/variables/bias", {"shape": [3]}), 400)
     refused(server.admin("PUT", "m/variables/bias?if_live=a", bias), 409, "if_live")
+    refused(server.admin("PUT", "m/variables/bias", bias | {"if_live": "a"}), 400, "unknown key 'if_live'")
+    refused(server.admin("POST", "m/snapshots/a/unload", {"if_live": "a"}), 400, "unknown key 'if_live'")
+    refused(server.admin("DELETE", "m/snapshots/a", {"if_live": "a"}), 400, "unknown key 'if_live'")
     assert served(server) == ("base", 1)
     assert server.admin("GET", "m/history").ok().json()["history"] == []
 

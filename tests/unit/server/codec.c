@@ -102,13 +102,13 @@ START_TEST(floats_are_written_short_and_survive_a_double) {
 END_TEST
 
 static const char *const same_tensor[] = {
-    "{\"datatype\":\"FP32\",\"shape\":[2,2],\"data\":[1,2.5,-3,4]}",
+    "{\"datatype\":\"FP32\",\"shape\":[2,2],\"data\":[1,2.5,-3,4],\"parameters\":null}",
     "{\"data\":[[1,2.5],[-3,4]],\"shape\":[2,2],\"name\":\"\\u00e9\\\"\",\"datatype\":\"FP32\"}",
     "\xef\xbb\xbf {\r\n\t\"shape\" : [ 2 , 2 ] , \"data\" : [ [ 1.0 , 25e-1 ] ,\r\n[ -3 , 0.4E+1 ] ] "
     ",\"datatype\":\"FP32\" }\n",
-    "{\"other\":{\"data\":[\"]\"]},\"d\\u0061ta\":[1,2.50,-3.000000000000000000000000000000000,4],\"datatype\":"
+    "{\"parameters\":{\"data\":[\"]\"]},\"d\\u0061ta\":[1,2.50,-3.000000000000000000000000000000000,4],\"datatype\":"
     "\"FP32\","
-    "\"shape\":[2,2],\"parameters\":null}",
+    "\"shape\":[2,2]}",
 };
 
 START_TEST(spelling_does_not_matter) {
