@@ -26,7 +26,7 @@ void resident_release(struct resident *resident) {
     free(resident);
 }
 
-struct profile *profile_retain(struct profile *profile) {
+static struct profile *profile_retain(struct profile *profile) {
     profile->references++;
     return profile;
 }

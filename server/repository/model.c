@@ -104,11 +104,18 @@ static void retire_version(struct model *model, int index, const char *reason) {
     version_release(version);
 }
 
+/* A model's record outlives it, but its labels and vocabulary need not. */
+static void forget_settings(struct model *model) {
+    profile_release(model->profile);
+    model->profile = NULL;
+    model->settings_watch = (struct watch){0};
+}
+
 void model_retire(struct model *model, const char *reason) {
     /* From the lowest up, so that no request falls to an older version on the way. */
     for (int i = 0, count = model->version_count; i < count; i++)
         retire_version(model, i - (count - model->version_count), reason);
-    model->settings_watch = (struct watch){0};
+    forget_settings(model);
     struct error problem;
     if (reason) error_set(&problem, ERR_UNAVAILABLE, "%s", reason);
     set_problem(model, reason && !model->version_count ? &problem : NULL);
@@ -220,6 +227,7 @@ static void prepare_landlord(struct repository *repository, const char *name) {
 /* Its folder is gone. What it has loaded goes on serving, except under Triton's polling. */
 static bool refresh_homeless(struct model *model, struct error *err) {
     retire_leftovers(model, NULL, 0, model->repository->options.control == CONTROL_POLL, OCCASION_POLL);
+    if (!model->version_count) forget_settings(model);
     return error_set(err, ERR_NOT_FOUND, "there is no model '%s' in the repository", model->name);
 }
 

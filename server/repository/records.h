@@ -145,7 +145,6 @@ struct repository {
 /* Takes the snapshot, also when it fails. */
 MUST_USE bool resident_make(const char *name, struct snapshot *snapshot, struct resident **out, struct error *err);
 struct resident *resident_retain(struct resident *resident);
-struct profile *profile_retain(struct profile *profile);
 /* With no residents yet. */
 MUST_USE bool lineup_make(struct version *version, struct profile *profile, struct resident *base, int capacity,
                           struct lineup **out, struct error *err);

@@ -26,7 +26,6 @@ static void destroy(struct repository *repository) {
     reaper_stop(&repository->reaper);
     for (int i = 0; i < repository->model_count; i++) {
         struct model *model = repository->models[i];
-        profile_release(model->profile);
         control_free(&model->control);
         free(model->versions);
         free(model->home);
