@@ -97,7 +97,7 @@ bool change_commit(struct change *change, json_t *event, json_t **reply, struct 
         ok && (!json_array_size(surplus) || !json_object_set(event, "pruned", surplus) || error_no_memory(err)) &&
         (json_object_update(*reply, event) == 0 || error_no_memory(err)) &&
         ledger_commit(&change->ledger, folder, json_deep_copy(event), &version->ledger_digest, err);
-    ok = change->is_made && (path_sync(folder, err) || error_wrap(err, CHANGE_MADE ", but may not outlast a crash"));
+    ok = change->is_made && (path_sync(folder, err) || error_wrap(err, CHANGE_UNSYNCED));
     if (change->is_made)
         publish(change, lineup, whole);
     else

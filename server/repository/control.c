@@ -85,17 +85,19 @@ static json_t *describe_control(const struct control *control) {
     return document;
 }
 
-/* A model as the repository has it needs no record. */
-static bool record(struct model *model, const struct control *control, struct error *err) {
+/* A model as the repository has it needs no record. `is_made` may be set even though it fails. */
+static bool record(struct model *model, const struct control *control, bool *is_made, struct error *err) {
     struct path path = within_state(model, "controls"), folder = path_parent(path.text);
     bool plain = !control->unloaded && !control->config;
-    if (!is_recorded(model) || (plain && !is_file(path.text))) return true;
+    *is_made = !is_recorded(model) || (plain && !is_file(path.text));
+    if (*is_made) return true;
     int lock;
     if (!state_lock(model->repository->state.text, folder.text, &lock, err)) return false;
-    bool ok = (plain ? unlink(path.text) == 0 || error_from_errno(err, errno, "cannot remove %s", path.text)
-                     : document_write(path.text, describe_control(control), NULL, err)) &&
-              path_sync(folder.text, err);
-    if (ok) model->control_stamp = stamp_control(model);
+    *is_made =
+        plain ? unlink(path.text) == 0 || errno == ENOENT || error_from_errno(err, errno, "cannot remove %s", path.text)
+              : document_write(path.text, describe_control(control), NULL, err);
+    if (*is_made) model->control_stamp = stamp_control(model);
+    bool ok = *is_made && (path_sync(folder.text, err) || error_wrap(err, CHANGE_UNSYNCED));
     close(lock);
     return ok;
 }
@@ -123,17 +125,29 @@ static bool store_overrides(const struct model *model, const struct overrides *o
     return ok;
 }
 
-static void sweep_overrides(const struct model *model) {
+/* Replicas take turns with a model's overrides, or one would sweep away what another is about to record. *lock is -1
+ * if there are none and none are coming. */
+static bool lock_overrides(const struct model *model, bool are_coming, int *lock, struct error *err) {
     struct path folder = within_state(model, "overrides");
-    struct listing listing;
-    listing_read(folder.text, &listing);
+    *lock = -1;
+    if (!are_coming && !is_folder(folder.text)) return true;
+    return state_lock(model->repository->state.text, folder.text, lock, err) || !are_coming;
+}
+
+/* A crash may bring back the record before one that is not synced, so the files of both stay. */
+static void unlock_overrides(const struct model *model, int lock, bool sweeps) {
+    if (lock < 0) return;
+    struct path folder = within_state(model, "overrides");
+    struct listing listing = {0};
+    if (sweeps) listing_read(folder.text, &listing);
     for (int i = 0; i < listing.count; i++)
         if (!model->control.files || strcmp(listing_name(&listing, i), model->control.files) != 0)
             tree_remove(path_join(folder.text, listing_name(&listing, i)).text);
     listing_free(&listing);
+    close(lock);
 }
 
-static bool load(struct model *model, const struct overrides *overrides, struct error *err) {
+static bool load(struct model *model, const struct overrides *overrides, bool *is_made, struct error *err) {
     struct path files;
     struct control control = {0};
     bool ok = (!overrides->file_count || store_overrides(model, overrides, &files, err)) &&
@@ -144,9 +158,9 @@ static bool load(struct model *model, const struct overrides *overrides, struct 
         adopt(model, &control);
         model_set_wanted(model, true);
         bool loaded = model_refresh(model, OCCASION_REQUEST, err);
-        ok = loaded && record(model, &model->control, err);
+        ok = loaded && record(model, &model->control, is_made, err);
         /* A plain load that fails leaves its reason in the index, and what served is still there. */
-        if (!ok && (loaded || control.unloaded || control.config || model->control.config)) {
+        if (!*is_made && (loaded || control.unloaded || control.config || model->control.config)) {
             adopt(model, &control);
             model_set_wanted(model, was_wanted);
             if (was_wanted && (model->control.files || model_has_home(model)))
@@ -181,9 +195,12 @@ bool control_load_model(struct repository *repository, const char *name, const s
     if (!find_model(repository, name, overrides->file_count > 0, &model, err)) return false;
     pthread_mutex_lock(&model->changing);
     pace_begin(&repository->activity);
-    bool changed, is_current = model_follow_control(model, &changed, err),
-                  ok = is_current && load(model, overrides, err);
-    if (is_current) sweep_overrides(model);
+    int lock;
+    bool changed, is_made = false;
+    bool is_current =
+        lock_overrides(model, overrides->file_count > 0, &lock, err) && model_follow_control(model, &changed, err);
+    bool ok = is_current && load(model, overrides, &is_made, err);
+    unlock_overrides(model, lock, is_current && ok == is_made);
     pace_end();
     pthread_mutex_unlock(&model->changing);
     /* The model exists, so whatever is missing is a fault in it. */
@@ -197,13 +214,14 @@ bool control_unload_model(struct repository *repository, const char *name, struc
     pthread_mutex_lock(&model->changing);
     /* A model that is not in the repository leaves no trace. */
     struct control control = {.unloaded = model_has_home(model)};
-    bool ok = record(model, &control, err);
-    if (ok) {
+    int lock;
+    bool is_made = false, ok = lock_overrides(model, false, &lock, err) && record(model, &control, &is_made, err);
+    if (is_made) {
         adopt(model, &control);
         model_set_wanted(model, !model->control.unloaded && is_recorded(model));
         model_retire(model, model->control.unloaded ? UNLOADED : NULL);
-        sweep_overrides(model);
     }
+    unlock_overrides(model, lock, ok);
     pthread_mutex_unlock(&model->changing);
     control_free(&control);
     reaper_drain(&repository->reaper);

@@ -9,6 +9,7 @@
 #include <jansson.h>
 
 #define CHANGE_MADE "the change was made"
+#define CHANGE_UNSYNCED CHANGE_MADE ", but may not outlast a crash"
 
 struct target {
     struct repository *repository;

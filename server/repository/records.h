@@ -3,8 +3,9 @@
  * A repository has models, a model has versions, and a version has one lineup: its resident snapshots and their parts.
  * A lineup never changes. A change builds the next one aside and then swaps the pointer, so requests never wait.
  *
- * Locks are taken in this order: a model's `changing`, a version's `changing`, a lock in the state folder, and the
- * repository's `lock`, which is only ever held for a few instructions. */
+ * Locks are taken in this order: a model's `changing`, that of its overrides in the state folder, a version's
+ * `changing`, any other lock in the state folder, and the repository's `lock`, which is only ever held for a few
+ * instructions. */
 #pragma once
 #include "server/repository/layout.h"
 #include "server/repository/ledger.h"

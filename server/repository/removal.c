@@ -41,28 +41,42 @@ static bool check_ours(const struct change *change, const char *name, struct err
                      path.text);
 }
 
+struct deletion {
+    struct target target;
+    const char *name;
+    bool has_removed_files; /* which it may have even though it failed */
+};
+
+static bool remove_files(struct deletion *deletion, const char *folder, struct error *err) {
+    if (!is_folder(folder)) return true;
+    bool ok = state_discard(deletion->target.repository->state.text, folder, err);
+    deletion->has_removed_files = !is_folder(folder);
+    return ok;
+}
+
 /* The record goes first, so that a crash leaves a whole upload that nothing needs. If the disk is too full even for
  * that, `files_first` makes the room. */
-static bool delete_snapshot(struct target target, const char *name, bool files_first, json_t **reply,
-                            struct error *err) {
+static bool delete_snapshot(struct deletion *deletion, bool files_first, json_t **reply, struct error *err) {
+    const char *name = deletion->name;
     struct change change;
-    bool ok = change_begin(target, &change, err) && (files_first || check_known(&change, name, err)) &&
+    bool ok = change_begin(deletion->target, &change, err) && (files_first || check_known(&change, name, err)) &&
               check_unneeded(&change, name, err) && check_ours(&change, name, err);
     if (!ok) return change_end(&change, false, err);
-    const char *state = target.repository->state.text;
     struct path folder = upload_folder(change.version, name);
     ledger_release(&change.ledger, name);
     ledger_forget(&change.ledger, name);
-    ok = (!files_first || !is_folder(folder.text) || state_discard(state, folder.text, err)) &&
+    ok = (!files_first || remove_files(deletion, folder.text, err)) &&
          change_commit(&change, json_pack("{ss ss}", "action", "delete", "snapshot", name), reply, err);
-    if (ok && is_folder(folder.text) && !(ok = state_discard(state, folder.text, err))) json_decref(*reply);
+    if (ok && !(ok = remove_files(deletion, folder.text, err))) json_decref(*reply);
     return change_end(&change, ok, err);
 }
 
 bool control_delete(struct target target, const char *name, json_t **reply, struct error *err) {
+    struct deletion deletion = {target, name};
     bool ok =
-        name_check("snapshot", name, err) && (delete_snapshot(target, name, false, reply, err) ||
-                                              (err->code == ERR_IO && delete_snapshot(target, name, true, reply, err)));
+        name_check("snapshot", name, err) && (delete_snapshot(&deletion, false, reply, err) ||
+                                              (err->code == ERR_IO && delete_snapshot(&deletion, true, reply, err)));
+    if (!ok && deletion.has_removed_files && !strstr(err->message, CHANGE_MADE)) error_wrap(err, CHANGE_UNSYNCED);
     reaper_drain(&target.repository->reaper);
     return ok;
 }

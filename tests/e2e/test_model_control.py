@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tritonclient.http import InferenceServerClient
@@ -90,6 +91,18 @@ def test_overrides(repository):
         call(server, "load", "other")
         assert set(index(server)) == {"m/1", "other/1"}
         assert not list(server.state.rglob("*.onnx"))
+
+
+def test_replicas_that_load_files_at_once_keep_those_of_the_last(repository, tmp_path):
+    def send(server, scale):
+        call(server, "load", "sent", config=CONFIG, files={"file:1/model.onnx": model(scale).SerializeToString()})
+
+    state = tmp_path / "state"
+    with Server(repository, state=state) as one, Server(repository, state=state) as two, ThreadPoolExecutor() as pool:
+        for _ in range(20):
+            list(pool.map(send, [one, two], [7, 8]))
+            folder = json.loads((state / "controls/sent").read_text())["files"]
+            assert list(state.rglob("*.onnx")) == [state / "overrides/sent" / folder / "1/model.onnx"]
 
 
 def test_bad_loads(repository, tmp_path):

@@ -120,8 +120,7 @@ def test_an_upload(server, kind, way):
 @each_kind
 def test_a_delete(server, kind):
     def check(reply):
-        if reply and reply.status == 200:
-            assert "old" not in listing(server)
+        check_outcome(reply, "old" not in listing(server))
         if "old" not in listing(server):
             server.upload("m", "old", weights(5)).ok()
         assert server.admin("GET", "m/snapshots/old/file").ok().body == weights(5)
@@ -179,6 +178,22 @@ def test_a_models_load(tmp_path, kind, name):
     with FaultyServer(tmp_path / "models", *UNWATCHED) as server:
         expected = server.post(*request).ok().body
         server.sweep(kind, lambda: server.admin("POST", "/v2/repository/models/m/load"), check)
+
+
+@each_kind
+@pytest.mark.parametrize(("verb", "undo"), [("unload", "load"), ("load", "unload")])
+def test_the_record_of_a_models_load_or_unload(server, kind, verb, undo):
+    def tell(what):
+        return server.admin("POST", f"/v2/repository/models/m/{what}")
+
+    def check(reply):
+        is_unloaded = (server.state / "controls/m").exists()
+        check_outcome(reply, is_unloaded == (verb == "unload"))
+        assert server.answers("/v2/models/m/ready") != is_unloaded
+        tell(undo).ok()
+
+    tell(undo).ok()
+    server.sweep(kind, lambda: tell(verb), check)
 
 
 @each_kind
