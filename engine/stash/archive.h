@@ -22,6 +22,7 @@ struct archive {
     bool from_hearth;  /* so its names are the job's */
     bool from_oneflow; /* so it may hold optimizer state */
     const char *over;  /* if it holds only some rows of a table: the digest of the snapshot that has the others */
+    const char *graph; /* if it was saved from a snapshot that brought its own graph: the digest of that */
     struct open_file *files;
     int file_count;
 };

@@ -12,7 +12,7 @@ struct parcel {
 struct shipment {
     const struct parcel *parcels;
     int count;
-    const char *over; /* as in struct archive */
+    const char *over, *graph; /* as in struct archive */
 };
 
 /* Writers make `path`, which does not exist. Their caller clears up after failure. */

@@ -174,7 +174,12 @@ static bool supply_prefix(const struct mapping *mapping, struct error *err) {
 }
 
 bool map_archive(const struct mapping *mapping, struct error *err) {
-    const char *missing;
+    const char *missing, *graph = mapping->archive->graph;
+    if (graph && !mapping->options->job_names &&
+        strcmp(graph, digest_text(model_file_digest(mapping->from->schema->origin->files->file)).text) != 0)
+        return error_set(err, ERR_INVALID,
+                         "it was saved from an ONNX snapshot with a graph of its own: load it with {\"over\": NAME} of "
+                         "that snapshot");
     if (is_oneflow_job(mapping) && !mapping->archive->from_hearth && !supply_prefix(mapping, err)) return false;
     bool trusted = mapping->archive->from_hearth || mapping->options->job_names || is_oneflow_job(mapping);
     if (trusted || !mapping->from->schema->origin->lesson) return map_names(mapping, trusted, err);

@@ -85,6 +85,14 @@ static void unescape(const char *name, char out[NAME_MAX + 1]) {
     *out = '\0';
 }
 
+/* The version, and then perhaps the graph's digest, each on a line. */
+static bool accept_format(struct archive *archive, char *text, struct error *err) {
+    char *rest;
+    const char *version = strtok_r(text, "\r\n", &rest);
+    archive->graph = version ? strtok_r(NULL, "\r\n", &rest) : NULL;
+    return archive_accept_version(archive, version ? version : "", err);
+}
+
 bool oneflow_read(struct archive *archive, const struct listing *listing, struct error *err) {
     struct reading reading = {archive, listing->folder};
     const char *path;
@@ -97,8 +105,7 @@ bool oneflow_read(struct archive *archive, const struct listing *listing, struct
                (pickle_list_tensors(text, bytes, add_variable, &reading, err) || error_wrap(err, pickle_name));
     if (holds(listing->folder, version_name, "") &&
         !(archive_path(archive, listing->folder, version_name, &path, err) &&
-          archive_read_file(archive, path, LARGEST_META, &text, &bytes, err) &&
-          archive_accept_version(archive, text, err)))
+          archive_read_file(archive, path, LARGEST_META, &text, &bytes, err) && accept_format(archive, text, err)))
         return false;
     for (int i = 0; i < listing->count; i++) {
         const char *inner = listing->names[i];
@@ -132,8 +139,8 @@ static bool write_variable(const char *root, const struct parcel *parcel, struct
 }
 
 bool oneflow_write(const struct shipment *shipment, const char *path, struct error *err) {
-    char version[16];
-    snprintf(version, sizeof version, "%d\n", ARCHIVE_VERSION);
+    char version[64];
+    snprintf(version, sizeof version, shipment->graph ? "%d\n%s\n" : "%d\n", ARCHIVE_VERSION, shipment->graph);
     bool ok = make_folder(path, err) && write_text(path, version_name, version, err);
     for (int i = 0; ok && i < shipment->count; i++) ok = write_variable(path, &shipment->parcels[i], err);
     return ok && write_text(path, done_name, "", err);

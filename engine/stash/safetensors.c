@@ -7,7 +7,8 @@
 
 /* Room for some 100,000 tensors. */
 enum { LARGEST_HEADER = 16 << 20, LENGTH_BYTES = 8 };
-static const char metadata_key[] = "__metadata__", version_key[] = "hearth.format", over_key[] = "hearth.over";
+static const char metadata_key[] = "__metadata__", version_key[] = "hearth.format", over_key[] = "hearth.over",
+                  graph_key[] = "hearth.graph";
 
 static const char *const dtype_names[DTYPE_COUNT] = {
 #define X(id, name, type) #id,
@@ -78,7 +79,9 @@ static bool check_tiling(struct archive *archive, int first, uint64_t at, uint64
 static bool parse_metadata(struct archive *archive, const json_t *metadata, struct error *err) {
     const char *version = json_string_value(json_object_get(metadata, version_key));
     const char *over = json_string_value(json_object_get(metadata, over_key));
+    const char *graph = json_string_value(json_object_get(metadata, graph_key));
     if (!version) return true;
+    if (graph && !(archive->graph = pool_format(&archive->pool, "%s", graph))) return error_no_memory(err);
     if (over && !(archive->over = pool_format(&archive->pool, "%s", over))) return error_no_memory(err);
     return archive_accept_version(archive, version, err);
 }
@@ -176,8 +179,8 @@ static bool describe(json_t *header, const struct parcel *parcel, json_int_t *at
 }
 
 bool safetensors_write(const struct shipment *shipment, const char *path, struct error *err) {
-    json_t *header = json_pack("{s:{s:o, s:s*}}", metadata_key, version_key, json_sprintf("%d", ARCHIVE_VERSION),
-                               over_key, shipment->over);
+    json_t *header = json_pack("{s:{s:o, s:s*, s:s*}}", metadata_key, version_key, json_sprintf("%d", ARCHIVE_VERSION),
+                               over_key, shipment->over, graph_key, shipment->graph);
     json_int_t at = 0;
     bool ok = header || error_no_memory(err);
     for (int i = 0; ok && i < shipment->count; i++) ok = describe(header, &shipment->parcels[i], &at, err);

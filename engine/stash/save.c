@@ -61,6 +61,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 }
 
 struct packer {
+    const char *graph;
     struct pool pool;
     struct parcel *parcels;
     int count;
@@ -81,7 +82,7 @@ static bool ship(struct packer *packer, const char *over, enum snapshot_format f
     if (lstat(path, &status) == 0) return error_set(err, ERR_CONFLICT, "%s already exists", path);
     /* That order keeps every tensor aligned. */
     if (packer->count) qsort(packer->parcels, (size_t)packer->count, sizeof *packer->parcels, widest_first);
-    struct shipment shipment = {packer->parcels, packer->count, over};
+    struct shipment shipment = {packer->parcels, packer->count, over, packer->graph};
     if (writers[format](&shipment, path, err) &&
         (!packer->syncs || (sync_path(path, err) && sync_path(dirname(parent), err))))
         return true;
@@ -96,7 +97,8 @@ static bool add_parcel(struct packer *packer, const char *name, struct source so
 
 bool snapshot_save(struct snapshot *snapshot, enum snapshot_format format, const char *path, struct error *err) {
     const struct origin *origin = snapshot->schema->origin;
-    struct packer packer = {0};
+    const struct phrase graph = digest_text(model_file_digest(origin->files->file));
+    struct packer packer = {origin->is_guest ? graph.text : NULL};
     bool ok = true;
     for (int i = 0; ok && i < origin->tensor_count; i++) {
         const struct entry *entry = &snapshot->schema->entries[i];

@@ -33,6 +33,7 @@ struct origin {
     struct digest_table by_name; /* to entries of `names` */
     struct content *contents;    /* as they came */
     struct lesson *lesson;       /* NULL without a checkpoint */
+    bool is_guest;               /* it came as a snapshot of another model */
 };
 
 enum role { ROLE_UNUSED, ROLE_PINNED, ROLE_VARIABLE };

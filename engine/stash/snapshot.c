@@ -223,6 +223,7 @@ static bool load_model(struct snapshot *base, const char *path, bool may_change_
                        struct error *err) {
     struct schema *schema;
     if (!schema_open(path, &base->schema->origin->options, &schema, err)) return false;
+    schema->origin->is_guest = true;
     struct source *sources = snapshot_sources(base);
     bool ok = (sources || error_no_memory(err)) &&
               schema_check_successor(base->schema, schema, may_change_outputs, err) &&

@@ -185,6 +185,19 @@ def test_another_graph_is_switched_saved_and_restored(server):
     assert served(server) == ("kept", -2)
 
 
+def test_a_download_remembers_its_graph(server):
+    server.upload("m", "negated", negated_model(2).SerializeToString()).ok()
+    server.load("m", "negated").ok()
+    server.admin("POST", "m/snapshots/kept/save").ok()
+    server.upload("m", "copy", server.admin("GET", "m/snapshots/kept/file").ok().body).ok()
+    assert "a graph of its own" in server.load("m", "copy").error
+    server.load("m", "copy", over="negated").ok()
+    assert served(server) == ("copy", -2)
+    server.admin("POST", "m/snapshots/folder/save", {"format": "oneflow"}).ok()
+    server.load("m", "folder").ok()
+    assert "a graph of its own" in server.load("m", "folder", over="base").error
+
+
 def test_history_lists_every_change(server):
     push(server, "up", 6)
     server.rollback("m").ok()
