@@ -5,9 +5,9 @@ import onnx
 import onnxruntime
 import pytest
 
-from tests.harness import run_hearth, save_model
+from tests.harness import relative_error, run_hearth, save_model
 from tests.onnx.serving import serve_all
-from tests.onnx.variants import FAMILIES, ML, Fed, by_rows, classics, forest, one
+from tests.onnx.variants import FAMILIES, MICROSOFT, ML, RANDOM, Fed, by_rows, classics, forest, one, weight
 
 
 def plain_session(model):
@@ -31,6 +31,22 @@ def test_answers_match_onnx_runtime(family, tmp_path):
                     np.testing.assert_allclose(
                         result[port.name], expected, 1e-4, 1e-5, err_msg=variant.label, strict=True
                     )
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_quantised_lstm_gives_the_answer_of_its_rounded_weights(per_channel, tmp_path):
+    levels = [RANDOM.integers(0, 256, (2, width, 12)).astype(np.uint8) for width in (5, 3)]
+    scale = np.abs(weight(2, 12) if per_channel else weight(2)) / 128
+    zero = np.full(scale.shape, 120, np.uint8)
+    weights = [((part - np.float32(120)) * scale.reshape(2, 1, -1)).swapaxes(1, 2) for part in levels]
+    x, bias, how = Fed("s b 5"), weight(2, 24), {"outputs": 3, "hidden_size": 3, "direction": "bidirectional"}
+    quantised = one("DynamicQuantizeLSTM", x, *levels, bias, *[None] * 4, *[scale, zero] * 2, domain=MICROSOFT, **how)
+    feed = quantised.feeds()[0]
+    with serve_all([quantised.model], tmp_path) as (server, _):
+        answers = list(server.infer("m0", feed).values())
+    for model, tolerance in ((one("LSTM", x, *weights, bias, **how).model, 1e-5), (quantised.model, 2e-2)):
+        for actual, expected in zip(answers, plain_session(model).run(None, feed), strict=True):
+            assert relative_error(actual, expected) < tolerance
 
 
 def inspect(model, folder):

@@ -1,5 +1,6 @@
 /* The ops that ONNX Runtime's quantiser adds. */
 #include "engine/import/onnx/operators/quantization.h"
+#include "engine/import/onnx/operators/recurrent.h"
 #include <string.h>
 
 /* The same op of ONNX's own, as com.microsoft repeats some for more types. */
@@ -93,8 +94,26 @@ static struct node *matmul_in_blocks(struct step *step) {
     return add_optional(graph, build_matmul(graph, step->in[0], transpose_matrix(graph, weight)), step->in[5]);
 }
 
+/* Its two weights are [directions, inputs, gates], with a scale for each direction or for each of its gates. */
+static struct node *quantized_lstm(struct step *step) {
+    enum { FIRST_SCALE = 8 };
+    struct graph *graph = step->graph;
+    for (int i = 0; i < 2; i++) {
+        struct node *parts[2];
+        for (int j = 0; j < 2; j++) {
+            struct node *part = build_cast(graph, step->in[FIRST_SCALE + 2 * i + j], DTYPE_F32);
+            parts[j] = insert_axis(graph, rank_of(part) == 1 ? insert_axis(graph, part, 1) : part, 1);
+        }
+        struct node *levels = subtract(graph, build_cast(graph, step->in[1 + i], DTYPE_F32), parts[1]);
+        step->in[1 + i] = transpose_matrix(graph, multiply(graph, levels, parts[0]));
+    }
+    return lower_recurrent(step);
+}
+
 const struct onnx_operator onnx_microsoft_quantized_operators[] = {
     {"DequantizeLinear", 1, 2, 3, standard, 0, "axis", "Integers of 8 to 32 bits"},
+    {"DynamicQuantizeLSTM", 1, 3, 12, quantized_lstm, CELL_LSTM, RECURRENT_ATTRIBUTES " input_forget",
+     "As LSTM. Only its weights are rounded, and not its inputs or its state"},
     {"DynamicQuantizeMatMul", 1, 3, 5, dynamic_matmul, 0, NULL, SUMS_IN_INTEGERS},
     {"MatMulIntegerToFloat", 1, 4, 7, matmul_to_real, 0, NULL, SUMS_IN_INTEGERS},
     {"MatMulNBits", 1, 3, 6, matmul_in_blocks, 0, "K N accuracy_level bits block_size weight_prepacked",

@@ -1,5 +1,5 @@
 /* RNN, GRU and LSTM. The input's share of every step is one matrix product; only the rest is a recurrence. */
-#include "engine/import/onnx/step.h"
+#include "engine/import/onnx/operators/recurrent.h"
 #include <math.h>
 #include <strings.h>
 
@@ -67,7 +67,7 @@ static struct node *run_pass(const struct step *step, struct node *x, struct nod
                      &(union attributes){.recurrence = recurrence_of(step, pass, reverse)});
 }
 
-static struct node *recurrent(struct step *step) {
+struct node *lower_recurrent(struct step *step) {
     struct graph *graph = step->graph;
     enum direction direction = choice_attribute(step, "direction", "forward reverse bidirectional");
     int passes = direction == BOTH ? 2 : 1, parts = step->variant == CELL_LSTM ? 2 : 1;
@@ -97,12 +97,12 @@ static struct node *recurrent(struct step *step) {
     return batch_first ? move_axis(graph, y, 2, 0) : y;
 }
 
-#define SHARED "activation_alpha activation_beta activations clip direction hidden_size layout"
 #define ACTIVATIONS "Activations: Sigmoid, Tanh, Relu"
 
 const struct onnx_operator onnx_recurrent_operators[] = {
-    {"GRU", 7, 3, 6, recurrent, CELL_GRU, SHARED " linear_before_reset", ACTIVATIONS},
-    {"LSTM", 7, 3, 8, recurrent, CELL_LSTM, SHARED " input_forget", ACTIVATIONS ". No `input_forget`"},
-    {"RNN", 7, 3, 6, recurrent, CELL_PLAIN, SHARED, ACTIVATIONS},
+    {"GRU", 7, 3, 6, lower_recurrent, CELL_GRU, RECURRENT_ATTRIBUTES " linear_before_reset", ACTIVATIONS},
+    {"LSTM", 7, 3, 8, lower_recurrent, CELL_LSTM, RECURRENT_ATTRIBUTES " input_forget",
+     ACTIVATIONS ". No `input_forget`"},
+    {"RNN", 7, 3, 6, lower_recurrent, CELL_PLAIN, RECURRENT_ATTRIBUTES, ACTIVATIONS},
     {0},
 };
