@@ -1,4 +1,5 @@
 #include "server/server.h"
+#include "server/api/routes.h"
 #include "server/base/heap.h"
 #include "server/http/service.h"
 #include "server/repository/repository.h"
@@ -8,9 +9,6 @@
 #include <unistd.h>
 
 #define SIGNAL_DEVICE_LOST SIGRTMIN
-
-const struct route_table *const route_tables[] = {&v2_routes,     &v1_routes,    &text_routes, &monitoring_routes,
-                                                  &status_routes, &admin_routes, NULL};
 
 static void on_device_lost(void) { kill(getpid(), SIGNAL_DEVICE_LOST); }
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool admin_target(const struct http_request *request, struct target *out, struct error *err) {
-    *out = (struct target){http_server(request)->repository, http_parameter(request, "model"), VERSION_DEFAULT};
+bool admin_target(const struct http_request *request, struct version_target *out, struct error *err) {
+    *out = (struct version_target){http_server(request)->repository, http_parameter(request, "model"), VERSION_DEFAULT};
     /* Ignored, "load?traffic=0.1" would switch all of it. */
     return http_check_query(request, err) && requested_version(request, &out->version, err);
 }
@@ -50,7 +50,7 @@ static bool list_models(struct http_request *request, struct error *err) {
 }
 
 static bool list_snapshots(struct http_request *request, struct error *err) {
-    struct target target;
+    struct version_target target;
     json_t *reply;
     return admin_target(request, &target, err) && control_list_snapshots(target, &reply, err) &&
            http_reply_json(request, reply, err);
@@ -62,7 +62,7 @@ static bool list_history(struct http_request *request, struct error *err) {
     struct history *events = POOL_NEW(http_pool(request), struct history, 1);
     if (!events) return error_no_memory(err);
     http_set_state(request, events, release_history);
-    struct target target;
+    struct version_target target;
     json_t *standing;
     if (!admin_target(request, &target, err) || !control_history(target, &standing, events, err)) return false;
     char *members = json_write(standing, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
@@ -91,7 +91,7 @@ static bool read_load_request(struct http_request *request, struct load_request 
 }
 
 static bool load(struct http_request *request, struct error *err) {
-    struct target target;
+    struct version_target target;
     struct load_request options;
     json_t *reply;
     return admin_target(request, &target, err) && read_load_request(request, &options, err) &&
@@ -101,7 +101,7 @@ static bool load(struct http_request *request, struct error *err) {
 
 static bool roll_back(struct http_request *request, struct error *err) {
     static const char *const keys[] = {"if_live", NULL};
-    struct target target;
+    struct version_target target;
     json_t *body, *reply;
     const char *if_live;
     return admin_target(request, &target, err) && read_body(request, keys, keys[0], &body, err) &&
@@ -110,14 +110,14 @@ static bool roll_back(struct http_request *request, struct error *err) {
 }
 
 static bool unload(struct http_request *request, struct error *err) {
-    struct target target;
+    struct version_target target;
     json_t *reply;
     return admin_target(request, &target, err) && read_empty_body(request, err) &&
            control_unload(target, snapshot_name(request), &reply, err) && admin_report_change(request, reply, err);
 }
 
 static bool delete_snapshot(struct http_request *request, struct error *err) {
-    struct target target;
+    struct version_target target;
     json_t *reply;
     return admin_target(request, &target, err) && read_empty_body(request, err) &&
            control_delete(target, snapshot_name(request), &reply, err) && admin_report_change(request, reply, err);
@@ -125,7 +125,7 @@ static bool delete_snapshot(struct http_request *request, struct error *err) {
 
 static bool save(struct http_request *request, struct error *err) {
     static const char *const keys[] = {"format", NULL};
-    struct target target;
+    struct version_target target;
     json_t *body, *reply;
     const char *format;
     if (!admin_target(request, &target, err) || !read_body(request, keys, keys[0], &body, err) ||
@@ -140,7 +140,7 @@ static bool save(struct http_request *request, struct error *err) {
 }
 
 static bool download(struct http_request *request, struct error *err) {
-    struct target target;
+    struct version_target target;
     int descriptor;
     bool is_archive;
     return admin_target(request, &target, err) &&
@@ -150,7 +150,7 @@ static bool download(struct http_request *request, struct error *err) {
 
 static bool open_upload(struct http_request *request, void **state, struct error *err) {
     const char *length = http_header(request, "Content-Length");
-    struct target target;
+    struct version_target target;
     struct intake *intake = NULL;
     bool ok = admin_target(request, &target, err) &&
               intake_open(target, snapshot_name(request), length ? strtoll(length, NULL, 10) : 0, &intake, err);

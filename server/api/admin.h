@@ -4,7 +4,7 @@
 #include "server/repository/control.h"
 
 /* The model and version in the path. */
-MUST_USE bool admin_target(const struct http_request *request, struct target *out, struct error *err);
+MUST_USE bool admin_target(const struct http_request *request, struct version_target *out, struct error *err);
 /* As http_reply_json, once a change has been made. */
 MUST_USE bool admin_report_change(struct http_request *request, json_t *reply, struct error *err);
 

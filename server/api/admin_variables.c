@@ -73,7 +73,7 @@ bool admin_read_variable(struct http_request *request, struct error *err) {
 
 bool admin_assign_variable(struct http_request *request, struct error *err) {
     struct http_body body = http_body(request);
-    struct target target;
+    struct version_target target;
     struct tensor value;
     json_t *reply;
     if (!admin_target(request, &target, err) || !v2_tensor_read(body.data, body.size, &value, err)) return false;

@@ -134,7 +134,9 @@ static bool answer(struct http_request *request, struct error *err) {
     return conclude(invocation, adapt_outputs(invocation, err) && invocation->protocol->write(invocation, err), err);
 }
 
-static struct part *part_of(struct task *task) { return (struct part *)((char *)task - offsetof(struct part, task)); }
+static struct part *part_of(struct queued_task *task) {
+    return (struct part *)((char *)task - offsetof(struct part, task));
+}
 
 static bool has_large_answer(const struct invocation *invocation) {
     enum { LARGEST_QUICK_TEXT = 256 << 10 }; /* is written in about a fifth of a millisecond */
@@ -147,9 +149,9 @@ static bool has_large_answer(const struct invocation *invocation) {
     return size > LARGEST_QUICK_TEXT;
 }
 
-static bool is_abandoned(struct task *task) { return http_abandoned(part_of(task)->invocation->request); }
+static bool is_abandoned(struct queued_task *task) { return http_abandoned(part_of(task)->invocation->request); }
 
-static void on_done(struct task *task) {
+static void on_done(struct queued_task *task) {
     struct part *part = part_of(task);
     struct invocation *invocation = part->invocation;
     if (invocation->protocol->summarize && !task->call.error.code) {
@@ -159,7 +161,7 @@ static void on_done(struct task *task) {
     if (--invocation->unfinished_parts == 0) http_resume(invocation->request, answer, has_large_answer(invocation));
 }
 
-static bool check_inputs(const struct invocation *invocation, const struct task *task, struct error *err) {
+static bool check_inputs(const struct invocation *invocation, const struct queued_task *task, struct error *err) {
     const struct tensor *inputs = task->call.inputs;
     const struct port_info *ports = invocation->signature->inputs;
     for (int i = 0; i < invocation->signature->input_count; i++)
@@ -175,7 +177,7 @@ static bool check_inputs(const struct invocation *invocation, const struct task 
     return true;
 }
 
-static void interpret(struct task *task) {
+static void interpret(struct queued_task *task) {
     snapshot_interpret(task->snapshot, task->job, &task->call, part_of(task)->invocation->watch);
 }
 
@@ -200,7 +202,7 @@ static void prepare_task(const struct invocation *invocation, struct part *part)
     if (config->timeout_us && (!timeout_us || timeout_us > (uint64_t)config->timeout_us))
         timeout_us = (uint64_t)config->timeout_us;
 
-    struct task *task = &part->task;
+    struct queued_task *task = &part->task;
     task->call.inputs = part->inputs;
     task->call.outputs = part->outputs;
     int count;
@@ -251,7 +253,7 @@ static bool run(struct http_request *request, struct error *err) {
         return conclude(invocation, false, err);
     }
     for (struct part *part = first->next; part; part = part->next) {
-        struct task *task = &part->task;
+        struct queued_task *task = &part->task;
         task->max_queue = INT64_MAX; /* A request is admitted whole, by its first part. */
         if (scheduler_run_if_tiny(scheduler, task) || !scheduler_submit(scheduler, task, &task->call.error))
             on_done(task);

@@ -11,7 +11,7 @@ struct part {
     struct tensor *inputs, *outputs;
     void *details;         /* the protocol's own */
     struct tensor summary; /* what the protocol's `summarize` made of the outputs */
-    struct task task;
+    struct queued_task task;
     struct part *next;
 };
 

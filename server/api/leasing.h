@@ -1,7 +1,7 @@
 /* server/api/leasing.h: the model, version and snapshot that a request's path and headers ask for. */
 #pragma once
+#include "server/api/routes.h"
 #include "server/repository/repository.h"
-#include "server/server.h"
 
 #define SNAPSHOT_HEADER "Hearth-Snapshot"
 

@@ -6,18 +6,18 @@
 
 /* NVML comes with the driver, so it is loaded at run time. Its calls return 0 on success. */
 
-struct utilization {
+struct nvml_utilization {
     unsigned gpu_percent, memory_percent;
 };
-struct memory {
+struct nvml_memory {
     unsigned long long total, free, used;
 };
 
 static struct {
     int (*handle)(unsigned index, void **device);
     int (*uuid)(void *device, char *text, unsigned room);
-    int (*utilization)(void *device, struct utilization *out);
-    int (*memory)(void *device, struct memory *out);
+    int (*utilization)(void *device, struct nvml_utilization *out);
+    int (*memory)(void *device, struct nvml_memory *out);
     int (*milliwatts)(void *device, unsigned *out);
     int (*limit_milliwatts)(void *device, unsigned *out);
     int (*millijoules)(void *device, unsigned long long *out);
@@ -37,8 +37,8 @@ static void load(void) {
 }
 
 static void measure(void *device, double out[GPU_MEASURES]) {
-    struct utilization utilization;
-    struct memory memory;
+    struct nvml_utilization utilization;
+    struct nvml_memory memory;
     unsigned milliwatts;
     unsigned long long millijoules;
     bool has_memory = nvml.memory(device, &memory) == 0;

@@ -84,14 +84,14 @@ static json_t *describe_snapshots(const struct version_status *status) {
     return snapshots;
 }
 
-struct listing {
+struct page_figures {
     struct repository *repository;
     const char *chosen; /* the model to describe in full, or NULL */
     json_t *versions;
 };
 
 static void list_version(void *context, const struct version_status *status) {
-    struct listing *listing = context;
+    struct page_figures *listing = context;
     json_t *entry =
         json_pack("{s:o,s:o,s:s,s:o,s:b}", "name", json_text(status->model), "version",
                   json_sprintf("%lld", (long long)MAX(status->version, 0)), "state", model_state_name(status->state),
@@ -111,7 +111,7 @@ static void list_version(void *context, const struct version_status *status) {
 }
 
 static bool handle_figures(struct http_request *request, struct error *err) {
-    struct listing listing = {http_server(request)->repository, http_query(request, "model"), json_array()};
+    struct page_figures listing = {http_server(request)->repository, http_query(request, "model"), json_array()};
     repository_visit(listing.repository, NULL, list_version, &listing);
     json_t *bounds = json_array();
     for (int i = 0; i < LATENCY_BUCKETS; i++) json_push(&bounds, json_real(latency_bucket_seconds[i]));

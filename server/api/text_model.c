@@ -45,7 +45,7 @@ bool text_fits(const struct lease *lease, const struct text_settings *settings, 
            error_wrap(err, "it cannot %s", task_names[task]);
 }
 
-struct search {
+struct model_search {
     struct http_request *request;
     enum text_task task;
     struct choice {
@@ -61,7 +61,7 @@ static void add_choice(struct choice *choice, const char *model, struct pool *po
 }
 
 static void consider(void *context, const struct version_status *status) {
-    struct search *search = context;
+    struct model_search *search = context;
     struct repository *repository = http_server(search->request)->repository;
     struct pool *pool = http_pool(search->request);
     struct lease lease, lender;
@@ -88,7 +88,7 @@ bool text_choose_model(struct http_request *request, const struct text_request *
         return *out || error_no_memory(err);
     }
     struct repository *repository = http_server(request)->repository;
-    struct search search = {request, text->task};
+    struct model_search search = {request, text->task};
     /* Otherwise the first model to load would answer for one that fits as well. */
     if (!repository_settled(repository) && !repository_ready(repository))
         return error_set(err, ERR_UNAVAILABLE, "models are still loading, so the request must name its 'model'");

@@ -5,24 +5,24 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct group {
+struct text_group {
     const struct sequence *sequences;
     int64_t rows, length;
     int64_t *lengths; /* of each row without its padding; unlike a sequence's frame, these outlast a tenant's lender */
 };
 
-struct layout {
+struct text_layout {
     int64_t fixed_length; /* or 0 */
     int64_t length_step, padding;
     struct grouping grouping;
 };
 
-static struct layout choose_layout(const struct invocation *invocation, const struct text_settings *settings) {
+static struct text_layout choose_layout(const struct invocation *invocation, const struct text_settings *settings) {
     /* A CPU pays for each token, and for reading the weights once a run. On a GPU, runs cost far more than tokens, and
      * rounded lengths let requests share runs and captured graphs. */
-    static const struct layout host = {.length_step = 1, .grouping = {.max_tokens = 1024, .run_tokens = 16}};
-    static const struct layout gpu = {.length_step = 16, .grouping = {.max_tokens = 32768, .run_tokens = 1024}};
-    struct layout layout = device_is_host(invocation->lease.device) ? host : gpu;
+    static const struct text_layout host = {.length_step = 1, .grouping = {.max_tokens = 1024, .run_tokens = 16}};
+    static const struct text_layout gpu = {.length_step = 16, .grouping = {.max_tokens = 32768, .run_tokens = 1024}};
+    struct text_layout layout = device_is_host(invocation->lease.device) ? host : gpu;
     const struct signature *signature = invocation->signature;
     bool has_mask = false;
     for (const struct port_info *port = signature->inputs; port < signature->inputs + signature->input_count; port++) {
@@ -40,7 +40,7 @@ static struct layout choose_layout(const struct invocation *invocation, const st
 }
 
 /* Fills one [rows, length] array for each role. */
-static void spell_group(const struct group *group, int64_t padding, int64_t *arrays) {
+static void spell_group(const struct text_group *group, int64_t padding, int64_t *arrays) {
     int64_t size = group->rows * group->length;
     for (int64_t row = 0; row < group->rows; row++) {
         int64_t *first = arrays + row * group->length, length = sequence_length(&group->sequences[row]);
@@ -55,7 +55,7 @@ static void spell_group(const struct group *group, int64_t padding, int64_t *arr
     }
 }
 
-static bool bind_group(struct invocation *invocation, struct group group, int64_t padding, struct error *err) {
+static bool bind_group(struct invocation *invocation, struct text_group group, int64_t padding, struct error *err) {
     int64_t size = group.rows * group.length, *arrays = calloc((size_t)size * ROLE_UNKNOWN, sizeof *arrays);
     group.lengths = POOL_NEW(http_pool(invocation->request), int64_t, group.rows);
     invocation->last_part->details = pool_copy(http_pool(invocation->request), &group, sizeof group);
@@ -76,16 +76,16 @@ static bool bind_texts(struct invocation *invocation, const struct text_settings
     if (!text_fits(&invocation->lease, settings, text->task, err)) return false;
     text->output = text->task == TEXT_EMBED ? find_states(invocation->signature) : find_scores(invocation->signature);
     text->pooling = settings->pooling;
-    struct layout layout = choose_layout(invocation, settings);
+    struct text_layout layout = choose_layout(invocation, settings);
     int64_t most = layout.fixed_length ? MIN(layout.fixed_length, settings->max_tokens) : settings->max_tokens;
     if (!text_tokenize(invocation->request, text, settings, most, err)) return false;
     int *ends = POOL_NEW(http_pool(invocation->request), int, text->count);
     if (!ends || !sequences_group(text->sequences, text->count, layout.grouping, ends)) return error_no_memory(err);
     for (int first = 0; first < text->count; first = ends[first]) {
         int64_t longest = sequence_length(&text->sequences[ends[first] - 1]);
-        struct group group = {&text->sequences[first], ends[first] - first,
-                              layout.fixed_length ? layout.fixed_length
-                                                  : MIN(ROUND_UP(longest, layout.length_step), most)};
+        struct text_group group = {&text->sequences[first], ends[first] - first,
+                                   layout.fixed_length ? layout.fixed_length
+                                                       : MIN(ROUND_UP(longest, layout.length_step), most)};
         if ((first && !invocation_add_part(invocation, err)) || !bind_group(invocation, group, layout.padding, err))
             return false;
     }
@@ -122,7 +122,7 @@ static void normalize(float vector[], int64_t width) {
     for (int64_t i = 0; i < width; i++) vector[i] /= norm;
 }
 
-static bool embed_group(const struct text_request *text, const struct group *group, const struct tensor *states,
+static bool embed_group(const struct text_request *text, const struct text_group *group, const struct tensor *states,
                         struct tensor *out, struct error *err) {
     const struct shape *shape = &states->shape;
     bool is_pooled = shape->rank == 2;
@@ -147,7 +147,7 @@ static bool embed_group(const struct text_request *text, const struct group *gro
 
 bool text_summarize(const struct invocation *invocation, struct part *part, struct error *err) {
     const struct text_request *text = invocation->details;
-    const struct group *group = part->details;
+    const struct text_group *group = part->details;
     const struct tensor *output = &part->outputs[text->output];
     if (text->task == TEXT_EMBED) return embed_group(text, group, output, &part->summary, err);
     return scores_compute(output, invocation->signature->outputs[text->output].name, group->rows,
@@ -159,7 +159,7 @@ const float **text_results(struct invocation *invocation, int64_t *width) {
     const float **results = POOL_NEW(http_pool(invocation->request), const float *, text->count);
     *width = INT64_MAX;
     for (const struct part *part = &invocation->first_part; results && part; part = part->next) {
-        const struct group *group = part->details;
+        const struct text_group *group = part->details;
         int64_t step = part->summary.shape.dim[1];
         *width = MIN(*width, step);
         for (int64_t row = 0; row < group->rows; row++)

@@ -5,7 +5,7 @@
 
 static json_t *quoted_number(int64_t number) { return json_sprintf("%lld", (long long)number); }
 
-struct listing {
+struct version_statuses {
     int64_t version; /* VERSION_DEFAULT for all */
     json_t *statuses;
     bool ready;
@@ -16,7 +16,7 @@ static void list_status(void *context, const struct version_status *status) {
                                          [MODEL_LOADING] = "LOADING",
                                          [MODEL_READY] = "AVAILABLE",
                                          [MODEL_UNAVAILABLE] = "END"};
-    struct listing *listing = context;
+    struct version_statuses *listing = context;
     if (listing->version != VERSION_DEFAULT && listing->version != status->version) return;
     bool failed = status->state == MODEL_UNAVAILABLE && strcmp(status->reason, "unloaded") != 0;
     listing->ready |= status->state == MODEL_READY;
@@ -28,7 +28,7 @@ static void list_status(void *context, const struct version_status *status) {
 
 static bool handle_status(struct http_request *request, struct error *err) {
     const char *model = http_parameter(request, "model");
-    struct listing listing = {0};
+    struct version_statuses listing = {0};
     if (!requested_version(request, &listing.version, err)) return false;
     if (http_parameter(request, "label")) {
         struct lease lease;

@@ -14,7 +14,7 @@ struct column { /* one input's values */
     int next; /* the input that last came after this one */
 };
 
-struct reading {
+struct v1_reading {
     struct invocation *invocation;
     struct cursor cursor;
     struct column *columns; /* in the order of the signature */
@@ -23,7 +23,7 @@ struct reading {
     enum form form;
 };
 
-static bool read_value(struct reading *reading, int position, struct error *err) {
+static bool read_value(struct v1_reading *reading, int position, struct error *err) {
     const struct port_info *port = &reading->invocation->signature->inputs[position];
     struct column *column = &reading->columns[position];
     bool is_images = images_are_next(&reading->cursor);
@@ -48,7 +48,7 @@ static bool read_value(struct reading *reading, int position, struct error *err)
     return http_reserve(reading->invocation->request, column->elements.size - before, err);
 }
 
-static bool read_unnamed(struct reading *reading, struct error *err) {
+static bool read_unnamed(struct v1_reading *reading, struct error *err) {
     const struct signature *signature = reading->invocation->signature;
     if (signature->input_count == 1) return read_value(reading, 0, err);
     return error_set(err, ERR_INVALID, "the model has %d inputs, so they must be given by name, in an object",
@@ -56,7 +56,7 @@ static bool read_unnamed(struct reading *reading, struct error *err) {
 }
 
 /* Reads the object in which each input gets its value number `index`. */
-static bool read_named(struct reading *reading, int64_t index, struct error *err) {
+static bool read_named(struct v1_reading *reading, int64_t index, struct error *err) {
     const struct signature *signature = reading->invocation->signature;
     struct cursor *cursor = &reading->cursor;
     const char *name;
@@ -81,7 +81,7 @@ static bool read_named(struct reading *reading, int64_t index, struct error *err
     return !cursor->failed;
 }
 
-static bool read_rows(struct reading *reading, struct error *err) {
+static bool read_rows(struct v1_reading *reading, struct error *err) {
     struct cursor *cursor = &reading->cursor, ahead = *cursor;
     if (!cursor_enter(&ahead, '[')) return error_wrap(err, "'instances'");
     if (cursor_peek(&ahead) == ']') return error_set(err, ERR_INVALID, "'instances' is empty");
@@ -102,7 +102,7 @@ static bool read_rows(struct reading *reading, struct error *err) {
     return !cursor->failed;
 }
 
-static bool read_member(struct reading *reading, const char *key, struct error *err) {
+static bool read_member(struct v1_reading *reading, const char *key, struct error *err) {
     struct cursor *cursor = &reading->cursor;
     enum form form = strcmp(key, "instances") == 0 ? FORM_ROWS : strcmp(key, "inputs") == 0 ? FORM_COLUMNS : FORM_NONE;
     if (form && reading->form) return error_set(err, ERR_INVALID, "give only one of 'instances' and 'inputs'");
@@ -139,7 +139,7 @@ static bool choose_signature(struct invocation *invocation, struct http_body bod
            error_set(err, ERR_INVALID, "there is no signature '%.200s': the model's metadata lists them", name);
 }
 
-static bool bind_column(struct reading *reading, int position, struct error *err) {
+static bool bind_column(struct v1_reading *reading, int position, struct error *err) {
     const struct port_info *port = &reading->invocation->signature->inputs[position];
     struct column *column = &reading->columns[position];
     struct tensor tensor = {port->dtype, column->shape};
@@ -160,8 +160,8 @@ static bool read_request(struct invocation *invocation, struct error *err) {
     struct http_body body = http_body(invocation->request);
     if (!choose_signature(invocation, body, err)) return false;
     int count = invocation->signature->input_count + invocation->signature->optional_count;
-    struct reading reading = {invocation, cursor_open(body.data, body.size, pool, err),
-                              POOL_NEW(pool, struct column, count)};
+    struct v1_reading reading = {invocation, cursor_open(body.data, body.size, pool, err),
+                                 POOL_NEW(pool, struct column, count)};
     if (!reading.columns) return error_no_memory(err);
     const char *key;
     bool ok = cursor_enter(&reading.cursor, '{');

@@ -8,7 +8,7 @@
 
 enum { LONGEST_LIST = 1024 };
 
-struct reading {
+struct v2_reading {
     struct invocation *invocation;
     struct v2_details *details;
     struct cursor cursor;
@@ -20,7 +20,7 @@ struct reading {
     struct http_body binary; /* what follows the JSON, and no input has taken yet */
 };
 
-static bool read_inputs(struct reading *reading, struct error *err) {
+static bool read_inputs(struct v2_reading *reading, struct error *err) {
     struct cursor *cursor = &reading->cursor;
     reading->has_inputs = true;
     for (cursor_enter(cursor, '['); cursor_next_item(cursor);) {
@@ -36,7 +36,7 @@ static bool read_inputs(struct reading *reading, struct error *err) {
     return !cursor->failed || error_wrap(err, "'inputs'");
 }
 
-static bool read_member(struct reading *reading, const char *key, struct error *err) {
+static bool read_member(struct v2_reading *reading, const char *key, struct error *err) {
     struct cursor *cursor = &reading->cursor;
     if (strcmp(key, "inputs") == 0)
         return reading->has_inputs ? cursor_fail(cursor, "'inputs' is given twice") : read_inputs(reading, err);
@@ -59,7 +59,7 @@ static bool check_object(const json_t *parameters, struct error *err) {
            error_set(err, ERR_INVALID, "'parameters' must be an object");
 }
 
-static bool read_parameters(struct reading *reading, bool *binary, struct error *err) {
+static bool read_parameters(struct v2_reading *reading, bool *binary, struct error *err) {
     struct invocation *invocation = reading->invocation;
     json_t *parameters = reading->parameters;
     if (!parameters) return true;
@@ -85,7 +85,7 @@ static bool find_output(struct invocation *invocation, struct wanted_output *wan
     return find_port(invocation->signature, invocation->config, SIDE_OUTPUT, wanted->name, &wanted->position, err);
 }
 
-static bool read_output(struct reading *reading, const json_t *output, bool binary, struct error *err) {
+static bool read_output(struct v2_reading *reading, const json_t *output, bool binary, struct error *err) {
     struct v2_details *details = reading->details;
     const char *name = json_string_value(json_object_get(output, "name"));
     const json_t *parameters = json_object_get(output, "parameters");
@@ -105,7 +105,7 @@ static bool read_output(struct reading *reading, const json_t *output, bool bina
     return true;
 }
 
-static bool choose_outputs(struct reading *reading, bool binary, struct error *err) {
+static bool choose_outputs(struct v2_reading *reading, bool binary, struct error *err) {
     const struct signature *signature = reading->invocation->signature;
     struct v2_details *details = reading->details;
     struct pool *pool = http_pool(reading->invocation->request);
@@ -126,7 +126,7 @@ static bool choose_outputs(struct reading *reading, bool binary, struct error *e
     return true;
 }
 
-static bool pass_binary_data(struct reading *reading, const char *name, size_t bytes, struct error *err) {
+static bool pass_binary_data(struct v2_reading *reading, const char *name, size_t bytes, struct error *err) {
     if (bytes > reading->binary.size)
         return error_set(err, ERR_INVALID,
                          "input '%.200s' needs %zu bytes after the JSON, but %zu are left; " JSON_LENGTH_HEADER
@@ -137,7 +137,7 @@ static bool pass_binary_data(struct reading *reading, const char *name, size_t b
 }
 
 /* Leaves the bytes where they are in the body, unless they are out of line there. */
-static bool take_binary_data(struct reading *reading, struct v2_tensor *input, struct error *err) {
+static bool take_binary_data(struct v2_reading *reading, struct v2_tensor *input, struct error *err) {
     struct tensor *tensor = &input->tensor;
     size_t bytes = tensor_bytes(tensor);
     char *data = tensor->data = reading->binary.data;
@@ -153,7 +153,7 @@ static bool take_binary_data(struct reading *reading, struct v2_tensor *input, s
 }
 
 /* Each element of BYTES is an encoded image. */
-static bool take_images(struct reading *reading, const struct v2_tensor *input, struct error *err) {
+static bool take_images(struct v2_reading *reading, const struct v2_tensor *input, struct error *err) {
     struct invocation *invocation = reading->invocation;
     struct cursor strings = reading->cursor;
     struct span packed = {reading->binary.data, input->binary_size};
@@ -170,7 +170,7 @@ static bool take_images(struct reading *reading, const struct v2_tensor *input, 
                      shape_text(&input->tensor.shape).text, invocation->image_count - before);
 }
 
-static bool bind_input(struct reading *reading, struct v2_tensor *input, struct error *err) {
+static bool bind_input(struct v2_reading *reading, struct v2_tensor *input, struct error *err) {
     for (const struct v2_tensor *earlier = reading->inputs; input->is_bytes && earlier < input; earlier++)
         if (strcmp(earlier->name, input->name) == 0)
             return error_set(err, ERR_INVALID, "input '%.200s' is given twice", input->name);
@@ -181,7 +181,7 @@ static bool bind_input(struct reading *reading, struct v2_tensor *input, struct 
            (reading->is_list || invocation_bind(reading->invocation, input->name, &input->tensor, err));
 }
 
-static bool count_items(struct reading *reading, int counts[], int *length, struct error *err) {
+static bool count_items(struct v2_reading *reading, int counts[], int *length, struct error *err) {
     for (int i = 0, position; i < reading->input_count; i++) {
         const struct v2_tensor *input = &reading->inputs[i];
         if (!find_port(reading->invocation->signature, reading->invocation->config, SIDE_INPUT, input->name, &position,
@@ -195,7 +195,7 @@ static bool count_items(struct reading *reading, int counts[], int *length, stru
 }
 
 /* Each item is a part. An input that is given once goes with every item, and any other is given once for each. */
-static bool bind_lists(struct reading *reading, struct error *err) {
+static bool bind_lists(struct v2_reading *reading, struct error *err) {
     struct invocation *invocation = reading->invocation;
     const struct signature *signature = invocation->signature;
     int width = signature->input_count + signature->optional_count, length = 1;
@@ -221,7 +221,7 @@ static bool bind_lists(struct reading *reading, struct error *err) {
     return true;
 }
 
-static bool bind_inputs(struct reading *reading, struct error *err) {
+static bool bind_inputs(struct v2_reading *reading, struct error *err) {
     for (int i = 0; i < reading->input_count; i++)
         if (!bind_input(reading, &reading->inputs[i], err)) return false;
     if (reading->binary.size)
@@ -229,7 +229,7 @@ static bool bind_inputs(struct reading *reading, struct error *err) {
     return !reading->is_list || bind_lists(reading, err);
 }
 
-static bool read_document(struct reading *reading, struct error *err) {
+static bool read_document(struct v2_reading *reading, struct error *err) {
     const char *key;
     for (cursor_enter(&reading->cursor, '{'); cursor_next_key(&reading->cursor, &key);)
         if (!read_member(reading, key, err)) return false;
@@ -240,7 +240,7 @@ static bool read_document(struct reading *reading, struct error *err) {
 }
 
 /* With no JSON, the body is one row of the only input, and its size settles the one free dimension. */
-static bool read_raw(struct reading *reading, struct error *err) {
+static bool read_raw(struct v2_reading *reading, struct error *err) {
     struct invocation *invocation = reading->invocation;
     if (invocation->signature->input_count != 1)
         return error_set(err, ERR_INVALID, "a body with no JSON needs a model with one input, but this has %d",
@@ -272,8 +272,8 @@ bool v2_read_request(struct invocation *invocation, struct error *err) {
     if (header && (!http_parse_size(header, &length) || length > body.size))
         return error_set(err, ERR_INVALID, JSON_LENGTH_HEADER " must be from 0 to the body's %zu bytes, not '%.40s'",
                          body.size, header);
-    struct reading reading = {invocation, POOL_NEW(http_pool(request), struct v2_details, 1),
-                              .binary = {body.data + length, body.size - length}};
+    struct v2_reading reading = {invocation, POOL_NEW(http_pool(request), struct v2_details, 1),
+                                 .binary = {body.data + length, body.size - length}};
     invocation->details = reading.details;
     if (!reading.details) return error_no_memory(err);
     if (header && !length) return read_raw(&reading, err);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-struct reading {
+struct element_reading {
     struct cursor *cursor;
     enum dtype dtype;
     size_t most;
@@ -10,7 +10,7 @@ struct reading {
     struct shape nesting; /* the rank is -1 until an element or an empty array is met, and a length until it ends */
 };
 
-static bool refuse_element(struct reading *reading, enum number_status status) {
+static bool refuse_element(struct element_reading *reading, enum number_status status) {
     enum dtype dtype = reading->dtype;
     const char *kind = dtype == DTYPE_BOOL ? "true or false" : dtype_is_real(dtype) ? "a number" : "an integer";
     char what[64];
@@ -20,7 +20,7 @@ static bool refuse_element(struct reading *reading, enum number_status status) {
 }
 
 /* Reads elements up to the end of their array, or only one if they are in none. */
-static bool read_elements(struct reading *reading, bool only_one, int64_t *length) {
+static bool read_elements(struct element_reading *reading, bool only_one, int64_t *length) {
     struct cursor *cursor = reading->cursor;
     struct buffer *elements = reading->elements;
     size_t size = dtype_size(reading->dtype);
@@ -44,7 +44,7 @@ static bool read_elements(struct reading *reading, bool only_one, int64_t *lengt
     return status == NUMBER_OK || refuse_element(reading, status);
 }
 
-static bool read_array(struct reading *reading, int depth) {
+static bool read_array(struct element_reading *reading, int depth) {
     struct cursor *cursor = reading->cursor;
     struct shape *nesting = &reading->nesting;
     const char *start = cursor->at;
@@ -67,7 +67,7 @@ static bool read_array(struct reading *reading, int depth) {
 
 bool tensor_json_read(struct cursor *cursor, enum dtype dtype, int64_t most, struct buffer *elements,
                       struct shape *nesting) {
-    struct reading reading = {cursor, dtype, (size_t)most, elements, {-1, {[0 ... MAX_RANK - 1] = -1}}};
+    struct element_reading reading = {cursor, dtype, (size_t)most, elements, {-1, {[0 ... MAX_RANK - 1] = -1}}};
     int64_t length = 0;
     if (cursor->failed) return false;
     if (cursor_peek(cursor) == '[' ? !read_array(&reading, 0) : !read_elements(&reading, true, &length)) return false;

@@ -12,7 +12,7 @@ bool http_parse_size(const char *text, size_t *out) {
     return *out <= SIZE_MAX / 2;
 }
 
-struct reading {
+struct head_reading {
     struct http_request *request;
     struct error *err;
     bool has_length, ok;
@@ -20,7 +20,7 @@ struct reading {
 
 static enum MHD_Result note_framing(void *context, enum MHD_ValueKind kind, const char *name, const char *value) {
     (void)kind;
-    struct reading *reading = context;
+    struct head_reading *reading = context;
     struct http_request *request = reading->request;
     bool is_length = strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0;
     if (!is_length && strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) != 0) return MHD_YES;
@@ -40,7 +40,7 @@ static enum MHD_Result note_framing(void *context, enum MHD_ValueKind kind, cons
 }
 
 bool head_read_framing(struct http_request *request, struct error *err) {
-    struct reading reading = {request, err, .ok = true};
+    struct head_reading reading = {request, err, .ok = true};
     MHD_get_connection_values(request->connection->handle, MHD_HEADER_KIND, note_framing, &reading);
     request->is_misframed = !reading.ok;
     return reading.ok;
@@ -48,7 +48,7 @@ bool head_read_framing(struct http_request *request, struct error *err) {
 
 static enum MHD_Result note_argument(void *context, enum MHD_ValueKind kind, const char *name, const char *value) {
     (void)kind;
-    struct reading *reading = context;
+    struct head_reading *reading = context;
     struct http_request *request = reading->request;
     struct field field;
     if (!*name) return MHD_YES;
@@ -61,7 +61,7 @@ static enum MHD_Result note_argument(void *context, enum MHD_ValueKind kind, con
 }
 
 bool head_read_query(struct http_request *request, struct error *err) {
-    struct reading reading = {request, err, .ok = true};
+    struct head_reading reading = {request, err, .ok = true};
     MHD_get_connection_values(request->connection->handle, MHD_GET_ARGUMENT_KIND, note_argument, &reading);
     return reading.ok;
 }

@@ -52,7 +52,7 @@ struct route_table {
     size_t count;
 };
 
-/* The `struct server` of server/server.h. */
+/* The `struct server` of server/api/routes.h. */
 struct server *http_server(const struct http_request *request);
 /* Percent-decoded, so a value may hold any character but NUL. Each gives NULL for one that is absent. */
 const char *http_parameter(const struct http_request *request, const char *name);

@@ -18,7 +18,7 @@ enum port_role { PORT_MAIN, PORT_ADMIN, PORT_METRICS, PORT_ROLES };
 struct http_service {
     struct http_options options;
     struct listener *listener;
-    struct loop *loops;
+    struct http_loop *loops;
     int loop_count;
     int64_t max_connections;   /* the setting, or less if there are not that many descriptors */
     struct workers *computing; /* as many as there are cores: for large bodies and replies */
@@ -30,7 +30,7 @@ struct http_service {
     atomic_bool draining;
 };
 
-struct loop {
+struct http_loop {
     _Alignas(64) struct http_service *service;
     struct MHD_Daemon *daemon;
     int epoll, doorbell;
@@ -40,13 +40,13 @@ struct loop {
     atomic_int connection_count, request_count;
     atomic_int posting; /* threads in loop_post, which may still ring after their work is done */
     atomic_bool stopping;
-    LIST_HEAD(, connection) arriving, connections;
+    LIST_HEAD(, http_connection) arriving, connections;
     bool is_brisk; /* its last wait was short */
 };
 
-struct connection {
+struct http_connection {
     struct work arrival;
-    struct loop *loop;
+    struct http_loop *loop;
     int socket;
     enum port_role role;
     struct sockaddr_storage address;
@@ -54,7 +54,7 @@ struct connection {
     struct MHD_Connection *handle;
     atomic_bool hung_up;
     bool unread_body; /* it was answered while its client may still be sending */
-    LIST_ENTRY(connection) link;
+    LIST_ENTRY(http_connection) link;
 };
 
 enum coding { CODING_IDENTITY, CODING_GZIP, CODING_DEFLATE };
@@ -71,7 +71,7 @@ struct field {
 struct http_request {
     struct work work;
     struct http_service *service;
-    struct connection *connection;
+    struct http_connection *connection;
     const char *method, *path, *id;
     struct route_match match;
     struct field *query; /* decoded */
@@ -113,12 +113,12 @@ void listener_stop(struct listener *listener);
 void listener_destroy(struct listener *listener);
 
 /* loop.c */
-MUST_USE bool loop_start(struct loop *loop, struct http_service *service, struct error *err);
+MUST_USE bool loop_start(struct http_loop *loop, struct http_service *service, struct error *err);
 /* Any thread may call the next two. The loop takes the connection. */
-void loop_post(struct loop *loop, struct work *work);
-void loop_adopt(struct loop *loop, struct connection *connection);
-void loop_wake(struct loop *loop);
-void loop_stop(struct loop *loop);
+void loop_post(struct http_loop *loop, struct work *work);
+void loop_adopt(struct http_loop *loop, struct http_connection *connection);
+void loop_wake(struct http_loop *loop);
+void loop_stop(struct http_loop *loop);
 
 /* request.c: the library's callbacks */
 enum MHD_Result request_step(void *loop, struct MHD_Connection *handle, const char *path, const char *method,

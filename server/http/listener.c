@@ -107,7 +107,7 @@ static void turn_away(struct listener *listener, int socket) {
 /* Gives a waiting connection to the loop that has the fewest. False when none waits. */
 static bool accept_one(struct listener *listener, enum port_role role) {
     struct http_service *service = listener->service;
-    struct connection accepted = {.role = role, .address_size = sizeof accepted.address};
+    struct http_connection accepted = {.role = role, .address_size = sizeof accepted.address};
     accepted.socket = accept4(listener->watched[role].fd, (struct sockaddr *)&accepted.address, &accepted.address_size,
                               SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted.socket < 0) {
@@ -116,13 +116,13 @@ static bool accept_one(struct listener *listener, enum port_role role) {
         poll(NULL, 0, 200); /* The port stays readable, so trying again at once would spin. */
         return false;
     }
-    struct loop *emptiest = service->loops;
+    struct http_loop *emptiest = service->loops;
     int64_t open = 0, limit = service->max_connections + (role == PORT_MAIN ? 0 : SPARE_CONNECTIONS);
-    for (struct loop *loop = service->loops; loop < service->loops + service->loop_count; loop++) {
+    for (struct http_loop *loop = service->loops; loop < service->loops + service->loop_count; loop++) {
         open += loop->connection_count;
         if (loop->connection_count < emptiest->connection_count) emptiest = loop;
     }
-    struct connection *connection = open < limit ? malloc(sizeof *connection) : NULL;
+    struct http_connection *connection = open < limit ? malloc(sizeof *connection) : NULL;
     if (connection)
         loop_adopt(emptiest, memcpy(connection, &accepted, sizeof accepted));
     else if (open < limit)

@@ -22,9 +22,9 @@ enum {
     BRISK_NS = 40000,
 };
 
-void loop_wake(struct loop *loop) { eventfd_write(loop->doorbell, 1); }
+void loop_wake(struct http_loop *loop) { eventfd_write(loop->doorbell, 1); }
 
-void loop_post(struct loop *loop, struct work *work) {
+void loop_post(struct http_loop *loop, struct work *work) {
     loop->posting++;
     struct work *newest = atomic_load(&loop->mailbox);
     do work->next = newest;
@@ -33,7 +33,7 @@ void loop_post(struct loop *loop, struct work *work) {
     loop->posting--;
 }
 
-static void read_mail(struct loop *loop) {
+static void read_mail(struct http_loop *loop) {
     if (!atomic_load(&loop->mailbox)) return;
     struct work *oldest = NULL, *next;
     for (struct work *work = atomic_exchange(&loop->mailbox, NULL); work; work = next) {
@@ -47,21 +47,21 @@ static void read_mail(struct loop *loop) {
     }
 }
 
-static void shorten_patience(struct connection *connection) {
+static void shorten_patience(struct http_connection *connection) {
     /* The library counts from the last activity, and starts afresh only where there was no timeout. */
     MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)SHORT_PATIENCE_SECONDS);
 }
 
-static void forget(struct connection *connection) {
+static void forget(struct http_connection *connection) {
     LIST_REMOVE(connection, link);
     connection->loop->connection_count--;
     free(connection);
 }
 
-static struct connection *on_started(struct loop *loop, struct MHD_Connection *handle) {
+static struct http_connection *on_started(struct http_loop *loop, struct MHD_Connection *handle) {
     int socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    struct connection *connection = LIST_FIRST(&loop->arriving);
+    struct http_connection *connection = LIST_FIRST(&loop->arriving);
     while (connection->socket != socket) connection = LIST_NEXT(connection, link);
     LIST_REMOVE(connection, link);
     LIST_INSERT_HEAD(&loop->connections, connection, link);
@@ -73,7 +73,7 @@ static struct connection *on_started(struct loop *loop, struct MHD_Connection *h
     return connection;
 }
 
-static void on_closed(struct loop *loop, struct connection *connection) {
+static void on_closed(struct http_loop *loop, struct http_connection *connection) {
     epoll_ctl(loop->epoll, EPOLL_CTL_DEL, connection->socket, NULL);
     int copy = connection->unread_body ? fcntl(connection->socket, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy >= 0) listener_linger(loop->service->listener, copy);
@@ -90,29 +90,29 @@ static void on_connection(void *loop, struct MHD_Connection *handle, void **slot
 
 /* By the end of its next run, the library has either started the connection or closed the socket. */
 static void on_arrival(struct work *work) {
-    struct connection *connection = CONTAINER_OF(work, struct connection, arrival);
+    struct http_connection *connection = CONTAINER_OF(work, struct http_connection, arrival);
     LIST_INSERT_HEAD(&connection->loop->arriving, connection, link);
     MHD_add_connection(connection->loop->daemon, connection->socket, (struct sockaddr *)&connection->address,
                        connection->address_size);
 }
 
-static void take_turn(struct loop *loop) {
+static void take_turn(struct http_loop *loop) {
     read_mail(loop);
     MHD_run(loop->daemon);
-    for (struct connection *failed = LIST_FIRST(&loop->arriving), *next; failed; failed = next) {
+    for (struct http_connection *failed = LIST_FIRST(&loop->arriving), *next; failed; failed = next) {
         next = LIST_NEXT(failed, link);
         forget(failed);
     }
 }
 
-void loop_adopt(struct loop *loop, struct connection *connection) {
+void loop_adopt(struct http_loop *loop, struct http_connection *connection) {
     connection->loop = loop;
     connection->arrival.run = on_arrival;
     loop->connection_count++;
     loop_post(loop, &connection->arrival);
 }
 
-static void wait_for_events(struct loop *loop, int milliseconds) {
+static void wait_for_events(struct http_loop *loop, int milliseconds) {
     struct epoll_event events[64];
     const int64_t start = clock_ns();
     int count = 0;
@@ -122,7 +122,8 @@ static void wait_for_events(struct loop *loop, int milliseconds) {
     if (!count) count = epoll_wait(loop->epoll, events, COUNT(events), milliseconds);
     if (milliseconds) loop->is_brisk = clock_ns() - start < 4 * BRISK_NS; /* waking up is part of the wait */
     for (int i = 0; i < count; i++) {
-        struct connection *connection = events[i].data.ptr; /* NULL for the doorbell and the library's own events */
+        struct http_connection *connection =
+            events[i].data.ptr; /* NULL for the doorbell and the library's own events */
         if (!connection) continue;
         connection->hung_up = true;
         shorten_patience(connection);
@@ -147,7 +148,7 @@ static void ask_for_short_slices(void) {
 
 static void *serve_until_stopped(void *context) {
     enum { BUSY_TURNS_BETWEEN_LOOKS = 16 };
-    struct loop *loop = context;
+    struct http_loop *loop = context;
     pthread_setname_np(pthread_self(), "hearth-http");
     ask_for_short_slices();
     bool draining = false;
@@ -157,7 +158,7 @@ static void *serve_until_stopped(void *context) {
         if (milliseconds || turn % BUSY_TURNS_BETWEEN_LOOKS == 0) wait_for_events(loop, milliseconds);
         if (!draining && loop->service->draining) {
             draining = true;
-            struct connection *connection;
+            struct http_connection *connection;
             LIST_FOREACH (connection, &loop->connections, link) shorten_patience(connection);
         }
         take_turn(loop);
@@ -178,7 +179,7 @@ static __attribute__((format(printf, 2, 0))) void log_library(void *context, con
     log_debug("http: %.*s", (int)strcspn(text, "\n"), text);
 }
 
-static struct MHD_Daemon *start_daemon(struct loop *loop) {
+static struct MHD_Daemon *start_daemon(struct http_loop *loop) {
     const struct http_service *service = loop->service;
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_TURBO |
                      MHD_USE_ERROR_LOG | (service->key ? MHD_USE_TLS : 0);
@@ -199,10 +200,10 @@ static struct MHD_Daemon *start_daemon(struct loop *loop) {
                             MHD_OPTION_END);
 }
 
-bool loop_start(struct loop *loop, struct http_service *service, struct error *err) {
+bool loop_start(struct http_loop *loop, struct http_service *service, struct error *err) {
     const struct settings *settings = service->options.settings;
-    *loop = (struct loop){service, .epoll = epoll_create1(EPOLL_CLOEXEC),
-                          .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *loop = (struct http_loop){service, .epoll = epoll_create1(EPOLL_CLOEXEC),
+                               .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     if (loop->epoll < 0 || loop->doorbell < 0) return error_from_errno(err, errno, "cannot make an event loop");
     loop->daemon = start_daemon(loop);
     if (!loop->daemon && service->key)
@@ -220,7 +221,7 @@ bool loop_start(struct loop *loop, struct http_service *service, struct error *e
     return !problem || error_from_errno(err, problem, "cannot start a thread");
 }
 
-void loop_stop(struct loop *loop) {
+void loop_stop(struct http_loop *loop) {
     loop->stopping = true;
     if (loop->running) {
         loop_wake(loop);

@@ -128,7 +128,7 @@ static enum MHD_Result on_headers_judged(struct http_request *request) {
     return reply_send(request);
 }
 
-static enum MHD_Result on_headers(struct loop *loop, struct MHD_Connection *handle, const char *path,
+static enum MHD_Result on_headers(struct http_loop *loop, struct MHD_Connection *handle, const char *path,
                                   const char *method, void **slot) {
     struct http_request *request = malloc(sizeof *request);
     if (!request) return MHD_NO;
@@ -181,7 +181,7 @@ void request_end(void *loop, struct MHD_Connection *handle, void **slot, enum MH
         workers_submit(request->service->blocking, &request->work);
     else
         destroy(&request->work);
-    ((struct loop *)loop)->request_count--;
+    ((struct http_loop *)loop)->request_count--;
 }
 
 struct server *http_server(const struct http_request *request) {

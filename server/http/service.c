@@ -31,7 +31,7 @@ static bool start_threads(struct http_service *service, struct error *err) {
     int count = wanted ? wanted : MIN(MAX(cores / 2, MIN(cores, 2)), 16);
     service->computing = workers_create("hearth-codec", cores);
     service->blocking = workers_create("hearth-admin", MOST_BLOCKING_THREADS);
-    service->loops = aligned_alloc(_Alignof(struct loop), (size_t)count * sizeof(struct loop));
+    service->loops = aligned_alloc(_Alignof(struct http_loop), (size_t)count * sizeof(struct http_loop));
     if (!service->computing || !service->blocking || !service->loops) return error_no_memory(err);
     while (service->loop_count < count)
         if (!loop_start(&service->loops[service->loop_count++], service, err)) return false;

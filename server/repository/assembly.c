@@ -29,7 +29,7 @@ bool snapshot_find(const struct version *version, const char *name, struct path 
     return true;
 }
 
-bool assemble_file(const struct assembly *assembly, const struct layer *layer, struct resident *over,
+bool assemble_file(const struct assembly *assembly, const struct snapshot_layer *layer, struct resident *over,
                    struct resident **out, struct error *err) {
     *out = NULL;
     struct path path = ledger_changes_file(assembly->version->state_folder.text, layer->id);
@@ -50,7 +50,7 @@ bool assemble_file(const struct assembly *assembly, const struct layer *layer, s
     return resident_make(layer->name, snapshot, out, err);
 }
 
-static struct resident *find_resident(const struct assembly *assembly, const struct layer *layer) {
+static struct resident *find_resident(const struct assembly *assembly, const struct snapshot_layer *layer) {
     struct resident *const candidates[] = {lineup_find(assembly->known, layer->name, &layer->digest), assembly->fresh,
                                            assembly->base};
     for (size_t i = 0; i < COUNT(candidates); i++)
@@ -60,7 +60,8 @@ static struct resident *find_resident(const struct assembly *assembly, const str
     return NULL;
 }
 
-static bool check_drift(struct assembly *assembly, struct layer *layer, struct digest actual, struct error *err) {
+static bool check_drift(struct assembly *assembly, struct snapshot_layer *layer, struct digest actual,
+                        struct error *err) {
     if (digest_equal(actual, layer->digest)) return true;
     if (assembly->drift < (layer->kind == LAYER_BASE ? DRIFT_OF_BASE_ACCEPTED : DRIFT_ACCEPTED))
         return error_set(err, ERR_CONFLICT, "snapshot '%s' has changed on disk: its hash was %s and is now %s",
@@ -70,7 +71,7 @@ static bool check_drift(struct assembly *assembly, struct layer *layer, struct d
     return true;
 }
 
-bool assemble_layer(struct assembly *assembly, struct layer *layer, struct resident **out, struct error *err) {
+bool assemble_layer(struct assembly *assembly, struct snapshot_layer *layer, struct resident **out, struct error *err) {
     struct resident *found = find_resident(assembly, layer), *over = NULL;
     *out = NULL;
     bool ok = true;
@@ -92,7 +93,7 @@ static bool assemble_declared(struct assembly *assembly, const char *name, struc
         *out = resident_retain(found);
         return true;
     }
-    struct layer layer = {.kind = LAYER_FILE};
+    struct snapshot_layer layer = {.kind = LAYER_FILE};
     snprintf(layer.name, sizeof layer.name, "%s", name);
     return (name_check("snapshot", name, err) && assemble_file(assembly, &layer, NULL, out, err)) ||
            error_wrap(err, "model.yaml declares '%s' live", name);
@@ -105,7 +106,7 @@ struct filling {
     bool whole;
 };
 
-static struct resident *fill_part(struct filling *filling, struct layer *layer, const char *part) {
+static struct resident *fill_part(struct filling *filling, struct snapshot_layer *layer, const char *part) {
     if (!layer) return NULL;
     struct resident *resident = lineup_find(filling->lineup, layer->name, &layer->digest), *loaded = NULL;
     if (!resident) resident = find_resident(filling->assembly, layer);

@@ -1,4 +1,5 @@
 /* The table of models: finding one, and keeping the table in step with the folders. */
+#include "server/repository/discovery.h"
 #include "server/repository/records.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -158,7 +159,7 @@ bool catalog_is_current(struct repository *repository, const char *name) {
     const struct model *model = catalog_find(repository, name);
     bool is_there = model && model->home && strcmp(model->home, folder.text) == 0;
     pthread_mutex_unlock(&repository->lock);
-    return is_there && layout_is_model(folder.text);
+    return is_there && folder_is_model(folder.text);
 }
 
 bool catalog_scan(struct repository *repository, struct error *err) {
@@ -169,7 +170,7 @@ bool catalog_scan(struct repository *repository, struct error *err) {
     pthread_mutex_unlock(&repository->lock);
     bool ok = true;
     for (int i = 0; i < options->folder_count; i++)
-        ok &= layout_find_models(options->folders[i], note_model, catalog_objector(repository), err);
+        ok &= discover_models(options->folders[i], note_model, catalog_objector(repository), err);
     ok &= note_controlled_models(repository, err);
 
     /* A folder that cannot be read just now says nothing about which models are gone. */

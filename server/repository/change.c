@@ -6,7 +6,7 @@
 /* Changes often come in a burst, so the loading of a new previous snapshot waits for a lull. */
 #define QUIET_NS INT64_C(1000000000)
 
-bool version_claim(struct target target, struct version **out, struct error *err) {
+bool version_claim(struct version_target target, struct version **out, struct error *err) {
     pthread_mutex_lock(&target.repository->lock);
     bool found = catalog_find_version(target.repository, target.model, target.version, out, err);
     if (found) version_retain(*out);
@@ -25,7 +25,7 @@ void version_unclaim(struct version *version) {
     version_release(version);
 }
 
-bool change_begin(struct target target, struct change *change, struct error *err) {
+bool change_begin(struct version_target target, struct change *change, struct error *err) {
     *change = (struct change){.lock = -1, .began = clock_ns()};
     if (!version_claim(target, &change->version, err)) return false;
     struct version *version = change->version;
@@ -42,7 +42,7 @@ bool change_begin(struct target target, struct change *change, struct error *err
 json_t *describe_standing(const char *model, int64_t version, const struct lineup *lineup,
                           const struct ledger *ledger) {
     bool steered = lineup && !lineup->profile->settings.live;
-    const struct layer *previous = ledger && steered ? ledger_previous(ledger) : NULL;
+    const struct snapshot_layer *previous = ledger && steered ? ledger_previous(ledger) : NULL;
     json_t *canary = lineup && lineup->canary
                          ? json_pack("{ss sf}", "snapshot", lineup->canary->name, "traffic", lineup->canary_traffic)
                          : json_null();

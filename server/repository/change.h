@@ -5,7 +5,7 @@
 #include "server/repository/records.h"
 
 /* Finds a version that has been opened, and takes its `changing`. */
-MUST_USE bool version_claim(struct target target, struct version **out, struct error *err);
+MUST_USE bool version_claim(struct version_target target, struct version **out, struct error *err);
 void version_unclaim(struct version *version);
 
 struct change {
@@ -19,7 +19,7 @@ struct change {
 };
 
 /* Call change_end whether or not this succeeds. */
-MUST_USE bool change_begin(struct target target, struct change *change, struct error *err);
+MUST_USE bool change_begin(struct version_target target, struct change *change, struct error *err);
 /* Takes the event, or NULL for want of memory. The reply is the event, with the state that it leaves. */
 MUST_USE bool change_commit(struct change *change, json_t *event, json_t **reply, struct error *err);
 /* Returns `ok`, and names the model in the error. */

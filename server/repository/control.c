@@ -4,6 +4,7 @@
  * decides what a server starts with, and none needs a folder that it can write. */
 #include "server/repository/control.h"
 #include "server/repository/records.h"
+#include "server/repository/stamps.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

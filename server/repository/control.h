@@ -11,7 +11,7 @@
 #define CHANGE_MADE "the change was made"
 #define CHANGE_UNSYNCED CHANGE_MADE ", but may not outlast a crash"
 
-struct target {
+struct version_target {
     struct repository *repository;
     const char *model;
     int64_t version; /* or VERSION_DEFAULT */
@@ -22,23 +22,23 @@ struct load_request {
     bool job_names;
     const char *over, *if_live; /* optional */
 };
-MUST_USE bool control_load(struct target target, const char *name, const struct load_request *request, json_t **reply,
-                           struct error *err);
-MUST_USE bool control_rollback(struct target target, const char *if_live, json_t **reply, struct error *err);
-MUST_USE bool control_unload(struct target target, const char *name, json_t **reply, struct error *err);
-MUST_USE bool control_delete(struct target target, const char *name, json_t **reply, struct error *err);
-MUST_USE bool control_assign(struct target target, const char *variable, const char *slice, const struct tensor *value,
-                             const char *if_live, json_t **reply, struct error *err);
-MUST_USE bool control_save(struct target target, const char *name, enum snapshot_format format, json_t **reply,
+MUST_USE bool control_load(struct version_target target, const char *name, const struct load_request *request,
+                           json_t **reply, struct error *err);
+MUST_USE bool control_rollback(struct version_target target, const char *if_live, json_t **reply, struct error *err);
+MUST_USE bool control_unload(struct version_target target, const char *name, json_t **reply, struct error *err);
+MUST_USE bool control_delete(struct version_target target, const char *name, json_t **reply, struct error *err);
+MUST_USE bool control_assign(struct version_target target, const char *variable, const char *slice,
+                             const struct tensor *value, const char *if_live, json_t **reply, struct error *err);
+MUST_USE bool control_save(struct version_target target, const char *name, enum snapshot_format format, json_t **reply,
                            struct error *err);
 /* Opens a snapshot's file, or for several a tar archive of them. The caller closes the descriptor. */
-MUST_USE bool control_download(struct target target, const char *name, int *descriptor, bool *is_archive,
+MUST_USE bool control_download(struct version_target target, const char *name, int *descriptor, bool *is_archive,
                                struct error *err);
 
 /* Files on their way to becoming a snapshot. One thread at a time uses it. */
 struct intake;
 /* `expected_bytes` is 0 if unknown. */
-MUST_USE bool intake_open(struct target target, const char *name, int64_t expected_bytes, struct intake **out,
+MUST_USE bool intake_open(struct version_target target, const char *name, int64_t expected_bytes, struct intake **out,
                           struct error *err);
 /* `name` is the client's, and is checked here; NULL is for the only file. */
 MUST_USE bool intake_start_file(struct intake *intake, const char *name, struct error *err);
@@ -49,9 +49,10 @@ void intake_close(struct intake *intake);
 
 /* These three never wait for a change in progress. */
 MUST_USE bool control_list_models(struct repository *repository, json_t **reply, struct error *err);
-MUST_USE bool control_list_snapshots(struct target target, json_t **reply, struct error *err);
+MUST_USE bool control_list_snapshots(struct version_target target, json_t **reply, struct error *err);
 /* Gives the version's standing, and its events apart. The caller frees those, also after a failure. */
-MUST_USE bool control_history(struct target target, json_t **standing, struct history *events, struct error *err);
+MUST_USE bool control_history(struct version_target target, json_t **standing, struct history *events,
+                              struct error *err);
 /* V2's index, an array. */
 MUST_USE bool control_index(struct repository *repository, bool only_ready, json_t **reply, struct error *err);
 

@@ -12,7 +12,7 @@ static bool find_source(struct version *version, const char *name, struct path *
         if (error_may_pass(err)) return false;
     }
     if ((*resident = lineup_find(lineup, name, NULL))) return resident_retain(*resident) != NULL;
-    struct layer *layer = ledger_named(&version->ledger, name);
+    struct snapshot_layer *layer = ledger_named(&version->ledger, name);
     struct assembly assembly = {version, lineup->profile, lineup->base, &version->ledger, lineup};
     return layer && layer->kind == LAYER_CHANGES && assemble_layer(&assembly, layer, resident, err);
 }
@@ -30,7 +30,8 @@ static bool open_copy(const char *state, const char *folder, struct resident *re
     return ok;
 }
 
-bool control_download(struct target target, const char *name, int *descriptor, bool *is_archive, struct error *err) {
+bool control_download(struct version_target target, const char *name, int *descriptor, bool *is_archive,
+                      struct error *err) {
     struct version *version;
     struct resident *resident = NULL;
     struct path path = {""};

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -103,12 +104,15 @@ void listing_free(struct listing *listing) {
     *listing = (struct listing){0};
 }
 
-void stamp_file(struct digest *stamp, const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0) status = (struct stat){0};
-    int64_t facts[] = {(int64_t)status.st_ino, status.st_size,        status.st_mtim.tv_sec,
-                       status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-    digest_add(stamp, facts, sizeof facts);
+int folder_find_matches(const char *folder, const char *pattern, struct path *first, struct error *err) {
+    struct listing listing;
+    if (!listing_read_optional(folder, &listing, err)) return -1;
+    int count = 0;
+    for (int i = 0; i < listing.count; i++)
+        if (fnmatch(pattern, listing_name(&listing, i), 0) == 0 && count++ == 0)
+            *first = path_join(folder, listing_name(&listing, i));
+    listing_free(&listing);
+    return count;
 }
 
 static int64_t bytes_within(const char *path, int depth) {

@@ -35,9 +35,9 @@ bool listing_read(const char *folder, struct listing *out);
 MUST_USE bool listing_read_optional(const char *folder, struct listing *out, struct error *err);
 const char *listing_name(const struct listing *listing, int index);
 void listing_free(struct listing *listing);
+/* Counts the entries that match a shell pattern, and gives the first; -1 on an error. The folder need not exist. */
+int folder_find_matches(const char *folder, const char *pattern, struct path *first, struct error *err);
 
-/* Folds in what changes when the file at `path` does: its identity, size and times, or its absence. */
-void stamp_file(struct digest *stamp, const char *path);
 /* The size of a file, or of all those in a folder. */
 int64_t tree_bytes(const char *path);
 /* Removes what it can, and follows no link. */

@@ -1,4 +1,4 @@
-/* server/repository/layout.h: where models, versions and snapshots lie in a repository's folders.
+/* server/repository/layout.h: where versions, model files and snapshots lie in a model's folder.
  * It only reads. Any thread may call these. */
 #pragma once
 #include "server/repository/files.h"
@@ -9,11 +9,6 @@ struct objector {
     void (*object)(void *context, const char *path, const char *why);
     void *context;
 };
-
-typedef bool model_finder(void *context, const char *name, const char *folder, struct error *err);
-/* Finds each model in `root`, or `root` itself if it is one. */
-MUST_USE bool layout_find_models(const char *root, model_finder *found, struct objector objector, struct error *err);
-bool layout_is_model(const char *folder);
 
 /* The folder itself or, for an entry of Hugging Face's cache, that of its main revision. */
 struct path layout_resolve(const char *folder);
@@ -27,15 +22,16 @@ MUST_USE bool layout_find_versions(const char *folder, struct objector objector,
                                    struct error *err);
 struct path layout_version_folder(const char *folder, const struct version_list *list, int64_t version);
 
+bool layout_has_settings(const char *folder);
+/* `named` is config.pbtxt's default_model_filename, or NULL. */
+MUST_USE bool layout_find_model_file(const char *folder, const char *named, struct path *out, struct error *err);
 /* Sets `file`, `checkpoint` and `folder` for a version's folder. A tenant's `file` is its weights. */
 MUST_USE bool layout_locate(const char *folder, const struct model_settings *settings, struct model_location *out,
                             struct error *err);
+/* The same for a model file. */
+void layout_locate_file(const char *path, struct model_location *out);
 
 /* The length of the snapshot's name in an entry of `snapshots/`, or 0 if the entry is no snapshot. */
 size_t layout_snapshot_name(const char *snapshots, const char *entry);
 /* Fails with ERR_NOT_FOUND if the version's folder has none of that name. */
 MUST_USE bool layout_find_snapshot(const char *folder, const char *name, struct path *out, struct error *err);
-
-/* These change when a model's settings or labels do, and when any weights in or at `path` do. */
-struct digest layout_stamp_settings(const char *folder);
-void layout_stamp_weights(struct digest *stamp, const char *path);

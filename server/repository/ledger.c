@@ -5,7 +5,7 @@
 
 bool ledger_copy(const struct ledger *from, struct ledger *out, struct error *err) {
     *out = (struct ledger){0};
-    struct layer *layers = calloc((size_t)from->layer_count + 1, sizeof *layers);
+    struct snapshot_layer *layers = calloc((size_t)from->layer_count + 1, sizeof *layers);
     if (!layers) return error_no_memory(err);
     for (int i = 0; i < from->layer_count; i++) layers[i] = from->layers[i];
     *out = *from;
@@ -21,31 +21,33 @@ void ledger_free(struct ledger *ledger) {
 }
 
 static int compare_id(const void *key, const void *element) {
-    int64_t id = *(const int64_t *)key, other = ((const struct layer *)element)->id;
+    int64_t id = *(const int64_t *)key, other = ((const struct snapshot_layer *)element)->id;
     return (id > other) - (id < other);
 }
 
-struct layer *ledger_layer(const struct ledger *ledger, int64_t id) {
+struct snapshot_layer *ledger_layer(const struct ledger *ledger, int64_t id) {
     if (!ledger->layer_count) return NULL;
     return bsearch(&id, ledger->layers, (size_t)ledger->layer_count, sizeof *ledger->layers, compare_id);
 }
 
-struct layer *ledger_previous(const struct ledger *ledger) {
+struct snapshot_layer *ledger_previous(const struct ledger *ledger) {
     return ledger->trail_count ? ledger_layer(ledger, ledger->trail[ledger->trail_count - 1]) : NULL;
 }
 
-bool ledger_holds(const struct ledger *ledger, const struct layer *layer) {
+bool ledger_holds(const struct ledger *ledger, const struct snapshot_layer *layer) {
     return layer->id == ledger->live || layer->id == ledger->canary || layer->pinned ||
            (layer == ledger_previous(ledger) && !ledger->previous_unloaded);
 }
 
-static bool is_named(const struct layer *layer, const char *name) { return layer && strcmp(layer->name, name) == 0; }
+static bool is_named(const struct snapshot_layer *layer, const char *name) {
+    return layer && strcmp(layer->name, name) == 0;
+}
 
-struct layer *ledger_named(const struct ledger *ledger, const char *name) {
-    struct layer *live = ledger_layer(ledger, ledger->live), *newest = NULL;
+struct snapshot_layer *ledger_named(const struct ledger *ledger, const char *name) {
+    struct snapshot_layer *live = ledger_layer(ledger, ledger->live), *newest = NULL;
     if (is_named(live, name)) return live;
     for (int i = ledger->layer_count - 1; i >= 0; i--) {
-        struct layer *layer = &ledger->layers[i];
+        struct snapshot_layer *layer = &ledger->layers[i];
         if (!is_named(layer, name)) continue;
         if (ledger_holds(ledger, layer)) return layer;
         if (!newest) newest = layer;
@@ -53,21 +55,21 @@ struct layer *ledger_named(const struct ledger *ledger, const char *name) {
     return newest;
 }
 
-static bool is_made_from(const struct ledger *ledger, const struct layer *layer, const char *name) {
+static bool is_made_from(const struct ledger *ledger, const struct snapshot_layer *layer, const char *name) {
     while (layer && !is_named(layer, name)) layer = ledger_layer(ledger, layer->over);
     return layer != NULL;
 }
 
-const struct layer *ledger_dependent(const struct ledger *ledger, const char *name) {
+const struct snapshot_layer *ledger_dependent(const struct ledger *ledger, const char *name) {
     for (int i = ledger->layer_count - 1; i >= 0; i--) {
-        const struct layer *layer = &ledger->layers[i];
+        const struct snapshot_layer *layer = &ledger->layers[i];
         if (ledger_holds(ledger, layer) && !is_named(layer, name) && is_made_from(ledger, layer, name)) return layer;
     }
     return NULL;
 }
 
-bool ledger_add(struct ledger *ledger, struct layer *layer, struct error *err) {
-    struct layer *layers = reallocarray(ledger->layers, (size_t)ledger->layer_count + 1, sizeof *layers);
+bool ledger_add(struct ledger *ledger, struct snapshot_layer *layer, struct error *err) {
+    struct snapshot_layer *layers = reallocarray(ledger->layers, (size_t)ledger->layer_count + 1, sizeof *layers);
     if (!layers) return error_no_memory(err);
     layer->id = ++ledger->last_id;
     layers[ledger->layer_count++] = *layer;
@@ -124,7 +126,7 @@ bool ledger_collect(struct ledger *ledger, struct error *err) {
     for (int i = 0; i < ledger->trail_count; i++)
         needed[ledger_layer(ledger, ledger->trail[i]) - ledger->layers] = true;
     for (int i = ledger->layer_count - 1; i >= 0; i--) {
-        const struct layer *layer = &ledger->layers[i];
+        const struct snapshot_layer *layer = &ledger->layers[i];
         needed[i] |= ledger_holds(ledger, layer);
         if (needed[i] && layer->over) needed[ledger_layer(ledger, layer->over) - ledger->layers] = true;
     }

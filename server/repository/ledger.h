@@ -12,7 +12,7 @@ enum layer_kind {
 };
 
 /* How to make one snapshot. */
-struct layer {
+struct snapshot_layer {
     int64_t id;   /* from 1 up, and never used again */
     int64_t over; /* the older layer that supplies the rest, or 0 */
     enum layer_kind kind;
@@ -31,7 +31,7 @@ struct ledger { /* Starts zeroed, which says that nothing has been changed: `bas
     int64_t trail[MAX_TRAIL]; /* what was live before, oldest first */
     int trail_count;
     bool previous_unloaded;
-    struct layer *layers; /* by rising id */
+    struct snapshot_layer *layers; /* by rising id */
     int layer_count;
     json_t *last_event;
 };
@@ -50,17 +50,17 @@ MUST_USE bool ledger_commit(struct ledger *ledger, const char *folder, json_t *e
 void ledger_sweep(const struct ledger *ledger, const char *folder);
 
 /* Pointers to layers last until one is added or collected. These give NULL for none. */
-struct layer *ledger_layer(const struct ledger *ledger, int64_t id);
-struct layer *ledger_previous(const struct ledger *ledger);
+struct snapshot_layer *ledger_layer(const struct ledger *ledger, int64_t id);
+struct snapshot_layer *ledger_previous(const struct ledger *ledger);
 /* Of the layers with that name, one that is held if there is any, else the newest. */
-struct layer *ledger_named(const struct ledger *ledger, const char *name);
+struct snapshot_layer *ledger_named(const struct ledger *ledger, const char *name);
 /* Whether it is to be resident: live, canary, pinned or previous. */
-bool ledger_holds(const struct ledger *ledger, const struct layer *layer);
+bool ledger_holds(const struct ledger *ledger, const struct snapshot_layer *layer);
 /* A held layer of another name that lies over one of this name. */
-const struct layer *ledger_dependent(const struct ledger *ledger, const char *name);
+const struct snapshot_layer *ledger_dependent(const struct ledger *ledger, const char *name);
 
 /* Gives the layer the next id. */
-MUST_USE bool ledger_add(struct ledger *ledger, struct layer *layer, struct error *err);
+MUST_USE bool ledger_add(struct ledger *ledger, struct snapshot_layer *layer, struct error *err);
 /* Ends any canary. With `remember`, what was live goes on the trail. */
 void ledger_switch(struct ledger *ledger, int64_t id, bool remember);
 /* Ends the pin and the canary of every layer of that name. */

@@ -28,7 +28,7 @@ static bool parse_layer(json_t *object, struct ledger *ledger) {
     if (json_unpack(object, "{sI ss ss sI sb sb sb sI ss}", "id", &id, "name", &name, "kind", &kind, "over", &over,
                     "job_names", &job_names, "folded", &folded, "pinned", &pinned, "bytes", &bytes, "digest", &digest))
         return false;
-    struct layer layer = {id, over, LAYER_BASE, job_names, folded, pinned, bytes};
+    struct snapshot_layer layer = {id, over, LAYER_BASE, job_names, folded, pinned, bytes};
     while (layer.kind < COUNT(kind_names) && strcmp(kind, kind_names[layer.kind]) != 0) layer.kind++;
     int64_t before = ledger->layer_count ? ledger->layers[ledger->layer_count - 1].id : 0;
     struct error err;
@@ -80,7 +80,7 @@ bool ledger_parse(const char *path, const char *text, struct ledger *out, struct
     return ok;
 }
 
-static json_t *describe_layer(const struct layer *layer) {
+static json_t *describe_layer(const struct snapshot_layer *layer) {
     return json_pack("{sI ss ss sI sb sb sb sI ss}", "id", (json_int_t)layer->id, "name", layer->name, "kind",
                      kind_names[layer->kind], "over", (json_int_t)layer->over, "job_names", layer->job_names, "folded",
                      layer->folded, "pinned", layer->pinned, "bytes", (json_int_t)layer->bytes, "digest",

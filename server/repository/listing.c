@@ -15,7 +15,7 @@ struct view {
 };
 
 /* Close it whether or not this succeeds. */
-static bool view_open(struct target target, struct view *view, struct error *err) {
+static bool view_open(struct version_target target, struct view *view, struct error *err) {
     *view = (struct view){0};
     pthread_mutex_lock(&target.repository->lock);
     bool found = catalog_find_version(target.repository, target.model, target.version, &view->version, err);
@@ -73,8 +73,8 @@ static void add_snapshot(struct inventory *inventory, const char *name, const ch
     json_t *entry = resident
                         ? describe_resident(&status)
                         : json_pack("{ss sb sb sf}", "name", name, "resident", false, "live", false, "traffic", 0.0);
-    const struct layer *layer = ledger_named(&view->ledger, name);
-    const struct layer *over = layer ? ledger_layer(&view->ledger, layer->over) : NULL;
+    const struct snapshot_layer *layer = ledger_named(&view->ledger, name);
+    const struct snapshot_layer *over = layer ? ledger_layer(&view->ledger, layer->over) : NULL;
     json_put(&entry, "source", json_string(source));
     if (bytes >= 0) json_put(&entry, "bytes", json_integer(bytes));
     if (over) json_put(&entry, "over", json_string(over->name));
@@ -99,7 +99,7 @@ static json_t *describe_snapshots(const struct view *view, struct error *err) {
     bool ok = add_folder(&inventory, upload_folder(view->version, "").text, "upload", err) &&
               add_folder(&inventory, path_join(view->folder.text, "snapshots").text, "repository", err);
     for (int i = 0; i < view->ledger.layer_count; i++) {
-        const struct layer *layer = &view->ledger.layers[i];
+        const struct snapshot_layer *layer = &view->ledger.layers[i];
         if (layer->kind == LAYER_CHANGES) add_snapshot(&inventory, layer->name, "edit", layer->bytes);
         if (ledger_holds(&view->ledger, layer)) add_snapshot(&inventory, layer->name, "missing", -1);
     }
@@ -110,7 +110,7 @@ static json_t *describe_snapshots(const struct view *view, struct error *err) {
     return inventory.entries;
 }
 
-bool control_list_snapshots(struct target target, json_t **reply, struct error *err) {
+bool control_list_snapshots(struct version_target target, json_t **reply, struct error *err) {
     struct view view;
     err->code = ERR_NONE;
     bool viewed = view_open(target, &view, err);
@@ -120,7 +120,7 @@ bool control_list_snapshots(struct target target, json_t **reply, struct error *
     return *reply || (viewed && !error_may_pass(err) && error_no_memory(err));
 }
 
-bool control_history(struct target target, json_t **standing, struct history *events, struct error *err) {
+bool control_history(struct version_target target, json_t **standing, struct history *events, struct error *err) {
     struct view view;
     *events = (struct history){0};
     bool ok = view_open(target, &view, err) &&
@@ -145,7 +145,8 @@ static void gather_model(void *context, const struct version_status *status) {
     struct gathering *gathering = context;
     struct view view;
     struct error gone;
-    bool viewed = view_open((struct target){gathering->repository, status->model, status->version}, &view, &gone);
+    bool viewed =
+        view_open((struct version_target){gathering->repository, status->model, status->version}, &view, &gone);
     json_t *entry = viewed ? describe_view(&view) : describe_standing(status->model, status->version, NULL, NULL);
     view_close(&view);
     if (!viewed && error_may_pass(&gone)) json_put(&entry, "reason", json_text(gone.message));

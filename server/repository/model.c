@@ -1,5 +1,6 @@
 /* One model: its settings, and which of its versions serve. */
 #include "server/repository/records.h"
+#include "server/repository/stamps.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -236,7 +237,7 @@ static bool refresh(struct model *model, enum occasion occasion, struct error *e
     struct path folder = find_folder(model);
     if (!*folder.text) return refresh_homeless(model, err);
 
-    struct digest stamp = layout_stamp_settings(folder.text);
+    struct digest stamp = stamp_settings(folder.text);
     if (error_may_pass(&model->settings_problem)) model->settings_watch.handled = (struct digest){0};
     if (watch_is_due(&model->settings_watch, stamp, occasion, repository)) {
         model->settings_problem = (struct error){0};

@@ -186,30 +186,21 @@ struct objector catalog_objector(struct repository *repository);
 
 /* version.c */
 
-/* Why a model is being looked at. */
-enum occasion {
-    OCCASION_START,   /* take what is on disk, as long as it is what the state recorded */
-    OCCASION_POLL,    /* take what has changed and come to rest */
-    OCCASION_REQUEST, /* take what is on disk, whatever was recorded */
-};
-/* Whether `stamp` calls for action now. It says so once for each. */
-bool watch_is_due(struct watch *watch, struct digest stamp, enum occasion occasion, struct repository *repository);
-
 MUST_USE bool version_make(struct model *model, int64_t number, struct version **out, struct error *err);
 struct version *version_retain(struct version *version);
 void version_release(struct version *version);
-/* The rest need the version's `changing`. */
-/* Loads or reloads it from `folder` if the occasion calls for that. A failure leaves what served before. */
-bool version_refresh(struct version *version, const char *folder, enum occasion occasion, struct error *err);
-/* Takes up what other replicas have recorded. Fails only if the record cannot be read. */
-bool version_follow(struct version *version, struct error *err);
-/* Loads what the lineup lacks, once `catch_up_at` has come. */
-void version_replenish(struct version *version);
-/* Takes the lineup. `problem` is NULL if all is well. */
+/* These two need the version's `changing`. `problem` is NULL if all is well. The first takes the lineup. */
 void version_publish(struct version *version, struct lineup *lineup, const struct error *problem);
+void version_set_problem(struct version *version, const struct error *problem);
+
+/* opening.c */
+
 /* Reads the model file afresh, as the profile says to. */
 MUST_USE bool version_open_base(struct version *version, const struct profile *profile,
                                 const struct model_location *location, struct resident **out, struct error *err);
+/* The lineup of the default version of a tenant's model, for the caller to release; or NULL. */
+struct lineup *version_find_landlord(const struct version *tenant, const char *name, struct error *err);
+enum precision version_precision(const struct version *version, const struct model_settings *settings);
 
 /* assembly.c: all of it needs the version's `changing`. */
 
@@ -236,14 +227,46 @@ MUST_USE bool upload_graph(const struct version *version, const char *name, char
 /* An upload, else a snapshot in the repository. */
 MUST_USE bool snapshot_find(const struct version *version, const char *name, struct path *out, struct error *err);
 /* Reads the layer's file, whatever is resident. `over` is optional. The caller releases each resident that it gets. */
-MUST_USE bool assemble_file(const struct assembly *assembly, const struct layer *layer, struct resident *over,
+MUST_USE bool assemble_file(const struct assembly *assembly, const struct snapshot_layer *layer, struct resident *over,
                             struct resident **out, struct error *err);
-MUST_USE bool assemble_layer(struct assembly *assembly, struct layer *layer, struct resident **out, struct error *err);
+MUST_USE bool assemble_layer(struct assembly *assembly, struct snapshot_layer *layer, struct resident **out,
+                             struct error *err);
 /* Loads all that the ledger and the settings call for. If the live snapshot cannot be had, the lineup has none. The
  * first such trouble goes in `problem`. */
 MUST_USE bool assemble_lineup(struct assembly *assembly, struct lineup **out, struct error *problem, struct error *err);
 /* The same from what is resident, with no loading. Sets *whole to whether nothing is left out. */
 MUST_USE bool reassemble_lineup(struct assembly *assembly, struct lineup **out, bool *whole, struct error *err);
+
+/* following.c: all of it needs the version's `changing`. */
+
+/* Returns whether the file differs from the last time. One that vanishes leaves a serving version as it is. */
+bool version_read_ledger(struct version *version);
+/* Both publish what the ledger calls for. A lineup with nothing live takes the place only of another such. */
+MUST_USE bool version_rebuild(struct assembly assembly, struct error *err);
+MUST_USE bool version_rebuild_from_residents(struct version *version, struct profile *profile, struct error *err);
+/* The same with the settings that it has. A failure becomes the version's problem. */
+void version_catch_up(struct version *version);
+/* Takes up what other replicas have recorded. Fails only if the record cannot be read. */
+bool version_follow(struct version *version, struct error *err);
+/* Loads what the lineup lacks, once `catch_up_at` has come. */
+void version_replenish(struct version *version);
+/* When to try again after one more failure. */
+int64_t version_next_attempt(struct version *version);
+static inline bool has_come(int64_t moment) { return moment && clock_ns() >= moment; }
+
+/* refresh.c */
+
+/* Why a model is being looked at. */
+enum occasion {
+    OCCASION_START,   /* take what is on disk, as long as it is what the state recorded */
+    OCCASION_POLL,    /* take what has changed and come to rest */
+    OCCASION_REQUEST, /* take what is on disk, whatever was recorded */
+};
+/* Whether `stamp` calls for action now. It says so once for each. */
+bool watch_is_due(struct watch *watch, struct digest stamp, enum occasion occasion, struct repository *repository);
+/* Loads or reloads it from `folder` if the occasion calls for that. A failure leaves what served before. It needs the
+ * version's `changing`. */
+bool version_refresh(struct version *version, const char *folder, enum occasion occasion, struct error *err);
 
 /* model.c: these need the model's `changing`. */
 

@@ -6,8 +6,8 @@
 
 static bool check_unneeded(const struct change *change, const char *name, struct error *err) {
     const struct resident *serving = change->before->live;
-    const struct layer *live = ledger_layer(&change->ledger, change->ledger.live);
-    const struct layer *dependent = ledger_dependent(&change->ledger, name);
+    const struct snapshot_layer *live = ledger_layer(&change->ledger, change->ledger.live);
+    const struct snapshot_layer *dependent = ledger_dependent(&change->ledger, name);
     if ((serving && !strcmp(serving->name, name)) || (live && !strcmp(live->name, name)))
         return error_set(err, ERR_CONFLICT, "snapshot '%s' is live: load another first", name);
     if (strcmp(name, BASE_NAME) == 0)
@@ -21,7 +21,7 @@ static bool check_known(const struct change *change, const char *name, struct er
            snapshot_find(change->version, name, &path, err);
 }
 
-bool control_unload(struct target target, const char *name, json_t **reply, struct error *err) {
+bool control_unload(struct version_target target, const char *name, json_t **reply, struct error *err) {
     struct change change;
     bool ok =
         change_begin(target, &change, err) && check_known(&change, name, err) && check_unneeded(&change, name, err);
@@ -42,7 +42,7 @@ static bool check_ours(const struct change *change, const char *name, struct err
 }
 
 struct deletion {
-    struct target target;
+    struct version_target target;
     const char *name;
     bool has_removed_files; /* which it may have even though it failed */
 };
@@ -71,7 +71,7 @@ static bool delete_snapshot(struct deletion *deletion, bool files_first, json_t 
     return change_end(&change, ok, err);
 }
 
-bool control_delete(struct target target, const char *name, json_t **reply, struct error *err) {
+bool control_delete(struct version_target target, const char *name, json_t **reply, struct error *err) {
     struct deletion deletion = {target, name};
     bool ok =
         name_check("snapshot", name, err) && (delete_snapshot(&deletion, false, reply, err) ||
@@ -92,7 +92,7 @@ static int newest_first(const void *a, const void *b) {
 }
 
 static bool is_needed(const struct change *change, const struct dated kept[], int64_t kept_count, const char *name) {
-    const struct layer *layer = ledger_named(&change->ledger, name);
+    const struct snapshot_layer *layer = ledger_named(&change->ledger, name);
     const struct resident *live = change->before->live;
     struct error why;
     char graph[NAME_SIZE];

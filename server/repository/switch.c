@@ -11,12 +11,12 @@
 enum { FOLD_AFTER_LAYERS = 64, FOLD_AFTER_BYTES = 16 << 20 };
 
 static bool is_live_layer(const struct change *change, const struct resident *resident) {
-    const struct layer *live = ledger_layer(&change->ledger, change->ledger.live);
+    const struct snapshot_layer *live = ledger_layer(&change->ledger, change->ledger.live);
     return live && resident && !strcmp(live->name, resident->name) && digest_equal(live->digest, resident->digest);
 }
 
 static bool check_if_live(const struct change *change, const char *if_live, struct error *err) {
-    const struct layer *recorded = ledger_layer(&change->ledger, change->ledger.live);
+    const struct snapshot_layer *recorded = ledger_layer(&change->ledger, change->ledger.live);
     bool declared = change->assembly.profile->settings.live;
     const char *live = declared ? change->before->live->name : recorded ? recorded->name : BASE_NAME;
     return !if_live || strcmp(if_live, live) == 0 ||
@@ -30,7 +30,7 @@ static bool check_undeclared(const struct change *change, struct error *err) {
 }
 
 static bool add_base_layer(struct change *change, const struct resident *base, int64_t *id, struct error *err) {
-    struct layer layer = {.kind = LAYER_BASE, .digest = base->digest, .name = BASE_NAME};
+    struct snapshot_layer layer = {.kind = LAYER_BASE, .digest = base->digest, .name = BASE_NAME};
     bool ok = ledger_add(&change->ledger, &layer, err);
     *id = layer.id;
     return ok;
@@ -41,9 +41,9 @@ static bool record_live(struct change *change, struct error *err) {
     return change->ledger.live || add_base_layer(change, change->before->base, &change->ledger.live, err);
 }
 
-static struct layer *find_root(const struct ledger *ledger, int64_t top, bool *due) {
+static struct snapshot_layer *find_root(const struct ledger *ledger, int64_t top, bool *due) {
     int64_t count = 0, bytes = 0, folded_bytes = 0;
-    struct layer *layer = ledger_layer(ledger, top);
+    struct snapshot_layer *layer = ledger_layer(ledger, top);
     for (; layer->over; layer = ledger_layer(ledger, layer->over), count++)
         *(layer->folded ? &folded_bytes : &bytes) += layer->bytes;
     *due = count >= FOLD_AFTER_LAYERS || bytes > MAX(2 * folded_bytes, FOLD_AFTER_BYTES);
@@ -51,7 +51,8 @@ static struct layer *find_root(const struct ledger *ledger, int64_t top, bool *d
 }
 
 /* Makes `layer`, the next to be added, a file of how the fresh snapshot differs from `over`. */
-static bool write_changes(struct change *change, struct layer *layer, const struct resident *over, struct error *err) {
+static bool write_changes(struct change *change, struct snapshot_layer *layer, const struct resident *over,
+                          struct error *err) {
     struct path path = ledger_changes_file(change->version->state_folder.text, change->ledger.last_id + 1);
     unlink(path.text); /* left by a change that never committed */
     if (!folder_make(path_parent(path.text).text, err) ||
@@ -63,9 +64,9 @@ static bool write_changes(struct change *change, struct layer *layer, const stru
 }
 
 /* Returns whether it did. A run that cannot be folded still works. */
-static bool fold_if_due(struct change *change, struct layer *layer) {
+static bool fold_if_due(struct change *change, struct snapshot_layer *layer) {
     bool due;
-    struct layer *root = find_root(&change->ledger, layer->over, &due);
+    struct snapshot_layer *root = find_root(&change->ledger, layer->over, &due);
     if (!due) return false;
     struct resident *beneath;
     struct error err;
@@ -80,8 +81,8 @@ static bool fold_if_due(struct change *change, struct layer *layer) {
     return layer->folded;
 }
 
-static bool read_new_layer(struct change *change, struct layer *layer, struct resident *over, struct resident **out,
-                           struct error *err) {
+static bool read_new_layer(struct change *change, struct snapshot_layer *layer, struct resident *over,
+                           struct resident **out, struct error *err) {
     struct path path;
     if (!snapshot_find(change->version, layer->name, &path, err) ||
         !assemble_file(&change->assembly, layer, over, out, err))
@@ -101,12 +102,12 @@ static bool resolve_over(struct change *change, const char *name, int64_t *id, s
         *out = resident_retain(change->assembly.base);
         return add_base_layer(change, *out, id, err);
     }
-    struct layer *known = ledger_named(&change->ledger, name);
+    struct snapshot_layer *known = ledger_named(&change->ledger, name);
     if (known && (known->over || ledger_holds(&change->ledger, known))) {
         *id = known->id;
         return assemble_layer(&change->assembly, known, out, err);
     }
-    struct layer layer = {.kind = LAYER_FILE, .job_names = known && known->job_names};
+    struct snapshot_layer layer = {.kind = LAYER_FILE, .job_names = known && known->job_names};
     snprintf(layer.name, sizeof layer.name, "%s", name);
     bool ok = read_new_layer(change, &layer, NULL, out, err) && ledger_add(&change->ledger, &layer, err);
     *id = layer.id;
@@ -118,7 +119,7 @@ static bool load_file(struct change *change, const char *name, const struct load
     char noted[NAME_SIZE];
     if (!upload_graph(change->version, name, noted, err)) return false;
     const char *over_name = !request->over && *noted ? noted : request->over;
-    struct layer layer = {.kind = LAYER_FILE, .job_names = request->job_names};
+    struct snapshot_layer layer = {.kind = LAYER_FILE, .job_names = request->job_names};
     snprintf(layer.name, sizeof layer.name, "%s", name);
     struct resident *over = NULL;
     bool ok = (!over_name || resolve_over(change, over_name, &layer.over, &over, err) || error_wrap(err, "over")) &&
@@ -151,7 +152,7 @@ static bool load_named(struct change *change, const char *name, const struct loa
     if (strcmp(name, BASE_NAME) == 0) return load_base(change, id, err);
     struct path path;
     if (snapshot_find(change->version, name, &path, err)) return load_file(change, name, request, id, err);
-    struct layer *edit = ledger_named(&change->ledger, name);
+    struct snapshot_layer *edit = ledger_named(&change->ledger, name);
     if (err->code != ERR_NOT_FOUND || !edit || edit->kind != LAYER_CHANGES) return false;
     *id = edit->id;
     struct resident *resident;
@@ -195,7 +196,7 @@ static const char *name_of_live(const struct change *change) {
     return change->before->live ? change->before->live->name : NULL;
 }
 
-bool control_load(struct target target, const char *name, const struct load_request *request, json_t **reply,
+bool control_load(struct version_target target, const char *name, const struct load_request *request, json_t **reply,
                   struct error *err) {
     if (!name_check("snapshot", name, err)) return false;
     struct change change;
@@ -214,7 +215,7 @@ bool control_load(struct target target, const char *name, const struct load_requ
 /* A canary is always the latest step, since any switch ends it. */
 static bool step_back(struct change *change, json_t **event, struct error *err) {
     struct ledger *ledger = &change->ledger;
-    struct layer *canary = ledger_layer(ledger, ledger->canary), *previous = ledger_previous(ledger);
+    struct snapshot_layer *canary = ledger_layer(ledger, ledger->canary), *previous = ledger_previous(ledger);
     if (canary && change->before->live) {
         *event =
             json_pack("{ss ss ss}", "action", "rollback", "snapshot", name_of_live(change), "replaced", canary->name);
@@ -236,7 +237,7 @@ static bool step_back(struct change *change, json_t **event, struct error *err) 
     return true;
 }
 
-bool control_rollback(struct target target, const char *if_live, json_t **reply, struct error *err) {
+bool control_rollback(struct version_target target, const char *if_live, json_t **reply, struct error *err) {
     struct change change;
     json_t *event = NULL;
     bool ok = change_begin(target, &change, err) && check_undeclared(&change, err) &&
@@ -251,7 +252,7 @@ static bool assign(struct change *change, const char *variable, const char *slic
     if (!record_live(change, err)) return false;
     if (!is_live_layer(change, live))
         return error_set(err, ERR_CONFLICT, "there is nothing to assign to: %s", change->version->problem.message);
-    struct layer layer = {.over = change->ledger.live};
+    struct snapshot_layer layer = {.over = change->ledger.live};
     int64_t number = change->ledger.sequence;
     do snprintf(layer.name, sizeof layer.name, "edit-%" PRId64, ++number);
     while (snapshot_name_is_taken(change->version, &change->ledger, layer.name));
@@ -265,7 +266,7 @@ static bool assign(struct change *change, const char *variable, const char *slic
            ledger_add(&change->ledger, &layer, err) && make_live(change, layer.id, err);
 }
 
-bool control_assign(struct target target, const char *variable, const char *slice, const struct tensor *value,
+bool control_assign(struct version_target target, const char *variable, const char *slice, const struct tensor *value,
                     const char *if_live, json_t **reply, struct error *err) {
     struct change change;
     bool ok = change_begin(target, &change, err) && check_undeclared(&change, err) &&

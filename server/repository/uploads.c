@@ -15,7 +15,7 @@ enum { MAX_UPLOAD_FILES = 100000 };
 #define ONLY_FILE "upload"
 
 struct intake {
-    struct target target; /* with the version that it was opened for */
+    struct version_target target; /* with the version that it was opened for */
     char name[NAME_SIZE];
     struct staging staging;
     int descriptor, file_count;
@@ -25,7 +25,7 @@ struct intake {
 bool snapshot_name_is_taken(const struct version *version, const struct ledger *ledger, const char *name) {
     struct path path;
     struct error err;
-    const struct layer *layer = ledger_named(ledger, name);
+    const struct snapshot_layer *layer = ledger_named(ledger, name);
     return strcmp(name, BASE_NAME) == 0 || (layer && layer->kind == LAYER_CHANGES) ||
            is_folder(upload_folder(version, name).text) ||
            layout_find_snapshot(version->folder.text, name, &path, &err) || err.code != ERR_NOT_FOUND;
@@ -43,13 +43,13 @@ static bool check_room(const char *folder, int64_t bytes, struct error *err) {
     return error_from_errno(err, ENOSPC, "cannot store %" PRId64 " bytes in the state folder", bytes);
 }
 
-bool intake_open(struct target target, const char *name, int64_t expected_bytes, struct intake **out,
+bool intake_open(struct version_target target, const char *name, int64_t expected_bytes, struct intake **out,
                  struct error *err) {
     struct version *version;
     *out = NULL;
     if (!name_check("snapshot", name, err) || !version_claim(target, &version, err)) return false;
     bool ok = check_name_is_free(version, name, err) || error_wrap(err, "model '%s'", target.model);
-    target = (struct target){target.repository, version->model->name, version->number};
+    target = (struct version_target){target.repository, version->model->name, version->number};
     version_unclaim(version);
     if (!ok) return false;
 
@@ -120,7 +120,7 @@ void intake_close(struct intake *intake) {
 }
 
 /* Gives the live snapshot, and the name of the one that its graph came with if that is not the base. */
-static bool take_live(struct target target, struct resident **live, char graph[NAME_SIZE], struct error *err) {
+static bool take_live(struct version_target target, struct resident **live, char graph[NAME_SIZE], struct error *err) {
     struct version *version;
     if (!version_claim(target, &version, err)) return false;
     const struct lineup *lineup = version->lineup;
@@ -129,7 +129,7 @@ static bool take_live(struct target target, struct resident **live, char graph[N
         version_explain(version, err);
     } else if (!snapshot_same_model((*live)->snapshot, lineup->base->snapshot) &&
                !snapshot_same_jobs((*live)->snapshot, lineup->base->snapshot)) {
-        const struct layer *root = ledger_named(&version->ledger, (*live)->name);
+        const struct snapshot_layer *root = ledger_named(&version->ledger, (*live)->name);
         while (root && root->over) root = ledger_layer(&version->ledger, root->over);
         snprintf(graph, NAME_SIZE, "%s", root ? root->name : (*live)->name);
     }
@@ -137,7 +137,7 @@ static bool take_live(struct target target, struct resident **live, char graph[N
     return *live != NULL;
 }
 
-bool control_save(struct target target, const char *name, enum snapshot_format format, json_t **reply,
+bool control_save(struct version_target target, const char *name, enum snapshot_format format, json_t **reply,
                   struct error *err) {
     struct intake *intake;
     struct resident *live = NULL;

@@ -14,8 +14,8 @@ struct statistics *queue_statistics(struct queue *queue) {
 }
 int queue_length(const struct queue *queue) { return queue->length; }
 
-void queue_add(struct queue *queue, struct task *task) {
-    struct task *before = TAILQ_LAST(&queue->tasks, task_list);
+void queue_add(struct queue *queue, struct queued_task *task) {
+    struct queued_task *before = TAILQ_LAST(&queue->tasks, task_list);
     while (before && before->priority > task->priority) before = TAILQ_PREV(before, task_list, link);
     if (before)
         TAILQ_INSERT_AFTER(&queue->tasks, before, task, link);
@@ -24,7 +24,7 @@ void queue_add(struct queue *queue, struct task *task) {
     queue->length++;
 }
 
-static void remove_task(struct queue *queue, struct task *task) {
+static void remove_task(struct queue *queue, struct queued_task *task) {
     TAILQ_REMOVE(&queue->tasks, task, link);
     queue->length--;
 }
@@ -33,7 +33,7 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
     /* A client that closes only its sending half looks as if it had left, so a request that has not waited is run. */
     enum { GRACE_NS = 5000000 };
     queue->swept_at = now;
-    for (struct task *task = TAILQ_FIRST(&queue->tasks), *next; task; task = next) {
+    for (struct queued_task *task = TAILQ_FIRST(&queue->tasks), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         int64_t waited = now - task->queued_at;
         if (task->timeout_ns && waited > task->timeout_ns) {
@@ -51,15 +51,16 @@ void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped) {
     }
 }
 
-bool tasks_merge(const struct task *a, const struct task *b) {
+bool tasks_merge(const struct queued_task *a, const struct queued_task *b) {
     return a->snapshot == b->snapshot && a->job == b->job && a->rows && b->rows &&
            job_can_merge(task_job(a), a->call.inputs, b->call.inputs);
 }
 
 /* Lists the first task and those that can share its run. `is_full` says that waiting for more would gain nothing. */
-static int gather(const struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS], bool *is_full) {
+static int gather(const struct queue *queue, double most_share, struct queued_task *batch[MAX_BATCH_CALLS],
+                  bool *is_full) {
     enum { MOST_PASSED_OVER = 256 }; /* bounds the time that the lock is held */
-    struct task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
+    struct queued_task *first = batch[0] = TAILQ_FIRST(&queue->tasks), *task = TAILQ_NEXT(first, link);
     int count = 1, passed_over = 0;
     int64_t room = first->rows ? first->max_rows - first->rows : 0;
     double share = first->share;
@@ -81,13 +82,13 @@ static int gather(const struct queue *queue, double most_share, struct task *bat
 }
 
 int64_t queue_ready_at(const struct queue *queue) {
-    struct task *first = TAILQ_FIRST(&queue->tasks), *batch[MAX_BATCH_CALLS];
+    struct queued_task *first = TAILQ_FIRST(&queue->tasks), *batch[MAX_BATCH_CALLS];
     bool is_full = true;
     if (first->max_delay_ns) gather(queue, 1, batch, &is_full);
     return is_full ? 0 : first->queued_at + first->max_delay_ns;
 }
 
-int queue_take_batch(struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS]) {
+int queue_take_batch(struct queue *queue, double most_share, struct queued_task *batch[MAX_BATCH_CALLS]) {
     bool is_full;
     int count = gather(queue, most_share, batch, &is_full);
     for (int i = 0; i < count; i++) remove_task(queue, batch[i]);

@@ -4,7 +4,7 @@
 #include "server/scheduler/scheduler.h"
 #include <stdatomic.h>
 
-TAILQ_HEAD(task_list, task);
+TAILQ_HEAD(task_list, queued_task);
 enum { MAX_BATCH_CALLS = 256 };
 
 struct queue {
@@ -18,11 +18,11 @@ struct queue {
 };
 
 /* Whether they can share a run, if it has room. */
-bool tasks_merge(const struct task *a, const struct task *b);
-void queue_add(struct queue *queue, struct task *task);
+bool tasks_merge(const struct queued_task *a, const struct queued_task *b);
+void queue_add(struct queue *queue, struct queued_task *task);
 /* Moves tasks that have expired or been abandoned to `dropped`, with their errors set. */
 void queue_sweep(struct queue *queue, int64_t now, struct task_list *dropped);
 /* When the first task has waited as long as it should for others to join it. */
 int64_t queue_ready_at(const struct queue *queue);
 /* Takes the first task and those that can share its run, and counts them. */
-int queue_take_batch(struct queue *queue, double most_share, struct task *batch[MAX_BATCH_CALLS]);
+int queue_take_batch(struct queue *queue, double most_share, struct queued_task *batch[MAX_BATCH_CALLS]);

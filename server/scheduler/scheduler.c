@@ -14,7 +14,7 @@ enum {
     LONGEST_NAP_NS = 5000000, /* while a batch gathers: how late a timeout can be noticed */
 };
 
-static void run_batch(struct runner *runner, struct lane *lane, struct task *const batch[], int count) {
+static void run_batch(struct runner *runner, struct lane *lane, struct queued_task *const batch[], int count) {
     struct call *calls[MAX_BATCH_CALLS];
     struct queue *queue = batch[0]->queue;
     int64_t rows = 0, started_at = clock_ns();
@@ -42,7 +42,7 @@ static void run_batch(struct runner *runner, struct lane *lane, struct task *con
 }
 
 static void finish_all(struct task_list *tasks) {
-    for (struct task *task = TAILQ_FIRST(tasks), *next; task; task = next) {
+    for (struct queued_task *task = TAILQ_FIRST(tasks), *next; task; task = next) {
         next = TAILQ_NEXT(task, link);
         task->done(task);
     }
@@ -52,14 +52,14 @@ static void finish_all(struct task_list *tasks) {
 static double spare_share(const struct runner *runner) { return 1.0 / runner->lane_count; }
 
 /* One that mostly reads weights is better off waiting for a batch, unless the next could not join it. */
-static bool is_for_spare_lane(const struct task *task) {
-    const struct task *next = TAILQ_NEXT(task, link);
+static bool is_for_spare_lane(const struct queued_task *task) {
+    const struct queued_task *next = TAILQ_NEXT(task, link);
     return task->fits_spare_lane && task->runner->busy_lanes &&
            (task->is_intense || (next && !tasks_merge(task, next)));
 }
 
 static pthread_cond_t *waker_of(const struct queue *queue) {
-    const struct task *first = TAILQ_FIRST(&queue->tasks);
+    const struct queued_task *first = TAILQ_FIRST(&queue->tasks);
     return is_for_spare_lane(first) ? &first->runner->wake_spare : &first->runner->wake;
 }
 
@@ -100,7 +100,8 @@ static struct queue *choose_queue(const struct serving_lane *lane, struct task_l
 
 /* Waits for work: a batch, tasks to drop, or both. `count` comes in as that of the last batch.
  * False once the runner is stopping. */
-static bool take_work(const struct serving_lane *lane, struct task *batch[], int *count, struct task_list *dropped) {
+static bool take_work(const struct serving_lane *lane, struct queued_task *batch[], int *count,
+                      struct task_list *dropped) {
     struct runner *runner = lane->runner;
     pthread_cond_t *wake = lane->is_spare ? &runner->wake_spare : &runner->wake;
     struct scheduler *scheduler = runner->scheduler;
@@ -132,7 +133,7 @@ void *serve_lane(void *context) {
     struct runner *runner = self->runner;
     pthread_setname_np(pthread_self(), "hearth-lane");
     for (int count = 0;;) {
-        struct task *batch[MAX_BATCH_CALLS];
+        struct queued_task *batch[MAX_BATCH_CALLS];
         struct task_list dropped = TAILQ_HEAD_INITIALIZER(dropped);
         if (!take_work(self, batch, &count, &dropped)) return NULL;
         finish_all(&dropped);
@@ -155,7 +156,7 @@ static struct lane *side_lane(struct runner *runner) {
     return NULL;
 }
 
-bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
+bool scheduler_run_if_tiny(struct scheduler *scheduler, struct queued_task *task) {
     const struct job *job = task_job(task);
     struct runner *runner = scheduler->runners;
     while (runner->device != job_device(job)) runner++;
@@ -176,7 +177,7 @@ bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task) {
     return lane;
 }
 
-bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct error *err) {
+bool scheduler_submit(struct scheduler *scheduler, struct queued_task *task, struct error *err) {
     struct queue *queue = task->queue;
     struct runner *runner = task->runner;
     struct task_list dropped = TAILQ_HEAD_INITIALIZER(dropped);

@@ -30,7 +30,7 @@ void queue_destroy(struct queue *queue);
 struct statistics *queue_statistics(struct queue *queue);
 int queue_length(const struct queue *queue);
 
-struct task {
+struct queued_task {
     struct call call; /* with inputs that job_check_inputs has passed */
     struct queue *queue;
     struct snapshot *snapshot;
@@ -40,10 +40,10 @@ struct task {
     int64_t timeout_ns; /* the longest that it may wait; 0 for no limit */
     int64_t queued_at;
     /* Both run on any thread. `abandoned` must be quick, as the scheduler's lock is held. */
-    bool (*abandoned)(struct task *task);
-    void (*done)(struct task *task);
+    bool (*abandoned)(struct queued_task *task);
+    void (*done)(struct queued_task *task);
     /* Optional: runs on a lane's thread in place of the call, alone, and sets the call's error. */
-    void (*run)(struct task *task);
+    void (*run)(struct queued_task *task);
 
     /* The scheduler sets the rest. */
     int64_t rows; /* 0 for a call that must run alone */
@@ -52,15 +52,15 @@ struct task {
     enum failure_reason reason; /* if the call has an error */
     bool is_tiny, fits_spare_lane, is_intense;
     struct runner *runner;
-    TAILQ_ENTRY(task) link;
+    TAILQ_ENTRY(queued_task) link;
 };
 
-static inline const struct job *task_job(const struct task *task) {
+static inline const struct job *task_job(const struct queued_task *task) {
     int count;
     return snapshot_jobs(task->snapshot, &count)[task->job].job;
 }
 
 /* Prepares a task. If running it takes less than handing it over would, runs it on this thread and returns true. */
-bool scheduler_run_if_tiny(struct scheduler *scheduler, struct task *task);
+bool scheduler_run_if_tiny(struct scheduler *scheduler, struct queued_task *task);
 /* Takes a task that the call above declined, and borrows it until `done`. A full queue gives ERR_BUSY instead. */
-MUST_USE bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct error *err);
+MUST_USE bool scheduler_submit(struct scheduler *scheduler, struct queued_task *task, struct error *err);
