@@ -3,7 +3,10 @@
 
 #define TORCH_EXPORT "export it with torch.onnx.export(model, inputs, \"model.onnx\")"
 #define TF_EXPORT(flag) "convert it with `python -m tf2onnx.convert " flag " --output model.onnx`"
-#define OPTIMUM_EXPORT "export it with `optimum-cli export onnx --model FOLDER FOLDER/onnx`"
+#define KERAS_EXPORT "save it with model.export(FOLDER), and " TF_EXPORT("--saved-model FOLDER")
+#define OPTIMUM_EXPORT                                                                                \
+    "export it with `optimum-cli export onnx --model FOLDER --task TASK FOLDER/onnx`, where TASK is " \
+    "such as feature-extraction or text-classification"
 
 /* The first row that matches speaks. */
 static const struct {
@@ -17,8 +20,8 @@ static const struct {
     {"*.pt[h2]", NULL, "a PyTorch file", TORCH_EXPORT},
     {"*.mar", NULL, "a TorchServe archive", TORCH_EXPORT},
     {"*.tflite", NULL, "a TensorFlow Lite model", TF_EXPORT("--tflite FILE")},
-    {"*.keras", NULL, "a Keras model", TF_EXPORT("--keras FILE")},
-    {"*.h5", NULL, "a Keras model", TF_EXPORT("--keras FILE")},
+    {"*.keras", NULL, "a Keras model", KERAS_EXPORT},
+    {"*.h5", NULL, "a Keras model", KERAS_EXPORT},
     {"*.plan", NULL, "a TensorRT engine", "serve the ONNX file that it was built from"},
     {"model.xml", NULL, "an OpenVINO model", "serve the ONNX file that it was built from"},
     {"model.py", NULL, "a model for Triton's Python backend", "export the network inside it to model.onnx"},
