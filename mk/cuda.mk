@@ -30,7 +30,7 @@ $(BUILD)/gpu-layers: $(GPU_TEST_OBJECTS) $(UNIT_SUPPORT) $(ENGINE_OBJECTS)
 	$(LINK) -o $@ $^ $(LIBRARIES) $(shell pkg-config --libs check)
 
 $(BUILD)/cuda-planning: $(PLANNING_OBJECTS) $(UNIT_SUPPORT) $(ENGINE_OBJECTS) \
-    $(addprefix $(BUILD)/engine/cuda/,copier.o dnn.o dnn_graph.o gate.o gpu.o tile.o kernels/source.o)
+    $(addprefix $(BUILD)/engine/cuda/,copier.o cubin.o dnn.o dnn_graph.o gate.o gpu.o tile.o kernels/source.o)
 	$(LINK) -o $@ $^ $(LIBRARIES) $(CUDA_LIBRARIES) $(shell pkg-config --libs check)
 
 TEST_TARGETS += test-cuda-planning

@@ -49,8 +49,8 @@ $(DOUBLE)/server: $(BUILD)/server/main.o $(SERVER_OBJECTS)
 $(DOUBLE_PROGRAMS): private RUNTIME := $(WITH_ADDRESS)
 $(DOUBLE)/races: private RUNTIME := -fsanitize=thread
 
-$(DOUBLE)/cubins: $(BUILD)/tests/cuda/cubins.o | $(DOUBLE)/sources/.fresh
-	$(CC) $(COMMON_FLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed $(CUDA_LIBRARIES)
+$(DOUBLE)/cubins: $(BUILD)/tests/cuda/cubins.o $(BUILD)/engine/cuda/cubin.o $(ENGINE_OBJECTS) | $(DOUBLE)/sources/.fresh
+	$(LINK) -o $@ $^ $(LIBRARIES) -Wl,--as-needed $(CUDA_LIBRARIES)
 
 CUDA_TESTS := $(addprefix test-cuda-,kernels $(if $(SANITIZE),,races) layers failures server cubins)
 .PHONY: $(CUDA_TESTS) test-cuda-races test-cuda-all

@@ -1,4 +1,4 @@
-/* engine/cuda/programs.h: the life of the cache behind gpu_compile. One thread opens and closes it. */
+/* engine/cuda/programs.h: the loaded kernels behind gpu_compile. One thread opens and closes them. */
 #pragma once
 #include "engine/cuda/gpu.h"
 

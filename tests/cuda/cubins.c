@@ -1,22 +1,16 @@
 /* Compiles with the real NVRTC the kernels that the double has seen, where a warning or a spilled register is an error.
  * Each is compiled for Hopper, and the first of each name for the oldest architecture that it is offered on as well. */
-#include "engine/base/macros.h"
-#include <nvrtc.h>
+#include "engine/cuda/cubin.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool compile(const char *path, const char *text, const char *architecture) {
-    const char *options[] = {architecture, "-std=c++17", "-default-device", "--ptxas-options=--warn-on-spills"};
-    nvrtcProgram program;
-    if (nvrtcCreateProgram(&program, text, path, 0, NULL, NULL)) return false;
-    size_t cubin_bytes = 0, log_bytes = 0;
-    bool ok = !nvrtcCompileProgram(program, COUNT(options), options) && !nvrtcGetCUBINSize(program, &cubin_bytes);
-    char *log = nvrtcGetProgramLogSize(program, &log_bytes) ? NULL : calloc(1, log_bytes + 1);
-    ok &= log && !nvrtcGetProgramLog(program, log) && !*log && cubin_bytes > 0;
-    if (!ok) fprintf(stderr, "%s fails with %s:\n%s\n", path, architecture, log ? log : "");
-    free(log);
-    nvrtcDestroyProgram(&program);
+static bool compile(const char *path, const char *text, int architecture) {
+    struct error err;
+    struct cubin cubin;
+    bool ok = cubin_compile(text, path, architecture, (const char *[]){"-Xptxas=--warn-on-spills", NULL}, &cubin, &err);
+    if (!ok) fprintf(stderr, "%s\n", err.message);
+    free(cubin.data);
     return ok;
 }
 
@@ -27,8 +21,8 @@ static bool check(const char *path, const char *previous) {
     char *text = NULL;
     size_t capacity = 0;
     bool is_first = strncmp(path, previous, (size_t)(strrchr(path, '-') + 1 - path)) != 0;
-    bool ok = getdelim(&text, &capacity, 0, file) > 0 && compile(path, text, "-arch=sm_90a") &&
-              (!is_first || compile(path, text, strstr(path, "/flash_") ? "-arch=sm_80" : "-arch=sm_75"));
+    bool ok = getdelim(&text, &capacity, 0, file) > 0 && compile(path, text, 90) &&
+              (!is_first || compile(path, text, strstr(path, "/flash_") ? 80 : 75));
     free(text);
     fclose(file);
     return ok;

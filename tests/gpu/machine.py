@@ -13,6 +13,7 @@ PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 SHARDS = 6  # of the operators' cases, each with a process of its own
 PROGRAMS = HEARTH.parent
 ON_DOUBLE = PROGRAMS.name == "double"  # tests/cuda/double, which is far slower than a card
+SEVERAL_GPUS = ON_DOUBLE or len(list(Path("/dev").glob("nvidia[0-9]*"))) > 1
 MODELS = Path(os.environ.get("HEARTH_GPU_MODELS") or Path(tempfile.gettempdir(), f"hearth-gpu-models-{os.getuid()}"))
 
 

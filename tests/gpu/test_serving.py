@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.gpu.lookup import ROWS, ask, make_weights, random_ids, save_lookup
-from tests.gpu.machine import ENVIRONMENT, ON_DOUBLE, await_tuning, find_library, serve
+from tests.gpu.machine import ENVIRONMENT, ON_DOUBLE, SEVERAL_GPUS, await_tuning, find_library, serve
 from tests.harness import run_hearth, safetensors_bytes, wait_until
 
 BASE = {"base": make_weights(0)}
@@ -20,7 +20,11 @@ def repository(tmp_path):
     return save_lookup(tmp_path, BASE["base"])
 
 
-def test_under_load_every_reply_comes_from_the_snapshot_that_it_names(repository):
+@pytest.mark.parametrize("view", [None, "mirrored", "consistent, sbp: {first: S(1)}"])
+def test_under_load_every_reply_comes_from_the_snapshot_that_it_names(repository, view):
+    if view:
+        second = "cuda:1" if SEVERAL_GPUS else "cuda:0"
+        (repository / "m" / "model.yaml").write_text(f"placement: {{devices: [cuda:0, {second}], view: {view}}}\n")
     snapshots = {**{f"s{seed}": make_weights(seed) for seed in range(1, 4)}, **BASE}
     clients, rounds = (3, 2) if ON_DOUBLE else (8, 12)
     stop, seen = threading.Event(), set()

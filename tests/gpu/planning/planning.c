@@ -1,8 +1,8 @@
 /* What NVIDIA's own libraries can say with no GPU: cuDNN plans for a described H100, and NVRTC compiles for one. */
+#include "engine/cuda/cubin.h"
 #include "engine/cuda/dnn.h"
 #include "engine/cuda/tile.h"
 #include "tests/unit/support/suite.h"
-#include <nvrtc.h>
 #include <stdlib.h>
 
 static const char h100[] =
@@ -79,23 +79,11 @@ END_TEST
 bool gpu_compile(struct device *device, const char *source, const char *name, struct gpu_function *out,
                  struct error *err) {
     (void)device, (void)out;
-    const char *options[] = {"-arch=sm_90a",
-                             "-std=c++17",
-                             "-default-device",
-                             "-diag-suppress=177",
-                             "-Xptxas=--warn-on-spills",
-                             "-Xptxas=--warn-on-local-memory-usage"};
-    nvrtcProgram program;
-    size_t bytes = 0;
-    ck_assert(!nvrtcCreateProgram(&program, source, name, 0, NULL, NULL));
-    bool compiled =
-        !nvrtcCompileProgram(program, COUNT(options), options) && !nvrtcGetCUBINSize(program, &bytes) && bytes;
-    ck_assert(!nvrtcGetProgramLogSize(program, &bytes));
-    char *log = calloc(1, bytes + 1);
-    ck_assert(log && !nvrtcGetProgramLog(program, log));
-    bool ok = (compiled && !*log) || error_set(err, ERR_INTERNAL, "%s", log);
-    free(log);
-    nvrtcDestroyProgram(&program);
+    const char *scruples[] = {"-diag-suppress=177", "-Xptxas=--warn-on-spills", "-Xptxas=--warn-on-local-memory-usage",
+                              NULL};
+    struct cubin cubin;
+    bool ok = cubin_compile(source, name, 90, scruples, &cubin, err);
+    free(cubin.data);
     return ok;
 }
 
