@@ -45,3 +45,4 @@ def test_each_step_runs_on_the_device_and_agrees_with_the_cpu(name):
         "inspect", model, "--device=cuda:0", "--precision=fp16", "--verify", env=ENVIRONMENT, timeout=280
     )
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "reference" not in result.stdout.split()

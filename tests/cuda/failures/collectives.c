@@ -57,6 +57,23 @@ START_TEST(a_stuck_or_failed_link_loses_the_devices) {
 }
 END_TEST
 
+START_TEST(a_failed_trial_exchange_frees_all_and_may_be_tried_again) {
+    struct error err = {0};
+    struct placement placement = {(const char *[]){"cuda:0", "cuda:1"}, 2, true};
+    for (int fails = 1; fails >= 0; fails--) {
+        struct device *device;
+        struct lane *lane;
+        DOUBLE(broken = fails ? "nccl send" : NULL);
+        DOUBLE(link_failed = fails);
+        ck_assert_ok(device_open_placement(&placement, 1, &device, &err));
+        ck_assert_int_eq(lane_open(device, LANE_SERVING, &lane, &err), !fails);
+        ck_assert_msg(!fails || strstr(err.message, "system error"), "%s", err.message);
+        lane_close(lane);
+        close_gpu(device);
+    }
+}
+END_TEST
+
 static void *keep_running(void *model) {
     for (int i = 0; i < 6; i++)
         if (run_sharded(model).code) return model;
@@ -103,5 +120,6 @@ TEST_CASE(collectives) {
     tcase_add_test(tests, pinning_memory_never_meets_an_exchange_that_is_half_launched);
     tcase_add_test(tests, a_bad_request_leaves_the_ranks_in_step);
     tcase_add_loop_test(tests, a_stuck_or_failed_link_loses_the_devices, 0, 2);
+    tcase_add_test(tests, a_failed_trial_exchange_frees_all_and_may_be_tried_again);
     tcase_add_test(tests, two_models_take_turns_on_the_same_gpus);
 }
