@@ -90,19 +90,50 @@ static struct model *insert(struct repository *repository, const char *name) {
     return models[at] = model;
 }
 
+static struct model *retain(struct model *model) {
+    if (model) model->references++;
+    return model;
+}
+
+void model_release(struct model *model) {
+    if (model) model->references--;
+}
+
+static void destroy(struct model *model) {
+    profile_release(model->profile);
+    control_free(&model->control);
+    free(model->versions);
+    free(model->home);
+    free(model);
+}
+
+void catalog_forget_all(struct repository *repository) {
+    for (int i = 0; i < repository->model_count; i++) destroy(repository->models[i]);
+    free(repository->models);
+    digest_table_free(&repository->objections);
+}
+
+struct model *catalog_take(struct repository *repository, const char *name) {
+    pthread_mutex_lock(&repository->lock);
+    struct model *model = retain(catalog_find(repository, name));
+    pthread_mutex_unlock(&repository->lock);
+    return model;
+}
+
 bool catalog_add(struct repository *repository, const char *name, struct model **out, struct error *err) {
     pthread_mutex_lock(&repository->lock);
-    *out = catalog_find(repository, name);
-    if (!*out) *out = insert(repository, name);
+    struct model *known = catalog_find(repository, name);
+    *out = retain(known ? known : insert(repository, name));
     pthread_mutex_unlock(&repository->lock);
     return *out || error_no_memory(err);
 }
 
-struct model *catalog_next(struct repository *repository, const struct model *after) {
+struct model *catalog_next(struct repository *repository, struct model *after) {
     pthread_mutex_lock(&repository->lock);
     int at = after ? position_of(repository, after->name) + 1 : 0;
-    struct model *model = at < repository->model_count ? repository->models[at] : NULL;
+    struct model *model = at < repository->model_count ? retain(repository->models[at]) : NULL;
     pthread_mutex_unlock(&repository->lock);
+    model_release(after);
     return model;
 }
 
@@ -135,19 +166,27 @@ static bool note_model(void *context, const char *name, const char *folder, stru
     }
     model->seen_in_scan = repository->scans;
     pthread_mutex_unlock(&repository->lock);
+    model_release(model);
     if (repeated) object_once(repository, folder, "an earlier folder holds a model of the same name");
     return !moved || home || error_no_memory(err);
 }
 
 /* A model that V2's load made from files has no folder in the repository. */
-static bool note_controlled_models(struct repository *repository, struct error *err) {
+static bool note_overridden_models(struct repository *repository, struct error *err) {
     struct listing listing;
     bool ok = listing_read_optional(path_join(repository->state.text, "controls").text, &listing, err);
     for (int i = 0; ok && i < listing.count; i++) {
         struct model *model;
         struct error invalid;
         const char *name = listing_name(&listing, i);
-        ok = !name_check("model", name, &invalid) || catalog_add(repository, name, &model, err);
+        struct path files = path_format("%s/overrides/%s", repository->state.text, name);
+        if (!name_check("model", name, &invalid) || !is_folder(files.text) ||
+            !(ok = catalog_add(repository, name, &model, err)))
+            continue;
+        pthread_mutex_lock(&repository->lock);
+        model->overridden_in_scan = repository->scans;
+        pthread_mutex_unlock(&repository->lock);
+        model_release(model);
     }
     listing_free(&listing);
     return ok;
@@ -162,6 +201,23 @@ bool catalog_is_current(struct repository *repository, const char *name) {
     return is_there && folder_is_model(folder.text);
 }
 
+/* Needs the repository's lock. */
+static void forget_what_has_gone(struct repository *repository) {
+    int kept = 0;
+    for (int i = 0; i < repository->model_count; i++) {
+        struct model *model = repository->models[i];
+        if (model->seen_in_scan != repository->scans) {
+            free(model->home);
+            model->home = NULL;
+        }
+        if (model->home || model->references || model->overridden_in_scan == repository->scans)
+            repository->models[kept++] = model;
+        else
+            destroy(model);
+    }
+    repository->model_count = kept;
+}
+
 bool catalog_scan(struct repository *repository, struct error *err) {
     const struct repository_options *options = &repository->options;
     pthread_mutex_lock(&repository->scanning);
@@ -171,16 +227,11 @@ bool catalog_scan(struct repository *repository, struct error *err) {
     bool ok = true;
     for (int i = 0; i < options->folder_count; i++)
         ok &= discover_models(options->folders[i], note_model, catalog_objector(repository), err);
-    ok &= note_controlled_models(repository, err);
+    ok &= note_overridden_models(repository, err);
 
     /* A folder that cannot be read just now says nothing about which models are gone. */
     pthread_mutex_lock(&repository->lock);
-    for (int i = 0; ok && i < repository->model_count; i++) {
-        struct model *model = repository->models[i];
-        if (model->seen_in_scan == repository->scans) continue;
-        free(model->home);
-        model->home = NULL;
-    }
+    if (ok) forget_what_has_gone(repository);
     pthread_mutex_unlock(&repository->lock);
     pthread_mutex_unlock(&repository->scanning);
     return ok;

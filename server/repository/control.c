@@ -68,9 +68,11 @@ bool model_follow_control(struct model *model, bool *changed, struct error *err)
     struct control control;
     *changed = read_control(model, &control, err);
     if (*changed) {
+        /* The unload of a model that has only the files that were sent leaves no record. */
+        bool has_gone = model->control.files && !control.files && !model_has_home(model);
         adopt(model, &control);
         model_set_wanted(model, !model->control.unloaded);
-        if (!model->wanted) model_retire(model, UNLOADED);
+        if (!model->wanted || has_gone) model_retire(model, has_gone ? NULL : UNLOADED);
     }
     control_free(&control);
     if (!*changed && error_may_pass(err)) return false;
@@ -174,6 +176,7 @@ static bool load(struct model *model, const struct overrides *overrides, bool *i
     return ok;
 }
 
+/* The caller releases it. */
 static bool find_model(struct repository *repository, const char *name, bool create, struct model **out,
                        struct error *err) {
     if (repository->options.control == CONTROL_NONE)
@@ -181,10 +184,11 @@ static bool find_model(struct repository *repository, const char *name, bool cre
     if (!name_check("model", name, err)) return false;
     if (!catalog_is_current(repository, name) && !catalog_scan(repository, err)) return false;
     if (create) return catalog_add(repository, name, out, err);
+    *out = catalog_take(repository, name);
     pthread_mutex_lock(&repository->lock);
-    *out = catalog_find(repository, name);
     bool listed = model_is_listed(*out);
     pthread_mutex_unlock(&repository->lock);
+    if (!listed) model_release(*out);
     return listed || error_set(err, ERR_NOT_FOUND, "there is no model '%s' in the repository", name);
 }
 
@@ -204,6 +208,7 @@ bool control_load_model(struct repository *repository, const char *name, const s
     unlock_overrides(model, lock, is_current && ok == is_made);
     pace_end();
     pthread_mutex_unlock(&model->changing);
+    model_release(model);
     /* The model exists, so whatever is missing is a fault in it. */
     if (!ok && err->code == ERR_NOT_FOUND) err->code = ERR_INVALID;
     return ok || error_wrap(err, "cannot load model '%s'", name);
@@ -224,6 +229,7 @@ bool control_unload_model(struct repository *repository, const char *name, struc
     }
     unlock_overrides(model, lock, ok);
     pthread_mutex_unlock(&model->changing);
+    model_release(model);
     control_free(&control);
     reaper_drain(&repository->reaper);
     return ok || error_wrap(err, "cannot unload model '%s'", name);

@@ -105,7 +105,7 @@ static void retire_version(struct model *model, int index, const char *reason) {
     version_release(version);
 }
 
-/* A model's record outlives it, but its labels and vocabulary need not. */
+/* A model that is unloaded keeps its record, but need not keep its labels and vocabulary. */
 static void forget_settings(struct model *model) {
     profile_release(model->profile);
     model->profile = NULL;
@@ -214,21 +214,21 @@ static bool check_selection(const struct model *model, const struct version_list
 
 /* A tenant's model loads first. A lock that is taken is another thread's doing, or a circle of tenants. */
 static void prepare_landlord(struct repository *repository, const char *name) {
-    pthread_mutex_lock(&repository->lock);
-    struct model *landlord = catalog_find(repository, name);
-    pthread_mutex_unlock(&repository->lock);
-    if (!landlord || pthread_mutex_trylock(&landlord->changing) != 0) return;
-    bool summoned = !landlord->wanted && repository->options.control == CONTROL_EXPLICIT;
-    if (summoned) model_set_wanted(landlord, true);
-    struct error reported_there;
-    if (landlord->wanted && (summoned || !landlord->profile)) model_refresh(landlord, OCCASION_START, &reported_there);
-    pthread_mutex_unlock(&landlord->changing);
+    struct model *landlord = catalog_take(repository, name);
+    if (landlord && pthread_mutex_trylock(&landlord->changing) == 0) {
+        bool summoned = !landlord->wanted && repository->options.control == CONTROL_EXPLICIT;
+        if (summoned) model_set_wanted(landlord, true);
+        struct error reported_there;
+        if (landlord->wanted && (summoned || !landlord->profile))
+            model_refresh(landlord, OCCASION_START, &reported_there);
+        pthread_mutex_unlock(&landlord->changing);
+    }
+    model_release(landlord);
 }
 
 /* Its folder is gone. What it has loaded goes on serving, except under Triton's polling. */
 static bool refresh_homeless(struct model *model, struct error *err) {
     retire_leftovers(model, NULL, 0, model->repository->options.control == CONTROL_POLL, OCCASION_POLL);
-    if (!model->version_count) forget_settings(model);
     return error_set(err, ERR_NOT_FOUND, "there is no model '%s' in the repository", model->name);
 }
 

@@ -93,14 +93,15 @@ struct control {
     char *files;  /* a folder under the state's overrides/ in place of the model's own, or NULL */
 };
 
-/* Lives as long as the repository. */
+/* Counted. A scan frees it once it is nowhere on disk and has no references, of which each version holds one. */
 struct model {
+    atomic_int references; /* rises from 0 only under the repository's lock */
     struct repository *repository;
     char name[NAME_SIZE];
 
     /* Under the repository's lock. */
-    char *home; /* its folder in the repository; NULL if it has none */
-    uint64_t seen_in_scan;
+    char *home;                                /* its folder in the repository; NULL if it has none */
+    uint64_t seen_in_scan, overridden_in_scan; /* the last that found its folder, and files sent in place of one */
     /* Written under both `changing` and the repository's lock. */
     struct version **versions; /* by rising number */
     int version_count;
@@ -173,10 +174,16 @@ bool version_explain(const struct version *version, struct error *err);
 static inline bool version_serves(const struct version *version) {
     return version && version->lineup && version->lineup->live;
 }
-/* Finds the record, or makes one. */
+/* These two find the record, and the second makes one if need be. The caller releases it. */
+struct model *catalog_take(struct repository *repository, const char *name);
 MUST_USE bool catalog_add(struct repository *repository, const char *name, struct model **out, struct error *err);
-/* Goes through the models by name while others are added. Starts from NULL, and ends with it. */
-struct model *catalog_next(struct repository *repository, const struct model *after);
+/* Accepts NULL. */
+void model_release(struct model *model);
+/* Goes through the models by name while others come and go. Starts from NULL, and ends with it. Each is held until the
+ * next call, so release the last to stop early. */
+struct model *catalog_next(struct repository *repository, struct model *after);
+/* Call after every version has been freed. */
+void catalog_forget_all(struct repository *repository);
 /* Brings the list of models up to date with the folders. */
 MUST_USE bool catalog_scan(struct repository *repository, struct error *err);
 /* Whether the model is still in the first repository, under its own name, so that a scan would not move it. */

@@ -24,15 +24,7 @@ static bool want_listed_models(struct repository *repository, struct error *err)
 static void destroy(struct repository *repository) {
     for (int i = 0; i < repository->model_count; i++) model_retire(repository->models[i], NULL);
     reaper_stop(&repository->reaper);
-    for (int i = 0; i < repository->model_count; i++) {
-        struct model *model = repository->models[i];
-        control_free(&model->control);
-        free(model->versions);
-        free(model->home);
-        free(model);
-    }
-    digest_table_free(&repository->objections);
-    free(repository->models);
+    catalog_forget_all(repository);
     free(repository);
 }
 
@@ -173,8 +165,8 @@ bool repository_visit(struct repository *repository, const char *name, version_v
         for (struct model *model = NULL; (model = catalog_next(repository, model));) visit_model(model, visit, context);
         return true;
     }
-    pthread_mutex_lock(&repository->lock);
-    const struct model *model = catalog_find(repository, name);
-    pthread_mutex_unlock(&repository->lock);
-    return model && visit_model(model, visit, context);
+    struct model *model = catalog_take(repository, name);
+    bool found = model && visit_model(model, visit, context);
+    model_release(model);
+    return found;
 }

@@ -16,7 +16,7 @@ enum { MAX_UPLOAD_FILES = 100000 };
 
 struct intake {
     struct version_target target; /* with the version that it was opened for */
-    char name[NAME_SIZE];
+    char model[NAME_SIZE], name[NAME_SIZE];
     struct staging staging;
     int descriptor, file_count;
     int64_t bytes;
@@ -49,13 +49,15 @@ bool intake_open(struct version_target target, const char *name, int64_t expecte
     *out = NULL;
     if (!name_check("snapshot", name, err) || !version_claim(target, &version, err)) return false;
     bool ok = check_name_is_free(version, name, err) || error_wrap(err, "model '%s'", target.model);
-    target = (struct version_target){target.repository, version->model->name, version->number};
+    target.version = version->number;
     version_unclaim(version);
     if (!ok) return false;
 
     struct intake *intake = malloc(sizeof *intake);
     if (!intake) return error_no_memory(err);
     *intake = (struct intake){target, .descriptor = -1};
+    snprintf(intake->model, sizeof intake->model, "%s", target.model);
+    intake->target.model = intake->model;
     snprintf(intake->name, sizeof intake->name, "%s", name);
     if (staging_open(target.repository->state.text, &intake->staging, err) &&
         check_room(intake->staging.folder.text, expected_bytes, err))

@@ -13,6 +13,7 @@ bool version_make(struct model *model, int64_t number, struct version **out, str
                              .number = number,
                              .state_folder = path_join(model->repository->state.text, within.text),
                              .changing = PTHREAD_MUTEX_INITIALIZER};
+    model->references++;
     return true;
 }
 
@@ -26,6 +27,7 @@ void version_release(struct version *version) {
     const struct repository_options *options = &version->model->repository->options;
     if (version->attachment) options->detach(options->context, version->attachment);
     ledger_free(&version->ledger);
+    model_release(version->model);
     free(version);
 }
 

@@ -45,8 +45,9 @@ static void look_at(struct model *model) {
 }
 
 static void look_at_models(struct repository *repository) {
-    for (struct model *model = NULL; !repository->stopping && (model = catalog_next(repository, model));)
-        look_at(model);
+    struct model *model = NULL;
+    while (!repository->stopping && (model = catalog_next(repository, model))) look_at(model);
+    model_release(model);
 }
 
 /* Returns false when it is time to stop. */

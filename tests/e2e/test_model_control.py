@@ -103,6 +103,8 @@ def test_replicas_that_load_files_at_once_keep_those_of_the_last(repository, tmp
             list(pool.map(send, [one, two], [7, 8]))
             folder = json.loads((state / "controls/sent").read_text())["files"]
             assert list(state.rglob("*.onnx")) == [state / "overrides/sent" / folder / "1/model.onnx"]
+        call(one, "unload", "sent")
+        wait_until(lambda: two.try_infer("sent", X).status == 404)
 
 
 def test_bad_loads(repository, tmp_path):

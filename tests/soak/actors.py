@@ -1,5 +1,6 @@
 """The clients of the soak test. Each repeats one step on a thread of its own, and checks every answer exactly."""
 
+import base64
 import gzip
 import itertools
 import random
@@ -52,7 +53,7 @@ class Crowd:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.actors = [self.call] * 3 + [self.look_up, self.call_the_unsteady, self.observe]
-        self.actors += [self.swap, self.edit, self.reload, self.leave, self.trickle, self.flood]
+        self.actors += [self.swap, self.edit, self.reload, self.pass_through, self.leave, self.trickle, self.flood]
         self.randoms = [random.Random(seed) for seed in range(len(self.actors))]
         self.counts: Counter[str] = Counter()
         self.counting = threading.Lock()
@@ -147,6 +148,23 @@ class Crowd:
             self.count("new versions")
         time.sleep(0.05)
 
+    def pass_through(self, chance: random.Random) -> None:
+        """A model comes and goes, in a folder or as files that are sent, under a name that is never used again."""
+        name, content = f"passing{next(self.numbers)}", model(3).SerializeToString()
+        folder, control = self.server.repository / name, f"/v2/repository/models/{name}"
+        if chance.random() < 0.5:
+            write(folder / "model.onnx", content)
+            self.server.admin("POST", f"{control}/load").ok()
+            shutil.rmtree(folder)
+        else:
+            files = {"config": "{}", "file:1/model.onnx": base64.b64encode(content).decode()}
+            self.server.admin("POST", f"{control}/load", {"parameters": files}).ok()
+        assert served(self.server, name) == ("base", 3)
+        self.server.admin("POST", f"{control}/unload").ok()
+        assert self.server.try_infer(name, X).status == 404
+        self.count("passing models")
+        time.sleep(0.03)
+
     def call_the_unsteady(self, _: random.Random) -> None:
         reply = self.server.try_infer("m", X)
         if reply.status == 503:
@@ -214,7 +232,7 @@ class Crowd:
         time.sleep(3)
 
     def check_all_acted(self) -> None:
-        assert len(self.counts) >= 9 and self.counts["refusals in overload"], self.counts
+        assert len(self.counts) >= 10 and self.counts["refusals in overload"], self.counts
         print(f"overload: a median of {np.median(self.flood_ratios):.1f} times what the model can serve")
 
     def check_changes(self) -> None:
