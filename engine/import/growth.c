@@ -29,43 +29,70 @@ static bool spells_size(const struct node *user, const struct node *constant, in
     return false;
 }
 
-/* The first elementwise op behind the indices that has such an operand, which no stand-in has replaced. */
-static const struct node *find_size(const struct graph *graph, const struct stored *const overrides[],
-                                    const struct node *indices, int64_t rows, bool behind[]) {
-    memset(behind, 0, (size_t)graph->node_count);
-    behind[indices->index] = true;
-    for (int at = indices->index; at >= 0; at--) {
-        const struct node *node = graph->nodes[at];
-        bool moves = node->op == OP_RESHAPE || node->op == OP_VIEW || node->op == OP_CONCAT;
-        if (!behind[at] || node->stage != STAGE_RUN || (!moves && node->op != OP_MAP)) continue;
-        for (int i = 0; i < node->input_count; i++) {
+static bool passes_ids_on(const struct node *node) {
+    return node->stage == STAGE_RUN &&
+           (node->op == OP_MAP || node->op == OP_RESHAPE || node->op == OP_VIEW || node->op == OP_CONCAT);
+}
+
+/* Marks what the indices are computed from, element by element, and whatever else is computed from those integers. */
+static void mark_ids(const struct graph *graph, const struct node *indices, bool marks[]) {
+    memset(marks, 0, (size_t)graph->node_count);
+    marks[indices->index] = true;
+    for (int at = indices->index; at >= 0; at--)
+        for (int i = 0; marks[at] && passes_ids_on(graph->nodes[at]) && i < graph->nodes[at]->input_count; i++)
+            marks[graph->nodes[at]->inputs[i]->index] = true;
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; passes_ids_on(node) && i < node->input_count; i++) {
             const struct node *input = node->inputs[i];
-            behind[input->index] = true;
-            bool replaced = input->op == OP_VARIABLE && overrides[input->as.leaf.stored];
-            if (!moves && input->known && !replaced && spells_size(node, input, rows)) return node;
+            marks[node->index] |= marks[input->index] && input->stage == STAGE_RUN && !dtype_is_real(input->dtype) &&
+                                  input->dtype != DTYPE_BOOL;
         }
-    }
+}
+
+/* The first elementwise op on the ids that has such an operand, which no stand-in has replaced. */
+static const struct node *find_size(const struct graph *graph, const struct stored *const overrides[],
+                                    const struct node *indices, int64_t rows, bool marks[]) {
+    mark_ids(graph, indices, marks);
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; marks[node->index] && node->op == OP_MAP && i < node->input_count; i++) {
+            const struct node *input = node->inputs[i];
+            bool replaced = input->op == OP_VARIABLE && overrides[input->as.leaf.stored];
+            if (input->known && !replaced && spells_size(node, input, rows)) return node;
+        }
     return NULL;
+}
+
+/* Whether a view ends where the table used to, as one of `table(arange(rows))` does. */
+static bool stops_at(const struct node *node, int axis, int64_t rows) {
+    const struct view_attributes *view = &node->as.view;
+    for (int i = 0; i < node->shape.rank; i++)
+        if (view->axis[i] == axis && view->step[i] == 1 && node->shape.dim[i] > 1 &&
+            view->start[axis] + node->shape.dim[i] == rows)
+            return true;
+    return false;
 }
 
 void check_growth(const struct model_file *file, const struct stored *const overrides[], struct graph *graph) {
     if (!overrides || graph_failed(graph)) return;
-    bool *behind = malloc((size_t)graph->node_count + 1);
-    if (!graph_got_memory(graph, behind)) return;
+    bool *marks = malloc((size_t)graph->node_count + 1);
+    if (!graph_got_memory(graph, marks)) return;
     FOR_EACH_NODE (node, graph) {
-        if (node->op != OP_GATHER && node->op != OP_GATHER_ND) continue;
+        if (node->op != OP_GATHER && node->op != OP_GATHER_ND && node->op != OP_VIEW) continue;
         const struct node *table = node->inputs[0];
         while (table->op == OP_MAP && table->input_count == 1) table = table->inputs[0];
         if (table->op != OP_VARIABLE) continue;
-        int64_t axis = node->as.along.axis, rows = file->tensors[table->as.leaf.stored].shape.dim[axis];
+        int axis = node->op == OP_VIEW ? 0 : (int)node->as.along.axis;
+        int64_t rows = file->tensors[table->as.leaf.stored].shape.dim[axis];
         if (rows == table->shape.dim[axis]) continue;
-        const struct node *user = find_size(graph, overrides, node->inputs[1], rows, behind);
+        const struct node *user = node->op != OP_VIEW ? find_size(graph, overrides, node->inputs[1], rows, marks)
+                                  : stops_at(node, axis, rows) ? node
+                                                               : NULL;
         if (!user) continue;
         graph->scope = user->name;
         graph_fail(graph, ERR_INVALID,
-                   "it computes the indices from constants that seem to follow from the %" PRId64
+                   "it has constants that seem to follow from the %" PRId64
                    " rows that were exported; send the ONNX export of these weights instead",
                    rows);
     }
-    free(behind);
+    free(marks);
 }

@@ -45,3 +45,20 @@ def test_other_constants_let_it_grow(formula, constant, rows, tmp_path):
         server.upload("m", "grown", safetensors_bytes({"table": grown})).ok()
         server.load("m", "grown").ok()
         assert np.array_equal(server.infer("m", IDS)["y"], grown[None, rows])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "all = Range(zero, size, one) items = Gather(table, all) y = ReduceMax<axes=[0]>(items)",
+        "last = Sub(size, one) rows = Gather(table, ids) pads = Equal(ids, last) y = Where(pads, rows, rows)",
+    ],
+)
+def test_other_uses_of_the_size_need_the_export(body, tmp_path):
+    numbers = "zero = Constant<value_int=0>() one = Constant<value_int=1>() size = Constant<value_int=100>()"
+    model = written("", f"{numbers} {body}", opset=17, ids=Fed("b", np.int64)).model
+    model.graph.initializer.append(numpy_helper.from_array(weight(100), "table"))
+    save_model(model, tmp_path / "m" / "model.onnx")
+    with Server(tmp_path) as server:
+        server.upload("m", "grown", safetensors_bytes({"table": weight(200)})).ok()
+        assert "the 100 rows that were exported" in server.load("m", "grown").error
