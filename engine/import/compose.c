@@ -55,6 +55,10 @@ struct node *logical_not(struct graph *graph, struct node *x) {
     return build_binary(graph, FORMULA_XOR, x, build_scalar(graph, DTYPE_BOOL, 1));
 }
 
+struct node *is_nan(struct graph *graph, struct node *x) {
+    return logical_not(graph, equal(graph, x, x));
+}
+
 struct node *clamp(struct graph *graph, struct node *x, struct node *low, struct node *high) {
     return minimum(graph, maximum(graph, x, low), high);
 }

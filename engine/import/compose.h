@@ -49,6 +49,7 @@ struct node *shifted(struct graph *graph, struct node *x, double term);
 /* x + term, where the term may be absent. */
 struct node *add_optional(struct graph *graph, struct node *x, struct node *term);
 struct node *logical_not(struct graph *graph, struct node *x);
+struct node *is_nan(struct graph *graph, struct node *x);
 struct node *clamp(struct graph *graph, struct node *x, struct node *low, struct node *high);
 
 struct node *insert_axis(struct graph *graph, struct node *x, int axis);

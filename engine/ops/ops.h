@@ -39,6 +39,7 @@
     X(REINTERPRET, reinterpret)       \
     X(SUPPRESS, suppress)             \
     X(CROP, crop)                     \
+    X(SEGMENTS, segments)             \
     X(FOREST, forest)
 
 enum op_kind {
@@ -142,6 +143,10 @@ enum reduction {
 struct reduce_attributes {
     int64_t reduction, axes;
 };
+
+/* SEGMENTS(x [rows, width], starts [n], ends [n]), in FP32: the sum, the mean or the maximum of each run of rows, as
+ * [n, width]. Its attributes are REDUCE's, with no axes. */
+enum { SEGMENTS_X, SEGMENTS_STARTS, SEGMENTS_ENDS };
 
 /* SCAN(x): running sums along `axis`. */
 struct scan_attributes {

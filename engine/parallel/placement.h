@@ -1,7 +1,9 @@
 /* engine/parallel/placement.h: which devices a job is to live on, and how. */
 #pragma once
 #include "engine/base/digest.h"
-#include "engine/runtime/device.h"
+#include "engine/base/error.h"
+
+struct device;
 
 enum { MAX_RANKS = 8 };
 

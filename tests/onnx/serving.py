@@ -1,12 +1,13 @@
-"""Serves many small models at once, where some are meant to be refused."""
+"""Runs small models on Hearth, where some are meant to be refused, and on ONNX Runtime."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
+import onnxruntime
 
-from tests.harness import Server, save_model, wait_until
+from tests.harness import Server, run_hearth, save_model, wait_until
 
 
 @contextmanager
@@ -23,3 +24,17 @@ def serve_all(models: Sequence[onnx.ModelProto], folder: Path) -> Iterator[tuple
 
         index = wait_until(settled, timeout=120, interval=0.1)
         yield server, {int(entry["name"][1:]): entry["reason"] for entry in index if entry["state"] != "READY"}
+
+
+def inspect(model: onnx.ModelProto, folder: Path) -> str:
+    """All that `hearth inspect` prints."""
+    result = run_hearth("inspect", save_model(model, folder / "model.onnx"))
+    return result.stdout + result.stderr
+
+
+def plain_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)

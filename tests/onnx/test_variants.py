@@ -2,20 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
-from tests.harness import relative_error, run_hearth, save_model
-from tests.onnx.serving import serve_all
+from tests.harness import relative_error
+from tests.onnx.serving import inspect, plain_session, serve_all
 from tests.onnx.variants import FAMILIES, MICROSOFT, ML, RANDOM, Fed, by_rows, classics, forest, one, weight
-
-
-def plain_session(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -47,11 +38,6 @@ def test_a_quantised_lstm_gives_the_answer_of_its_rounded_weights(per_channel, t
     for model, tolerance in ((one("LSTM", x, *weights, bias, **how).model, 1e-5), (quantised.model, 2e-2)):
         for actual, expected in zip(answers, plain_session(model).run(None, feed), strict=True):
             assert relative_error(actual, expected) < tolerance
-
-
-def inspect(model, folder):
-    result = run_hearth("inspect", save_model(model, folder / "model.onnx"))
-    return result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("family", [by_rows, classics])

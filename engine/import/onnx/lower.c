@@ -73,6 +73,10 @@ static struct value tensor_value(struct scope *scope, const Onnx__Tensor *tensor
     return (struct value){build_cast(graph, constant, dtype_widened(stored.dtype)), stored.dtype};
 }
 
+struct value outer_value(const struct step *step, const char *name) {
+    return scope_value(step->scope, name);
+}
+
 struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor) {
     return tensor_value(step->scope, tensor);
 }

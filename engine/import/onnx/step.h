@@ -150,6 +150,8 @@ const Onnx__Attribute *scope_attribute(const struct scope *scope, const Onnx__No
 const char *model_producer(const struct step *step);
 /* The first output of one of ONNX's own ops, with this step's attributes and other inputs. */
 struct node *lower_as(const struct step *step, const char *op, struct node *const inputs[], int count);
+/* A value of the graph that the step is in, or of one around that. */
+struct value outer_value(const struct step *step, const char *name);
 struct value lower_tensor(const struct step *step, const Onnx__Tensor *tensor);
 /* Lowers a graph-valued attribute in place. It sees the values around it. */
 bool lower_subgraph(const struct step *step, const Onnx__Graph *body, const struct value inputs[], int input_count,

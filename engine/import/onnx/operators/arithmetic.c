@@ -56,9 +56,7 @@ static struct node *shift(struct step *step) {
     return build_binary(step->graph, formula, step->in[0], step->in[1]);
 }
 
-static struct node *is_nan(struct step *step) {
-    return logical_not(step->graph, equal(step->graph, step->in[0], step->in[0]));
-}
+static struct node *is_not_a_number(struct step *step) { return is_nan(step->graph, step->in[0]); }
 
 static struct node *is_infinite(struct step *step) {
     struct graph *graph = step->graph;
@@ -134,7 +132,7 @@ const struct onnx_operator onnx_arithmetic_operators[] = {
     {"Greater", 7, 2, 2, swapped, FORMULA_LESS},
     {"GreaterOrEqual", 12, 2, 2, swapped, FORMULA_LESS_OR_EQUAL},
     {"IsInf", 10, 1, 1, is_infinite, 0, "detect_negative detect_positive"},
-    {"IsNaN", 9, 1, 1, is_nan},
+    {"IsNaN", 9, 1, 1, is_not_a_number},
     {"Less", 7, 2, 2, chain, FORMULA_LESS},
     {"LessOrEqual", 12, 2, 2, chain, FORMULA_LESS_OR_EQUAL},
     {"Log", 1, 1, 1, unary, FORMULA_LOGARITHM},

@@ -60,11 +60,15 @@ static struct node *computed_range(struct step *step) {
 static struct node *range(struct step *step) {
     int64_t start[SMALL_TENSOR], limit[SMALL_TENSOR], delta[SMALL_TENSOR];
     if (!node_dims(scalar_input(step, 0), start) || !node_dims(scalar_input(step, 1), limit) ||
-        !node_dims(scalar_input(step, 2), delta) || !dim_is_number(delta[0]))
+        !node_dims(scalar_input(step, 2), delta) ||
+        !(dim_is_number(delta[0]) || dim_proves_at_most(step->dims, 0, delta[0])))
         return computed_range(step);
+    if (!dim_is_number(delta[0])) graph_require(step->graph, 1, RELATION_AT_MOST, delta[0], "the step of a range");
     if (!REQUIRE(step->graph, delta[0], "the range has a step of 0")) return NULL;
     int64_t span = dim_multiply(step->dims, dim_subtract(step->dims, limit[0], start[0]), delta[0] > 0 ? 1 : -1);
-    int64_t count = dim_max(step->dims, dim_ceil_divide(step->dims, span, MAX(delta[0], -delta[0])), 0);
+    int64_t pace = MAX(delta[0], -delta[0]), count;
+    if (!dim_divides(step->dims, span, pace, &count)) count = dim_ceil_divide(step->dims, span, pace);
+    count = dim_max(step->dims, count, 0);
     return build_cast(step->graph, build_range(step->graph, start[0], delta[0], count), step->in[0]->dtype);
 }
 

@@ -1,5 +1,6 @@
 /* Branches and loops. What is settled at load leaves no trace: one branch is lowered, and a short loop is unrolled. */
 #include "engine/graph/control.h"
+#include "engine/import/onnx/operators/bags.h"
 #include "engine/import/onnx/operators/sequence.h"
 #include <string.h>
 
@@ -196,6 +197,8 @@ static bool iterate(struct iteration *loop) {
 }
 
 static struct node *loop(struct step *step) {
+    const Onnx__Graph *body = body_attribute(step, "body");
+    if (!body || lower_bags(step, body)) return NULL;
     iterate(&(struct iteration){step, .turns = scalar_input(step, 0), .condition = scalar_input(step, 1),
                                 .initial = step->inputs + MIN(step->input_count, 2), .states = step->input_count - 2});
     return NULL;

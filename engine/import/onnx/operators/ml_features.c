@@ -45,8 +45,6 @@ static struct node *normalize(struct step *step) {
     return build_select(graph, equal(graph, size, scalar_like(graph, x, 0)), x, divide(graph, x, size));
 }
 
-static struct node *is_nan(struct graph *graph, struct node *x) { return logical_not(graph, equal(graph, x, x)); }
-
 static struct node *impute(struct step *step) {
     struct graph *graph = step->graph;
     struct node *x = step->in[0];

@@ -4,9 +4,8 @@
 
 /* The sizes of the parts as a tensor, or NULL. Of all lists, only this one may be long. */
 static struct node *part_sizes(const struct step *step) {
-    const Onnx__Attribute *given = find_attribute(step, "split", ATTRIBUTE_INTEGERS);
-    if (!given || !spend_work(step, given->n_ints)) return step->in[1];
-    return graph_constant(step->graph, DTYPE_I64, &SHAPE((int64_t)given->n_ints), given->ints);
+    struct node *given = vector_attribute(step, "split", ATTRIBUTE_INTEGERS);
+    return given ? given : step->in[1];
 }
 
 static struct node *split(struct step *step) {
