@@ -18,6 +18,7 @@ from tests.bench.compare import (
     alternate,
     cost_row,
     gain_row,
+    medians,
     milliseconds,
     quantity,
     race,
@@ -92,13 +93,13 @@ def _swap_times(server: Server, bert: FineTunes, rotation: Iterator[str]) -> lis
         time.sleep(seconds)
         return measure()
 
-    def third_of_three(measure: Measure) -> Figures:
-        return [measure() for _ in range(3)][-1]
+    def late_in_a_series(measure: Measure) -> Figures:
+        return medians([measure() for _ in range(2 * ROTATION + 1)][-ROTATION:])
 
     # Trying each export twice also puts them in the page cache.
     session = partial(_new_session, min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"]))
     rows = []
-    for when, schedule in {"in a series": third_of_three, "after a rest": partial(after, REST_SECONDS)}.items():
+    for when, schedule in {"in a series": late_in_a_series, "after a rest": partial(after, REST_SECONDS)}.items():
         times = race(partial(schedule, swap), {BASELINE: partial(schedule, session)}, rounds=5)["load_ms"]
         rows.append(gain_row(f"time {when}, against a new ONNX Runtime session", "ms", *times, 4))
     return rows
