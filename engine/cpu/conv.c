@@ -1,8 +1,8 @@
 /* Any convolution, as a matrix product for each group. A row of the left matrix is one window; a thread gathers a
- * block of them at a time, unless each window is one pixel and the image is that matrix already.
- * Where most taps fall in the padding, as with wide dilations, each tap is a product of its own over just the pixels
- * that it reaches. Both add the terms in the same order. */
-#include "engine/cpu/geometry.h"
+ * block of them at a time, unless each window is one pixel and the image is that matrix already, or direct.c does
+ * without. Where most taps fall in the padding, as with wide dilations, each tap is a product of its own over just the
+ * pixels that it reaches. All add the terms in the same order. */
+#include "engine/cpu/direct.h"
 #include "engine/cpu/product.h"
 #include <string.h>
 
@@ -11,6 +11,7 @@ struct conv {
     struct product product;
     struct geometry geometry;
     int64_t group_channels, group_floats; /* of the image, and of the packed filters */
+    struct direct direct;
     bool by_tap, paired;
 };
 
@@ -58,8 +59,11 @@ static bool plan(struct step *step, struct error *err) {
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
     conv->paired = paired;
     conv->by_tap = !paired && is_quicker_by_tap(&geometry, conv->group_channels);
+    if (groups == 1 && !paired) conv->direct = direct_plan(isa, &conv->share, &geometry, product.columns);
     share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0,
-                  conv->by_tap ? 0 : product.thread_bytes);
+                  conv->direct.items ? conv->direct.thread_bytes
+                  : conv->by_tap     ? 0
+                                     : product.thread_bytes);
     return true;
 }
 
@@ -179,7 +183,9 @@ static bool run(const struct step *step, const struct launch *launch, struct err
         factors.first.b = launch->scratch;
     }
     int64_t panels = conv->product.batches * CEIL_DIV(conv->product.columns, isa_of(step->task)->panel);
-    if (conv->by_tap)
+    if (conv->direct.items)
+        direct_run(step, launch, &conv->direct, &factors.first);
+    else if (conv->by_tap)
         team_run(step, launch, convolve_by_tap, &factors, conv->geometry.batch * panels);
     else
         product_run(step, launch, &conv->product, &factors);

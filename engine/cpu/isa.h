@@ -11,6 +11,11 @@ static inline int64_t pass_depth(int64_t depth) {
     return depth <= 768 ? depth : ROUND_UP(CEIL_DIV(depth, CEIL_DIV(depth, 512)), 16);
 }
 
+/* Terms that lie together in each row of a left matrix: where in the row, and where in the product's depth. */
+struct segment {
+    int64_t offset, term;
+};
+
 /* out = activation(a b + bias + residual).
  * b is packed: its columns are cut into panels of `panel` columns, each row-major, one after another. The last may be
  * narrower, and is filled with zeros to a whole number of vectors.
@@ -25,6 +30,9 @@ struct gemm {
     bool accumulates;                    /* `out` takes the place of the bias */
     bool streams;                        /* b comes from far away: fetch it, and what follows it, ahead of use */
     bool paired;
+    /* Optional, and not with `paired`: only these terms count, as when a row is a window that lies in its image. */
+    const struct segment *segments;
+    int64_t segment_count, segment_terms;
 };
 
 /* out = activation(scale * (a - a_zero)(b - b_zeros) + bias + residual), of unsigned and signed bytes.

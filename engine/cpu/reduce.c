@@ -68,6 +68,12 @@ static void fold(const struct step *step, const float *in, double totals[], int6
         totals[i] = reduce->folded == REDUCE_MAX   ? -INFINITY
                     : reduce->folded == REDUCE_MIN ? INFINITY
                                                    : reduce->folded == REDUCE_PRODUCT;
+    if (reduce->across && kept_stride != 1 && stride == 1 && reduced->shape.rank == 1) { /* short rows, turned on end */
+        float turned[LINE * BLOCK];
+        isa->copy_matrix(turned, count, in, 1, kept_stride, length, count);
+        isa->reduce_across(reduce->folded, totals, turned, length, count, count);
+        return;
+    }
     for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
         for (int64_t i = 0; i < length; i += most) {
             const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row) + i * stride;

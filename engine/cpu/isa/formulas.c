@@ -58,30 +58,47 @@ static bool is_small_exponent(const float *exponents, int64_t count) {
     return same;
 }
 
-INLINE void gelu_tile(int rows, int vectors, int64_t part, float *out, const float *in, int64_t stride) {
+INLINE void gate_tile(bool gelu, int rows, int vectors, int64_t part, float *out, const float *in, int64_t stride) {
     const int count = rows * vectors;
     vec x[LOCKSTEP];
     TOGETHER x[i] = load_part(in + i / vectors * stride + i % vectors * LANES, part);
-    gelus(count, x);
+    if (gelu)
+        gelus(count, x);
+    else
+        silus(count, x);
     TOGETHER store_part(out + i / vectors * stride + i % vectors * LANES, x[i], part);
 }
 
-static void gelu_rows(float *out, const float *in, int64_t rows, int64_t columns, int64_t stride) {
+INLINE void gate_rows_as(bool gelu, float *out, const float *in, int64_t rows, int64_t columns, int64_t stride) {
     enum { PANEL_ROWS = LOCKSTEP / PANEL_VECTORS };
     for (; columns == PANEL && rows >= PANEL_ROWS;
          rows -= PANEL_ROWS, in += PANEL_ROWS * stride, out += PANEL_ROWS * stride)
-        gelu_tile(PANEL_ROWS, PANEL_VECTORS, LANES, out, in, stride);
+        gate_tile(gelu, PANEL_ROWS, PANEL_VECTORS, LANES, out, in, stride);
+    for (; columns < LOCKSTEP * LANES && rows >= LOCKSTEP;
+         rows -= LOCKSTEP, in += LOCKSTEP * stride, out += LOCKSTEP * stride)
+        for (int64_t at = 0; at < columns; at += LANES)
+            gate_tile(gelu, LOCKSTEP, 1, columns - at, out + at, in + at, stride);
     for (; rows > 0; rows--, in += stride, out += stride) {
         int64_t at = 0;
         for (; at + LOCKSTEP * LANES <= columns; at += LOCKSTEP * LANES)
-            gelu_tile(1, LOCKSTEP, LANES, out + at, in + at, 0);
-        for (; at < columns; at += LANES) gelu_tile(1, 1, columns - at, out + at, in + at, 0);
+            gate_tile(gelu, 1, LOCKSTEP, LANES, out + at, in + at, 0);
+        for (; at < columns; at += LANES) gate_tile(gelu, 1, 1, columns - at, out + at, in + at, 0);
     }
 }
 
+static bool is_gate(enum formula formula) { return formula == FORMULA_GELU || formula == FORMULA_SILU; }
+
+static void gate_rows(enum formula formula, float *out, const float *in, int64_t rows, int64_t columns,
+                      int64_t stride) {
+    if (formula == FORMULA_GELU)
+        gate_rows_as(true, out, in, rows, columns, stride);
+    else
+        gate_rows_as(false, out, in, rows, columns, stride);
+}
+
 void OWN(real_formula)(enum formula formula, void *out, const float *left, const float *right, int64_t count) {
-    if (formula == FORMULA_GELU) {
-        gelu_rows(out, left, 1, count, 0);
+    if (is_gate(formula)) {
+        gate_rows(formula, out, left, 1, count, 0);
         return;
     }
     if (formula == FORMULA_RAISE && is_small_exponent(right, count)) {
@@ -123,8 +140,8 @@ void OWN(activate)(const struct activation *activation, float *data, int64_t row
                            columns - at);
         return;
     }
-    if (formula == FORMULA_GELU) {
-        gelu_rows(data, data, rows, columns, stride);
+    if (is_gate(formula)) {
+        gate_rows(formula, data, data, rows, columns, stride);
         return;
     }
     if (columns > BATCH / 2) {

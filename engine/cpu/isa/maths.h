@@ -18,7 +18,7 @@ INLINE float from_bits(uint32_t bits) { return (union float_bits){.bits = bits}.
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)
 
-/* The two functions that large networks spend time in take up to this many vectors at once, in lockstep: each step of
+/* The functions that large networks spend time in take up to this many vectors at once, in lockstep: each step of
  * a polynomial waits for the one before, and the processor does not look far enough ahead to overlap them itself. */
 enum { LOCKSTEP = 4 };
 #define TOGETHER UNROLLED for (int i = 0; i < count; i++)
@@ -53,6 +53,14 @@ INLINE void gelus(int count, vec x[]) {
     polynomial(count, tail, distance, COUNT(log_tail), log_tail);
     powers_of_two(count, tail);
     TOGETHER x[i] *= choose(x[i] < 0, tail[i], 1 - tail[i]);
+}
+
+/* Replaces each x with x / (1 + e^-x). The error is small beside x. */
+INLINE void silus(int count, vec x[]) {
+    vec small[LOCKSTEP];
+    TOGETHER small[i] = (vec)((vec_mask)x[i] & INT32_MAX) * -LOG2_E;
+    powers_of_two(count, small);
+    TOGETHER x[i] = choose(x[i] < 0, x[i] * small[i], x[i]) / (1 + small[i]);
 }
 
 INLINE float exponential(float x) {

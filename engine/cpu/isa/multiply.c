@@ -19,7 +19,10 @@ struct strip {
     int64_t ahead_step;
     struct bounds bounds;
     bool paired;
+    const struct segment *segments, *segments_end; /* of `depth` terms each */
 };
+
+enum terms { PLAIN, PAIRED, SEGMENTED };
 
 INLINE vec add_pair_products(vec sum, vec a, vec b) {
 #ifdef __AVX512F__
@@ -53,7 +56,8 @@ INLINE void add_term(bool paired, int rows, int vectors, vec sums[TILE_ROWS][WID
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
 
-INLINE void multiply_tile(bool paired, int rows, int vectors, bool ragged, struct strip *strip) {
+INLINE void multiply_tile(enum terms terms, int rows, int vectors, bool ragged, struct strip *strip) {
+    const bool paired = terms == PAIRED;
     const int width = MIN(vectors, PANEL_VECTORS) * LANES;
     const int64_t last_lanes = ragged ? strip->last_lanes : LANES, out_stride = strip->out_stride;
     vec sums[TILE_ROWS][WIDE_VECTORS];
@@ -65,7 +69,14 @@ INLINE void multiply_tile(bool paired, int rows, int vectors, bool ragged, struc
     if (residual) EACH_SUM if (v * LANES % 16 == 0) __builtin_prefetch(residual + r * out_stride + v * LANES);
 
     const char *ahead = strip->ahead;
-    const int64_t depth = strip->depth, ahead_step = strip->ahead_step, panel_size = strip->panel_size;
+    const int64_t depth = terms == SEGMENTED ? 0 : strip->depth, ahead_step = strip->ahead_step,
+                  panel_size = strip->panel_size;
+    for (const struct segment *at = strip->segments; terms == SEGMENTED && at < strip->segments_end; at++) {
+        b = strip->b + at->term * width;
+        int64_t k = at->offset;
+        for (const int64_t end = k + strip->depth; k < end; k++, b += width)
+            add_term(false, rows, vectors, sums, a, k, b, panel_size);
+    }
     int64_t k = 0;
     for (; k + STRIDE_DEPTH <= depth; k += STRIDE_DEPTH, b += STRIDE_DEPTH * width, ahead += 2 * ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
@@ -92,12 +103,14 @@ INLINE void multiply_tile(bool paired, int rows, int vectors, bool ragged, struc
 
 typedef void tiles_function(struct strip *strip, int64_t count);
 
-#define DEFINE_TILES(name, rows, vectors, ragged)                                          \
-    static void name(struct strip *strip, int64_t count) {                                 \
-        if (MAY_PAIR && strip->paired)                                                     \
-            for (; count > 0; count--) multiply_tile(true, rows, vectors, ragged, strip);  \
-        else                                                                               \
-            for (; count > 0; count--) multiply_tile(false, rows, vectors, ragged, strip); \
+#define DEFINE_TILES(name, rows, vectors, ragged)                                              \
+    static void name(struct strip *strip, int64_t count) {                                     \
+        if (MAY_PAIR && strip->paired)                                                         \
+            for (; count > 0; count--) multiply_tile(PAIRED, rows, vectors, ragged, strip);    \
+        else if (strip->segments)                                                              \
+            for (; count > 0; count--) multiply_tile(SEGMENTED, rows, vectors, ragged, strip); \
+        else                                                                                   \
+            for (; count > 0; count--) multiply_tile(PLAIN, rows, vectors, ragged, strip);     \
     }
 #define DEFINE_HEIGHTS(name, vectors, ragged)  \
     DEFINE_TILES(name##_1, 1, vectors, ragged) \
@@ -136,6 +149,9 @@ static void multiply_pass(const struct gemm *block, struct heights heights, int6
                           .panel_size = block->depth * PANEL,
                           .bounds = bounds_of(finishes ? block->activation : NULL),
                           .paired = block->paired};
+    if (block->segments)
+        strip.segments = block->segments, strip.segments_end = block->segments + block->segment_count,
+        strip.depth = block->segment_terms;
     /* A lone tile reads its panel faster than it could fetch another, in an order that the processor foresees. */
     if (block->streams && heights.tiles > 1)
         strip.ahead_step = CEIL_DIV((int)sizeof(float) * STRIDE_DEPTH * PANEL / 2, (int)MIN(heights.tiles, 128));
@@ -170,7 +186,7 @@ void OWN(multiply)(const struct gemm *block) {
     struct heights heights = {CEIL_DIV(block->rows, TILE_ROWS)};
     heights.rows = block->rows / heights.tiles;
     heights.taller = block->rows % heights.tiles;
-    int64_t pass = heights.tiles > 1 ? pass_depth(block->depth) : block->depth, first = 0;
+    int64_t pass = heights.tiles > 1 && !block->segments ? pass_depth(block->depth) : block->depth, first = 0;
     do {
         multiply_pass(block, heights, first, MIN(pass, block->depth - first));
         first += pass;

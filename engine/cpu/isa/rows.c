@@ -194,33 +194,42 @@ void OWN(reduce_along)(enum reduction reduction, double *total, const float *in,
     *total = reduction == REDUCE_MAX ? GREATER(best, *total) : LESSER(best, *total);
 }
 
-static void sum_columns(double *totals, const float *in, int64_t rows, int64_t stride, int64_t count) {
+INLINE void fold_columns(enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride,
+                         int64_t count) {
     enum { ROWS_IN_FP32 = 16 };
     for (int64_t top = 0; top < rows; top += ROWS_IN_FP32)
         EACH_VECTOR(count, {
-            vec sum = {0};
-            for (int64_t row = top; row < MIN(top + ROWS_IN_FP32, rows); row++)
-                sum += load_part(in + row * stride + at, part);
-            float sums[LANES];
-            store(sums, sum);
-            VECTORIZED for (int64_t i = 0; i < part; i++) totals[at + i] += sums[i];
+            vec folded = splat(reduction == REDUCE_MAX ? -INFINITY : reduction == REDUCE_MIN ? INFINITY : 0);
+            vec_mask unordered = {0};
+            for (int64_t row = top; row < MIN(top + ROWS_IN_FP32, rows); row++) {
+                vec x = load_part(in + row * stride + at, part);
+                folded = reduction == REDUCE_MAX   ? larger(x, folded)
+                         : reduction == REDUCE_MIN ? smaller(x, folded)
+                                                   : folded + x;
+                if (reduction != REDUCE_SUM) unordered |= nan_lanes(x);
+            }
+            float lanes[LANES];
+            store(lanes, (vec)((vec_mask)folded | unordered));
+            VECTORIZED for (int64_t i = 0; i < part; i++) {
+                const double x = lanes[i], total = totals[at + i];
+                totals[at + i] = reduction == REDUCE_MAX   ? GREATER(x, total)
+                                 : reduction == REDUCE_MIN ? LESSER(x, total)
+                                                           : total + x;
+            }
         });
 }
 
 void OWN(reduce_across)(enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride,
                         int64_t count) {
-    if (reduction == REDUCE_SUM || reduction == REDUCE_MEAN) {
-        sum_columns(totals, in, rows, stride, count);
-        return;
-    }
-    for (int64_t row = 0; row < rows; row++, in += stride)
-        if (reduction == REDUCE_PRODUCT) {
+    if (reduction == REDUCE_MAX)
+        fold_columns(REDUCE_MAX, totals, in, rows, stride, count);
+    else if (reduction == REDUCE_MIN)
+        fold_columns(REDUCE_MIN, totals, in, rows, stride, count);
+    else if (reduction != REDUCE_PRODUCT)
+        fold_columns(REDUCE_SUM, totals, in, rows, stride, count);
+    else
+        for (int64_t row = 0; row < rows; row++, in += stride)
             VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] *= in[i];
-        } else if (reduction == REDUCE_MAX) {
-            VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = GREATER((double)in[i], totals[i]);
-        } else {
-            VECTORIZED for (int64_t i = 0; i < count; i++) totals[i] = LESSER((double)in[i], totals[i]);
-        }
 }
 
 void OWN(locate_across)(bool last, int64_t *positions, const double *extremes, const float *in, int64_t rows,

@@ -65,6 +65,10 @@ static const struct conv {
     {{1, 4, {6, 7, 8}, 3, 2, 1, 1, 1}, "conv", 9, 1, RELU, true},
     {{2, 48, {8, 9}, 3, 1, 1, 1}, "conv", 132, 2, RELU, true},
     {{1, 36, {7, 7}, 1, 1, 1}, "conv", 60, 3},
+    {{2, 5, {40, 15}, 5, 1, 1, 2}, "conv", 70, 1, SILU, true},
+    {{1, 3, {30, 420}, 3, 2, 2, 5, 1}, "conv", 130, 1, RELU, .poisoned = true},
+    {{1, 6, {4, 14, 15}, 3, 1, 1, 1}, "conv", 20, 1, RELU, true},
+    {{1, 130, {2, 20}, 1, 1, 1, 2}, "conv", 5, 1},
     /* Which kernel takes narrow groups depends on the processor and on oneDNN's version. */
     {{2, 32, {10, 9}, 3, 1, 1, 1}, NULL, 32, 8, RELU, true},
     {{1, 24, {11, 12}, 3, 2, 1, 1}, NULL, 24, 3, SILU},
