@@ -5,7 +5,7 @@
 #include "engine/cpu/map_bytes.h"
 #include <string.h>
 
-enum { BLOCK = 512 };
+enum { BLOCK = 1024 };
 
 union values {
     float real[BLOCK];

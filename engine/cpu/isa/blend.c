@@ -34,7 +34,7 @@ INLINE vec pick(const float *from, vec_mask offsets, int64_t span) {
     return _mm512_permutex2var_ps(load_part(from, span), (__m512i)offsets,
                                   load_part(from + LANES, MAX(span - LANES, 0)));
 #else
-    vec picked;
+    vec picked = {0};
     (void)span;
     UNROLLED for (int lane = 0; lane < LANES; lane++) picked[lane] = from[offsets[lane]];
     return picked;
