@@ -62,7 +62,7 @@ void graph_use_blends(struct graph *graph) {
     if (!graph_failed(graph)) rewrite(graph, fuse_blend);
 }
 
-void graph_specialize(struct graph *graph, const struct target targets[]) {
+void graph_specialize(struct graph *graph, const struct specialization targets[]) {
     if (!graph_failed(graph)) merge_projections(graph, targets);
     if (!graph_failed(graph)) lower_precision(graph, targets);
     for (int round = 0; round < 4 && !graph_failed(graph) && fuse_maps(graph); round++) graph_sweep(graph);

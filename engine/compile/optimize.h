@@ -14,9 +14,9 @@ void graph_fuse(struct graph *graph, bool keeps_recasts);
 /* For devices with a kernel for BLEND. It has no SBP rule, so it follows the proof and the sharding. */
 void graph_use_blends(struct graph *graph);
 
-struct target {
+struct specialization {
     enum dtype matrix_type; /* what FP32 matrix products are stored in: FP32, FP16 or BF16 */
     bool merges_projections;
 };
 /* What suits the devices. There is a target for each rank of a sharded graph, and otherwise one. */
-void graph_specialize(struct graph *graph, const struct target targets[]);
+void graph_specialize(struct graph *graph, const struct specialization targets[]);

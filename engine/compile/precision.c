@@ -64,7 +64,7 @@ static bool lower_node(const struct lowering *work, struct node *node) {
     }
 }
 
-void lower_precision(struct graph *graph, const struct target targets[]) {
+void lower_precision(struct graph *graph, const struct specialization targets[]) {
     int count = graph->node_count;
     struct lowering work = {graph, .lowered = calloc((size_t)count + 1, sizeof(bool))};
     if (!graph_got_memory(graph, work.lowered)) return;

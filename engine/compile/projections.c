@@ -32,7 +32,7 @@ static void merge(struct graph *graph, const struct siblings *siblings) {
         siblings->layers[i]->replacement = build_slice(graph, wide, -1, start, 1, weights[i]->shape.dim[1]);
 }
 
-void merge_projections(struct graph *graph, const struct target targets[]) {
+void merge_projections(struct graph *graph, const struct specialization targets[]) {
     int count = graph->node_count;
     struct siblings *by_input = calloc((size_t)count + 1, sizeof *by_input);
     if (!graph_got_memory(graph, by_input)) return;

@@ -10,10 +10,10 @@ typedef struct node *rewrite_rule(struct graph *graph, struct node *node);
 
 rewrite_rule recognize_integer_layer, fuse_attention, fuse_norm, fuse_norm_residual, recognize_activation,
     fuse_into_layer, fuse_quantizing, fuse_blend;
-void merge_projections(struct graph *graph, const struct target targets[]);
-void lower_precision(struct graph *graph, const struct target targets[]);
-static inline const struct target *target_of(const struct graph *graph, const struct target targets[],
-                                             const struct node *node) {
+void merge_projections(struct graph *graph, const struct specialization targets[]);
+void lower_precision(struct graph *graph, const struct specialization targets[]);
+static inline const struct specialization *target_of(const struct graph *graph, const struct specialization targets[],
+                                                     const struct node *node) {
     return &targets[graph->sharded ? node->region : 0];
 }
 /* Changes nodes in place, into programs that no rule can match. Returns whether it changed any. */

@@ -149,7 +149,7 @@ static void multiply_piece(const void *context, int64_t item, struct worker *wor
     const struct step *step = run->step;
     const void *const *in = run->launch->in;
     const struct integer *layer = step->state;
-    const struct piece piece = product_piece(&layer->product, item);
+    const struct product_piece piece = product_piece(&layer->product, item);
     const struct rows rows = {isa_of(step->task), layer, in[LAYER_X], worker->scratch,
                               in[LAYER_X_ZERO] ? (int32_t) * (const float *)in[LAYER_X_ZERO] : 0};
     const int64_t stride = layer->x_stride;

@@ -55,15 +55,15 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     product->thread_bytes = product->left_bytes + (size_t)right * sizeof(float);
 }
 
-struct piece product_piece(const struct product *product, int64_t item) {
+struct product_piece product_piece(const struct product *product, int64_t item) {
     const int64_t tiles = CEIL_DIV(product->rows, TILE_ROWS), unit = product->column_unit,
                   units = CEIL_DIV(product->columns, unit);
     const int64_t blocks = product->row_blocks * product->column_blocks, at = item % blocks;
     const int64_t down = product->columns_outermost ? at % product->row_blocks : at / product->column_blocks;
     const int64_t across = product->columns_outermost ? at / product->row_blocks : at % product->column_blocks;
-    struct piece piece = {.batch = item / blocks,
-                          .row = share_start(tiles, product->row_blocks, down) * TILE_ROWS,
-                          .column = share_start(units, product->column_blocks, across) * unit};
+    struct product_piece piece = {.batch = item / blocks,
+                                  .row = share_start(tiles, product->row_blocks, down) * TILE_ROWS,
+                                  .column = share_start(units, product->column_blocks, across) * unit};
     piece.rows = MIN(share_start(tiles, product->row_blocks, down + 1) * TILE_ROWS, product->rows) - piece.row;
     piece.columns = MIN(share_start(units, product->column_blocks, across + 1) * unit, product->columns) - piece.column;
     return piece;
@@ -79,7 +79,7 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
     const struct multiplication *job = context;
     const struct product *product = job->product;
     const struct factors *factors = job->factors;
-    const struct piece piece = product_piece(product, item);
+    const struct product_piece piece = product_piece(product, item);
     const int64_t batch = piece.batch, row = piece.row, column = piece.column;
     struct gemm block = factors->first;
     if (batch) factors->locate(factors->context, batch, &block);

@@ -28,12 +28,12 @@ struct factors {
 double product_cycles(const struct isa *isa, const struct product *product);
 void product_plan(const struct isa *isa, const struct share *share, struct product *product);
 /* One item of a planned product. */
-struct piece {
+struct product_piece {
     int64_t batch, row, rows, column, columns;
 };
 static inline int64_t product_pieces(const struct product *product) {
     return product->batches * product->row_blocks * product->column_blocks;
 }
-struct piece product_piece(const struct product *product, int64_t item);
+struct product_piece product_piece(const struct product *product, int64_t item);
 void product_run(const struct step *step, const struct launch *launch, const struct product *product,
                  const struct factors *factors);

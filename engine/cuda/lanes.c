@@ -151,7 +151,7 @@ bool lanes_finish(struct lane *lane, struct error *err) {
     return ok;
 }
 
-static bool restore(struct lane *lane, struct place place, size_t staging, size_t bytes, struct error *err) {
+static bool restore(struct lane *lane, struct location place, size_t staging, size_t bytes, struct error *err) {
     return !bytes ||
            lanes_copy_in(lane, (char *)lane->arena + place.offset, (char *)lane->staging + staging, bytes, err);
 }

@@ -90,7 +90,7 @@ MUST_USE bool run_alone(struct lane *lane, struct weights *weights, const struct
 MUST_USE bool run_host_step(const struct run *run, const struct planned_step *planned, struct error *err);
 /* Waits for the lane, and reports a fault. */
 MUST_USE bool run_finish(const struct run *run, struct error *err);
-void *run_address(const struct run *run, struct place place);
+void *run_address(const struct run *run, struct location place);
 /* The first dimension of the inputs, if they all have the same; else 0. */
 int64_t job_common_rows(const struct job *job, const struct tensor inputs[]);
 int64_t call_deadline(const struct call *call);

@@ -148,13 +148,13 @@ static bool optimize(struct job *job, struct error *err) {
     job->row_by_row = rows_fixed(graph) == 1;
     if (group && group->sharded) graph_shard(graph, &group->sharding);
     if (has_kernel_for(job->device, OP_BLEND)) graph_use_blends(graph);
-    struct target targets[MAX_RANKS];
+    struct specialization targets[MAX_RANKS];
     for (int rank = 0; rank < job->device->member_count; rank++) {
         const struct backend *backend = job->device->members[rank]->backend;
         enum precision precision = job->sites[rank].copy.precision;
         enum dtype half = precision == PRECISION_FP16 ? DTYPE_F16 : DTYPE_BF16;
-        targets[rank] = (struct target){backend->stores_halves && precision >= PRECISION_FP16 ? half : DTYPE_F32,
-                                        backend->merges_projections};
+        targets[rank] = (struct specialization){
+            backend->stores_halves && precision >= PRECISION_FP16 ? half : DTYPE_F32, backend->merges_projections};
         if (!graph->sharded && targets[rank].matrix_type != targets[0].matrix_type)
             return error_set(err, ERR_INVALID, "replicas need one precision, and not all of %s store %s",
                              job->device->name, precision_name(job->precision));

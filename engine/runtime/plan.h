@@ -4,7 +4,7 @@
 #include "engine/runtime/job.h"
 
 /* Where a tensor is: `offset` bytes into the arena, a weight or a port. */
-struct place {
+struct location {
     int weight; /* PLACE_ARENA, PLACE_NOWHERE, an index in job_weights or, counting on from those, in run->ports */
     int64_t offset;
 };
@@ -14,14 +14,14 @@ struct planned_step {
     struct step step;
     const struct node *node; /* for a copy, the node that needs it */
     bool on_host;            /* it runs the reference kernel, and so ends a stretch of launches */
-    struct place *in, out, scratch;
+    struct location *in, out, scratch;
     size_t staging; /* on the host: the offset of its output and inputs in a lane's staging area */
 };
 
 /* An input or output, row-major. */
 struct planned_port {
     struct tensor tensor; /* without data */
-    struct place place;
+    struct location place;
     size_t staging; /* its offset in a lane's staging area */
     bool movable;   /* an output that steps find through run->ports, so that it need not be at its place */
 };

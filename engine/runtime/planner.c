@@ -31,8 +31,8 @@ struct planner {
     size_t host_step_bytes;
 };
 
-static struct place place_of(const struct value *value) {
-    return (struct place){value->home, (intptr_t)value->tensor.data};
+static struct location place_of(const struct value *value) {
+    return (struct location){value->home, (intptr_t)value->tensor.data};
 }
 
 /* A weight needs no planning, so it is entered when it is first read. */
@@ -50,7 +50,7 @@ static struct value *value_of(struct planner *planner, const struct node *node) 
     return &planned_node(planner, node)->own;
 }
 
-static void keep_alive(struct planner *planner, struct place place) {
+static void keep_alive(struct planner *planner, struct location place) {
     if (place.weight <= FIRST_BLOCK) planner->blocks[FIRST_BLOCK - place.weight].last = planner->plan->step_count;
 }
 
@@ -104,7 +104,7 @@ static bool add_step(struct planner *planner, const struct node *node, const str
                                               count, POOL_NEW(&plan->pool, struct strided, count), out->tensor},
                                      .node = node,
                                      .on_host = !task->kernel,
-                                     .in = POOL_NEW(&plan->pool, struct place, count),
+                                     .in = POOL_NEW(&plan->pool, struct location, count),
                                      .out = place_of(out),
                                      .scratch = {PLACE_NOWHERE}};
     if (!planned->step.as || !planned->step.in || !planned->in) return error_no_memory(planner->err);
@@ -251,14 +251,14 @@ static bool plan_port(struct planner *planner, const struct node *node, struct p
     return true;
 }
 
-static void settle(const struct planner *planner, struct place *place) {
+static void settle(const struct planner *planner, struct location *place) {
     if (place->weight > FIRST_BLOCK) return;
     place->offset += (int64_t)planner->blocks[FIRST_BLOCK - place->weight].offset;
     place->weight = PLACE_ARENA;
 }
 
 /* For a place that a step uses. */
-static void settle_used(const struct planner *planner, struct place *place) {
+static void settle_used(const struct planner *planner, struct location *place) {
     int port = place->weight <= FIRST_BLOCK ? planner->ports[FIRST_BLOCK - place->weight] : 0;
     if (port) place->weight = planner->job->weight_count + port - 1;
     settle(planner, place);

@@ -7,7 +7,7 @@
 #include "engine/runtime/crew.h"
 #include <string.h>
 
-void *run_address(const struct run *run, struct place place) {
+void *run_address(const struct run *run, struct location place) {
     if (place.weight == PLACE_NOWHERE) return NULL;
     int port = place.weight - run->plan->job->weight_count;
     if (port >= 0) return (char *)run->ports[port] + place.offset;
@@ -15,7 +15,7 @@ void *run_address(const struct run *run, struct place place) {
 }
 
 /* Where the host reads or writes what the device has at `place`. */
-static char *host_address(const struct run *run, struct place place, size_t staging) {
+static char *host_address(const struct run *run, struct location place, size_t staging) {
     return run->lane->device->backend->host_memory ? run_address(run, place) : (char *)run->lane->staging + staging;
 }
 

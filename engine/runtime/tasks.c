@@ -21,7 +21,7 @@ bool node_is_movement(const struct node *node) {
     return node->op == OP_VIEW || node->op == OP_RESHAPE || node->op == OP_CONCAT;
 }
 
-struct listing {
+struct weight_search {
     struct job *job;
     struct site *site;
     struct pool pool;
@@ -33,21 +33,21 @@ struct listing {
 
 /* Walks what the weight is computed from, numbering nodes as it meets them, so the recipe owes nothing to their
  * indices. */
-static bool describe_weight(struct listing *listing, struct weight *weight, int stamp) {
-    struct graph *graph = listing->job->graph;
+static bool describe_weight(struct weight_search *search, struct weight *weight, int stamp) {
+    struct graph *graph = search->job->graph;
     int count = 1, *variables = NULL;
-    listing->queue[0] = weight->node;
+    search->queue[0] = weight->node;
     for (int at = 0; at < count; at++) {
-        const struct node *node = listing->queue[at];
+        const struct node *node = search->queue[at];
         node_digest(graph, node, &weight->recipe);
         if (node->op == OP_VARIABLE &&
             !POOL_APPEND(&graph->pool, variables, weight->variable_count, (int)node->as.leaf.position))
             return false;
         for (int i = 0; i < node->input_count; i++) {
-            struct seen *seen = node->inputs[i] ? &listing->seen[node->inputs[i]->index] : NULL;
+            struct seen *seen = node->inputs[i] ? &search->seen[node->inputs[i]->index] : NULL;
             if (seen && seen->weight != stamp) {
                 *seen = (struct seen){stamp, count};
-                listing->queue[count++] = node->inputs[i];
+                search->queue[count++] = node->inputs[i];
             }
             digest_add_number(&weight->recipe, seen ? seen->number : -1);
         }
@@ -61,41 +61,41 @@ static bool describe_weight(struct listing *listing, struct weight *weight, int 
     return true;
 }
 
-static bool add_weight(struct listing *listing, struct weight weight, int *index) {
-    struct job *job = listing->job;
+static bool add_weight(struct weight_search *search, struct weight weight, int *index) {
+    struct job *job = search->job;
     if (*index >= 0 || !weight.node || weight.node->stage == STAGE_RUN) return true;
     *index = job->weight_count;
-    weight.device = listing->site->copy.device;
-    return describe_weight(listing, &weight, *index + 1) &&
+    weight.device = search->site->copy.device;
+    return describe_weight(search, &weight, *index + 1) &&
            POOL_APPEND(&job->graph->pool, job->weights, job->weight_count, weight);
 }
 
-static bool add_plain_weight(struct listing *listing, const struct node *node) {
-    return !node || add_weight(listing, (struct weight){node}, &listing->site->nodes[node->index].weight);
+static bool add_plain_weight(struct weight_search *search, const struct node *node) {
+    return !node || add_weight(search, (struct weight){node}, &search->site->nodes[node->index].weight);
 }
 
 static bool runs_on(const struct graph *graph, int region, int rank) { return !graph->sharded || region == rank; }
 
 static bool list_weights(struct job *job, int rank) {
     const struct graph *graph = job->graph;
-    struct listing listing = {job, &job->sites[rank]};
-    listing.queue = POOL_NEW(&listing.pool, const struct node *, graph->node_count);
-    listing.seen = POOL_NEW(&listing.pool, struct seen, graph->node_count);
-    bool ok = listing.queue && listing.seen;
+    struct weight_search search = {job, &job->sites[rank]};
+    search.queue = POOL_NEW(&search.pool, const struct node *, graph->node_count);
+    search.seen = POOL_NEW(&search.pool, struct seen, graph->node_count);
+    bool ok = search.queue && search.seen;
     FOR_EACH_NODE (node, graph) {
-        struct compiled_node *compiled = &listing.site->nodes[node->index];
+        struct compiled_node *compiled = &search.site->nodes[node->index];
         for (int i = 0; ok && node->stage == STAGE_RUN && runs_on(graph, node->region, rank) && i < node->input_count;
              i++)
             ok = compiled->task.kernel && compiled->task.packing[i].name
-                     ? add_weight(&listing, (struct weight){node->inputs[i], &compiled->task, i},
+                     ? add_weight(&search, (struct weight){node->inputs[i], &compiled->task, i},
                                   &compiled->packed_weight[i])
-                     : add_plain_weight(&listing, node->inputs[i]);
+                     : add_plain_weight(&search, node->inputs[i]);
     }
     for (const struct region *region = graph->regions; region < graph->regions + graph->region_count; region++)
         for (int i = 0; ok && runs_on(graph, (int)(region - graph->regions), rank) && i < region->export_count; i++)
-            ok = add_plain_weight(&listing, region->exports[i]);
-    listing.site->weight_end = job->weight_count;
-    pool_free(&listing.pool);
+            ok = add_plain_weight(&search, region->exports[i]);
+    search.site->weight_end = job->weight_count;
+    pool_free(&search.pool);
     return ok;
 }
 

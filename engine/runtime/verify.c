@@ -4,7 +4,7 @@
 #include "engine/runtime/compiled.h"
 
 /* Brings a strided tensor on the device to the host, packed. */
-static bool read_back(const struct run *run, const struct strided *tensor, struct place place, struct tensor *out,
+static bool read_back(const struct run *run, const struct strided *tensor, struct location place, struct tensor *out,
                       struct error *err) {
     if (!tensor_allocate(out, tensor->dtype, &tensor->shape, err)) return false;
     if (shape_elements(&tensor->shape) == 0) return true;
@@ -41,7 +41,7 @@ static bool lend_variable(void *context, const struct node *leaf, const void **e
 static bool read_operand(const struct run *run, const struct planned_step *planned, int input, struct reader *reader,
                          struct tensor *out, struct error *err) {
     const struct job *job = run->plan->job;
-    struct place place = planned->in[input];
+    struct location place = planned->in[input];
     if (place.weight == PLACE_NOWHERE) return true;
     if (place.weight == PLACE_ARENA || place.weight >= job->weight_count || !job->weights[place.weight].task)
         return read_back(run, &planned->step.in[input], place, out, err);

@@ -123,11 +123,12 @@ static bool read_as(struct archive *archive, const char *path, enum format forma
 
 static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
 
-static bool list_folder(struct archive *archive, const char *folder, struct listing *listing, struct error *err) {
+static bool list_folder(struct archive *archive, const char *folder, struct folder_listing *listing,
+                        struct error *err) {
     struct dirent **entries;
     int count = scandir(folder, &entries, is_visible, alphasort);
     if (count < 0) return error_from_errno(err, errno, "cannot list %s", folder);
-    *listing = (struct listing){folder, POOL_NEW(&archive->pool, const char *, count + 1), count};
+    *listing = (struct folder_listing){folder, POOL_NEW(&archive->pool, const char *, count + 1), count};
     bool ok = listing->names != NULL;
     for (int i = 0; i < count; i++) {
         ok = ok && (listing->names[i] = pool_format(&archive->pool, "%s", entries[i]->d_name));
@@ -170,14 +171,14 @@ static bool read_files(struct archive *archive, const struct files found[], stru
 }
 
 static bool read_folder(struct archive *archive, const char *folder, struct error *err) {
-    struct listing listing;
+    struct folder_listing listing;
     if (!list_folder(archive, folder, &listing, err)) return false;
     if (oneflow_claims(&listing)) return oneflow_read(archive, &listing, err);
     struct files found[COUNT(formats)] = {0};
     for (int i = 0; i < listing.count; i++) {
         const char *path;
         enum format format;
-        struct listing inner;
+        struct folder_listing inner;
         if (!archive_path(archive, folder, listing.names[i], &path, err)) return false;
         if (!is_folder(path)) {
             if (!identify(path, &format, err)) return false;

@@ -50,7 +50,7 @@ MUST_USE bool archive_path(struct archive *archive, const char *folder, const ch
 /* Notes that Hearth wrote the archive, in the format `version`. */
 MUST_USE bool archive_accept_version(struct archive *archive, const char *version, struct error *err);
 
-struct listing {
+struct folder_listing {
     const char *folder;
     const char **names; /* sorted, without hidden ones */
     int count;

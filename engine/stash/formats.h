@@ -22,8 +22,8 @@ MUST_USE bool safetensors_read(struct archive *archive, const char *path, struct
 MUST_USE bool safetensors_read_index(struct archive *archive, const char *path, struct error *err);
 MUST_USE bool safetensors_write(const struct shipment *shipment, const char *path, struct error *err);
 
-bool oneflow_claims(const struct listing *listing);
-MUST_USE bool oneflow_read(struct archive *archive, const struct listing *listing, struct error *err);
+bool oneflow_claims(const struct folder_listing *listing);
+MUST_USE bool oneflow_read(struct archive *archive, const struct folder_listing *listing, struct error *err);
 MUST_USE bool oneflow_write(const struct shipment *shipment, const char *path, struct error *err);
 
 /* Calls `found` for each tensor in OneFlow's `pickled_data`, with its dotted name and its folder. The pickle is taken

@@ -19,7 +19,7 @@ static bool holds(const char *folder, const char *name, const char *inner) {
     return snprintf(path, sizeof path, "%s/%s%s", folder, name, inner) < PATH_MAX && access(path, F_OK) == 0;
 }
 
-bool oneflow_claims(const struct listing *listing) {
+bool oneflow_claims(const struct folder_listing *listing) {
     for (int i = 0; i < listing->count; i++)
         if (holds(listing->folder, listing->names[i], "/out")) return true;
     return holds(listing->folder, pickle_name, "") || holds(listing->folder, done_name, "");
@@ -93,7 +93,7 @@ static bool accept_format(struct archive *archive, char *text, struct error *err
     return archive_accept_version(archive, version ? version : "", err);
 }
 
-bool oneflow_read(struct archive *archive, const struct listing *listing, struct error *err) {
+bool oneflow_read(struct archive *archive, const struct folder_listing *listing, struct error *err) {
     struct reading reading = {archive, listing->folder};
     const char *path;
     char *text, name[NAME_MAX + 1];

@@ -80,7 +80,7 @@ static void run_step_alone(struct trial *trial, const struct planned_step *plann
     struct lane *lane = trial_lane(trial);
     struct launch launch = {lane, .out = place_alone(&step->out, &blocks[MAX_OPERANDS]), .fault = lane->fault};
     for (int i = 0; i < step->input_count; i++) {
-        struct place place = planned->in[i];
+        struct location place = planned->in[i];
         if (place.weight == PLACE_ARENA) launch.in[i] = place_alone(&step->in[i], &blocks[i]);
         if (place.weight >= 0) launch.in[i] = (char *)trial_weights(trial)->data[place.weight] + place.offset;
     }
