@@ -22,6 +22,7 @@ CASES: dict[str, Callable[[], list[Case]]] = {
     "media": media.cases,
     "snapshots": snapshots.cases,
     "coverage": engine.coverage_cases,
+    "layers": engine.layer_cases,
     "wide": wide.cases,
 }
 

@@ -18,6 +18,7 @@ from tests.bench.processes import serve_hearth
 from tests.harness import HEARTH, relative_error
 from tests.models import zoo
 from tests.models.families import FAMILIES, TIMED_EXAMPLE, Example, load_examples
+from tests.models.layers import LAYERS
 from tests.models.networks import NETWORKS, Tensors
 
 ROUNDS = 5
@@ -203,3 +204,7 @@ def _measure_family(model: str) -> list[Row]:
 
 def coverage_cases() -> list[Case]:
     return [Case(model, partial(_measure_family, model)) for model in FAMILIES]
+
+
+def layer_cases() -> list[Case]:
+    return [Case(name.removeprefix("layer-"), partial(_measure_family, name)) for name in LAYERS]

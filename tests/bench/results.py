@@ -24,6 +24,7 @@ TITLES = {
     "media": "Text and images",
     "snapshots": "Snapshots",
     "coverage": "Coverage",
+    "layers": "Single layers",
     "wide": "Routes and commands",
 }
 

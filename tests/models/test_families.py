@@ -5,9 +5,10 @@ import pytest
 from tests.harness import Server
 from tests.models import zoo
 from tests.models.families import FAMILIES, load_examples
+from tests.models.layers import LAYERS
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, *LAYERS])
 def test_answers_match(name):
     model = zoo.fetch(name)
     with Server(model.parent) as server:

@@ -15,6 +15,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from tests.models.families import FAMILIES
+from tests.models.layers import LAYERS
 from tests.models.networks import EXPORTERS, NETWORKS, build, export
 
 ZOO = Path(os.environ.get("ZOO") or Path(__file__).parents[2] / "build" / "zoo").resolve()
@@ -28,8 +29,8 @@ transformers.logging.disable_progress_bar()
 def _make(name: str, path: Path) -> None:
     if name in DOWNLOADS:
         shutil.copyfile(hf_hub_download(*DOWNLOADS[name]), path)
-    elif name in FAMILIES:
-        FAMILIES[name].make(path, fetch)
+    elif family := (FAMILIES | LAYERS).get(name):
+        family.make(path, fetch)
     else:
         network_name, _, exporter = name.rpartition("-")
         network = NETWORKS[network_name]
@@ -62,7 +63,7 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def main() -> None:
-    known = [*NAMES, *FAMILIES]
+    known = [*NAMES, *FAMILIES, *LAYERS]
     parser = argparse.ArgumentParser(description="Downloads or exports real models into a model repository.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(known)}")
     names = parser.parse_args().names or known
