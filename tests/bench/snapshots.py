@@ -89,8 +89,8 @@ def _swap_times(server: Server, bert: FineTunes, rotation: Iterator[str]) -> lis
         bert.check(server, snapshot)
         return {"load_ms": elapsed}
 
-    def after(seconds: float, measure: Measure) -> Figures:
-        time.sleep(seconds)
+    def after_a_rest(measure: Measure) -> Figures:
+        time.sleep(REST_SECONDS)
         return measure()
 
     def late_in_a_series(measure: Measure) -> Figures:
@@ -99,7 +99,7 @@ def _swap_times(server: Server, bert: FineTunes, rotation: Iterator[str]) -> lis
     # Trying each export twice also puts them in the page cache.
     session = partial(_new_session, min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"]))
     rows = []
-    for when, schedule in {"in a series": late_in_a_series, "after a rest": partial(after, REST_SECONDS)}.items():
+    for when, schedule in {"in a series": late_in_a_series, "after a rest": after_a_rest}.items():
         times = race(partial(schedule, swap), {BASELINE: partial(schedule, session)}, rounds=5)["load_ms"]
         rows.append(gain_row(f"time {when}, against a new ONNX Runtime session", "ms", *times, 4))
     return rows

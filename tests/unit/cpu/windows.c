@@ -145,6 +145,7 @@ static const struct pooled {
     {{3, 100, {7, 7}, 7, 1, 1}, POOL_MEAN},
     {{2, 1, {20, 150}, 9, 1, 1, 4}, POOL_MAX, false, true},
     {{1, 3, {90}, 5, 1, 2, 2}, POOL_MEAN},
+    {{1, 20, {9, 10, 11}, 5, 1, 2, 3, 1}, POOL_MAX, true},
 };
 
 static void build_pooling(struct trial *trial, const void *context) {
