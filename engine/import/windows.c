@@ -65,12 +65,22 @@ struct node *transposed_conv(struct graph *graph, struct node *x, struct node *w
     int space = x->shape.rank - 2;
     int64_t filters = dim_multiply(dims, weight->shape.dim[1], groups);
     struct window plain = {0};
-    struct node *y = build_conv(graph, x, phase_weight(graph, weight, window, groups, &plain), NULL, &plain, groups);
+    weight = phase_weight(graph, weight, window, groups, &plain);
+    /* With the phases outermost, which groups forbid, they interleave a whole pixel at a time. */
+    const bool by_pixel = groups == 1 && weight && filters != 0;
+    if (by_pixel) {
+        weight = split_axis(graph, weight, 0, filters, dim_divide(dims, extent_of(weight, 0), filters));
+        weight = merge_axes(graph, move_axis(graph, weight, 0, 1), 0, 2);
+    }
+    struct node *y = build_conv(graph, x, weight, NULL, &plain, groups);
     if (!y) return NULL;
-    struct shape phased = SHAPE(y->shape.dim[0], filters);
+    struct shape phased = SHAPE(y->shape.dim[0]);
+    if (!by_pixel) shape_append(graph, &phased, filters);
     for (int i = 0; i < space; i++) shape_append(graph, &phased, window->stride[i]);
+    if (by_pixel) shape_append(graph, &phased, filters);
     shape_extend(graph, &phased, &y->shape, 2, y->shape.rank);
     y = build_reshape(graph, y, &phased);
+    if (by_pixel) y = move_axis(graph, y, 1 + space, 1);
     for (int i = 0; i < space; i++) y = move_axis(graph, y, 2 + space + i, 2 + 2 * i);
     for (int i = 0; i < space; i++) y = merge_axes(graph, y, 2 + i, 4 + i);
     for (int i = 0; i < space; i++) {

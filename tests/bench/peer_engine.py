@@ -73,7 +73,9 @@ class Engine(ABC):
         """On inputs of the example's shape, made up as `hearth bench` makes them."""
         random = np.random.default_rng(0)
         inputs = {
-            name: random.standard_normal(array.shape, np.float32) if array.dtype.kind == "f" else np.ones_like(array)
+            name: random.uniform(-1, 1, array.shape).astype(array.dtype)
+            if array.dtype.kind == "f"
+            else np.ones_like(array)
             for name, array in example.items()
         }
         self._time_runs(inputs, WARM_UP_SECONDS, 1)
