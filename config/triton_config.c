@@ -214,8 +214,7 @@ static bool list_ignored(struct reading *reading) {
     const json_t *message = reading->config->message, *groups = json_object_get(message, "instance_group");
     const json_t *first = json_array_get(groups, 0), *batching = json_object_get(message, "dynamic_batching");
     bool ok = note_ignored(reading, "instance_group's further instances",
-                           json_array_size(groups) > 1 || number_of(first, "count") > 1 ||
-                               json_array_size(json_object_get(first, "gpus")) > 1);
+                           json_array_size(groups) > 1 || number_of(first, "count") > 1);
     for (size_t i = 0; i < COUNT(tuning); i++) ok = ok && note_ignored(reading, tuning[i], is_set(message, tuning[i]));
     for (size_t i = 0; i < COUNT(batch_tuning); i++)
         ok = ok && note_ignored(reading, batch_tuning[i], is_set(batching, batch_tuning[i]));

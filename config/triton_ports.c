@@ -51,8 +51,14 @@ bool triton_adapt_shape(const struct triton_config *config, enum side side, cons
 static bool check_port(const struct triton_config *config, const struct signature *signature, enum side side,
                        const struct declared_port *declared, struct error *err) {
     int count, position = signature_find(signature, side, declared->name);
-    if (position < 0) return error_set(err, ERR_INVALID, "the model has no %s '%s'", side_name(side), declared->name);
-    const struct port_info *port = &signature_ports(signature, side, &count)[position];
+    const struct port_info *ports = signature_ports(signature, side, &count);
+    if (position < 0) {
+        struct phrase names = {""};
+        for (int i = 0; i < count; i++) phrase_append(&names, " '%s'", ports[i].name);
+        return error_set(err, ERR_INVALID, "the model has no %s '%s', only%s", side_name(side), declared->name,
+                         names.text);
+    }
+    const struct port_info *port = &ports[position];
     return (port->dtype == declared->dtype && shapes_agree(&port->shape, &declared->model)) ||
            error_set(err, ERR_INVALID, "%s '%s' is declared as %s %s%s, but the model has %s %s", side_name(side),
                      port->name, dtype_name(declared->dtype), shape_text(&declared->model).text,

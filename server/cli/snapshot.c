@@ -1,8 +1,8 @@
-/* `hearth snapshot`: the admin routes from a shell, and a load's verdict with no server. */
+/* `hearth snapshot`: the admin routes from a shell. */
 #include "config/options.h"
 #include "server/cli/cli.h"
+#include "server/cli/snapshot_check.h"
 #include "server/cli/snapshot_client.h"
-#include "server/repository/repository.h"
 #include "server/repository/state.h"
 #include "server/repository/token.h"
 #include <errno.h>
@@ -164,42 +164,12 @@ static bool run_download(struct invocation *invocation, struct error *err) {
     return ok;
 }
 
-static bool check_on(const struct invocation *invocation, struct device *device, const struct model_location *location,
-                     struct error *err) {
-    const char *path = invocation->operands[1], *over = invocation->over;
-    struct model_settings settings;
-    bool ok = model_settings_read(location->folder, file_name(location->folder), NULL, &settings, err);
-    struct model_options model = model_settings_options(&settings, location->checkpoint);
-    model.device = device;
-    struct snapshot *base = NULL, *beneath = NULL, *snapshot = NULL;
-    ok = ok && snapshot_open(location->file, &model, &base, err) &&
-         (!over || !strcmp(over, "base") || snapshot_load(base, over, &(struct load_options){0}, &beneath, err) ||
-          error_wrap(err, "--over"));
-    model_settings_free(&settings);
-    struct load_options options = {.over = beneath || !over ? beneath : base, .job_names = invocation->names != NULL};
-    ok = ok && (snapshot_load(base, path, &options, &snapshot, err) || error_wrap(err, "%s would be refused", path));
-    if (ok) {
-        struct memory_use all, own;
-        snapshot_memory(snapshot, &all, &own);
-        printf("%s would load %s, with %.1f MB of its own; its hash is %s\n", path,
-               snapshot_same_jobs(snapshot, base) ? "into the same job" : "as a job of its own",
-               (double)(own.host + own.device) / 1e6, digest_text(snapshot_digest(snapshot)).text);
-    }
-    snapshot_release(snapshot);
-    snapshot_release(beneath);
-    snapshot_release(base);
-    return ok;
-}
-
 static bool run_check(struct invocation *invocation, struct error *err) {
-    struct model_location location;
-    struct device *device = NULL;
     if (invocation->names && strcmp(invocation->names, "job") != 0)
         return error_set(err, ERR_INVALID, "--names can only be job");
-    bool ok = model_locate(invocation->operands[0], &location, err) &&
-              device_open(invocation->device, 0, &device, err) && check_on(invocation, device, &location, err);
-    device_close(device);
-    return ok;
+    return snapshot_check(&(struct trial_load){invocation->operands[0], invocation->operands[1], invocation->over,
+                                               invocation->device, invocation->names != NULL},
+                          err);
 }
 
 static const struct action actions[] = {
@@ -266,5 +236,5 @@ static void print_help(void) {
     options_print_help(table, COUNT(table));
 }
 
-const struct command snapshot_command = {"snapshot", "upload, load, roll back, save and edit a server's weights", run,
+const struct command snapshot_command = {"snapshot", "Upload, load, roll back, save and edit a server's weights", run,
                                          print_help};
