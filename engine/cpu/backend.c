@@ -93,6 +93,8 @@ static bool copy_bytes(struct lane *lane, void *to, const void *from, size_t byt
 
 static const struct kernel *const kernels[] = {&cpu_linear,
                                                &cpu_matmul,
+                                               &cpu_double_linear,
+                                               &cpu_double_matmul,
                                                &cpu_attention,
                                                &cpu_winograd,
                                                &cpu_depthwise,

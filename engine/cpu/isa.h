@@ -127,64 +127,67 @@ struct scanning {
 enum { DOT_MOST_FILTERS = 4 };
 
 /* X(name, parameters) */
-#define ISA_FUNCTIONS(X)                                                                                            \
-    X(multiply, (const struct gemm *block))                                                                         \
-    /* Writes a matrix with any strides as rows `to_stride` apart. */                                               \
-    X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,     \
-                    int64_t rows, int64_t columns))                                                                 \
-    X(check_finite, (enum dtype dtype, const void *reals, size_t bytes, bool *finite))                              \
-    /* These two round to BF16, where `has_pairs`. The second makes a panel into one of pairs. */                   \
-    X(narrow_matrix,                                                                                                \
-      (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))    \
-    X(pair_rows, (float *to, const float *from, int64_t rows, int64_t width))                                       \
-    X(integer_multiply, (const struct integer_gemm *block))                                                         \
-    /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                     \
-    X(integer_place,                                                                                                \
-      (void *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t rows, int64_t count))         \
-    /* For 8-bit integers that are held as floats. The last two make any floats into such. */                       \
-    X(bytes_to_floats, (const struct byte_scale *as, float *to, const void *from, int64_t count))                   \
-    X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                \
-    X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                   \
-    X(quantize, (const struct byte_scale *as, bool as_bytes, void *to, const float *from, int64_t count))           \
-    /* As dtype_convert, for packed elements. */                                                                    \
-    X(convert, (enum dtype to, void *out, enum dtype from, const void *in, int64_t count))                          \
-    /* Brings integers that are held in 64 bits within their type. */                                               \
-    X(wrap_integers, (enum dtype dtype, int64_t * values, int64_t count))                                           \
-    /* In place. */                                                                                                 \
-    X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))  \
-    /* A comparison writes int64_t. The output may be a real operand. */                                            \
-    X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))               \
-    X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))    \
-    X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count)) \
-    /* One row. NORM's operands are indexed as its inputs are. */                                                   \
-    X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))     \
-    X(softmax, (float *out, const float *in, int64_t rows, int64_t stride, int64_t count, bool logarithm))          \
-    X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                      \
-    /* Folds column i of some rows into totals[i]. */                                                               \
-    X(reduce_across,                                                                                                \
-      (enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride, int64_t count))     \
-    /* Sets positions[i] to the first or last row that has extremes[i], or a NaN, in column i. */                   \
-    X(locate_across, (bool last, int64_t *positions, const double *extremes, const float *in, int64_t rows,         \
-                      int64_t stride, int64_t count))                                                               \
-    /* Replaces each score with exp(score - peak). */                                                               \
-    X(weigh_scores, (const struct scores *scores))                                                                  \
-    X(scale, (float *out, const float *in, float factor, int64_t count))                                            \
-    X(blend, (const struct blending *rows))                                                                         \
-    X(scan, (const struct scanning *lines))                                                                         \
-    /* `bias` and `residual` are optional. */                                                                       \
-    X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,        \
-                    const struct activation *activation))                                                           \
-    X(filter_band,                                                                                                  \
-      (const struct band *band, const float *bias, const float *residual, const struct activation *activation))     \
-    /* As filter_taps, but each of a few filters sums over all channels. They lie `stride` apart. */                \
-    X(dot_taps, (const struct taps *taps, int filters, int64_t stride, const float *weights, const float *bias,     \
-                 const float *residual, const struct activation *activation))                                       \
-    X(pool_taps, (const struct taps *taps, bool largest, float factor))                                             \
-    /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                               \
-    X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                     \
-    /* `pixels` is the first that lies within the image. */                                                         \
-    X(winograd_input, (const struct patch *patch, float *to, const float *pixels))                                  \
-    X(winograd_output, (const struct patch *patch, float *pixels, const float *from, const float *bias,             \
+#define ISA_FUNCTIONS(X)                                                                                              \
+    X(multiply, (const struct gemm *block))                                                                           \
+    /* Writes a matrix with any strides as rows `to_stride` apart. */                                                 \
+    X(copy_matrix, (float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,       \
+                    int64_t rows, int64_t columns))                                                                   \
+    X(check_finite, (enum dtype dtype, const void *reals, size_t bytes, bool *finite))                                \
+    /* These two round to BF16, where `has_pairs`. The second makes a panel into one of pairs. */                     \
+    X(narrow_matrix,                                                                                                  \
+      (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))      \
+    X(pair_rows, (float *to, const float *from, int64_t rows, int64_t width))                                         \
+    /* Of row-major matrices. */                                                                                      \
+    X(double_multiply, (double *out, const double *a, const double *b, int64_t rows, int64_t depth, int64_t columns)) \
+    X(integer_multiply, (const struct integer_gemm *block))                                                           \
+    /* Writes rows of bytes as the tile takes them, `to_stride` words apart. */                                       \
+    X(integer_place,                                                                                                  \
+      (void *to, int64_t to_stride, const uint8_t *from, int64_t from_stride, int64_t rows, int64_t count))           \
+    /* For 8-bit integers that are held as floats. The last two make any floats into such. */                         \
+    X(bytes_to_floats, (const struct byte_scale *as, float *to, const void *from, int64_t count))                     \
+    X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                  \
+    X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                     \
+    X(quantize, (const struct byte_scale *as, bool as_bytes, void *to, const float *from, int64_t count))             \
+    /* As dtype_convert, for packed elements. */                                                                      \
+    X(convert, (enum dtype to, void *out, enum dtype from, const void *in, int64_t count))                            \
+    /* Brings integers that are held in 64 bits within their type. */                                                 \
+    X(wrap_integers, (enum dtype dtype, int64_t * values, int64_t count))                                             \
+    /* In place. */                                                                                                   \
+    X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))    \
+    /* A comparison writes int64_t. The output may be a real operand. */                                              \
+    X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))                 \
+    X(double_formula, (enum formula formula, void *out, const double *a, const double *b, int64_t count))             \
+    X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))      \
+    X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count))   \
+    /* One row. NORM's operands are indexed as its inputs are. */                                                     \
+    X(normalize, (const struct norm_attributes *as, float *out, const float *const operands[4], int64_t count))       \
+    X(softmax, (float *out, const float *in, int64_t rows, int64_t stride, int64_t count, bool logarithm))            \
+    X(reduce_along, (enum reduction reduction, double *total, const float *in, int64_t count))                        \
+    /* Folds column i of some rows into totals[i]. */                                                                 \
+    X(reduce_across,                                                                                                  \
+      (enum reduction reduction, double *totals, const float *in, int64_t rows, int64_t stride, int64_t count))       \
+    /* Sets positions[i] to the first or last row that has extremes[i], or a NaN, in column i. */                     \
+    X(locate_across, (bool last, int64_t *positions, const double *extremes, const float *in, int64_t rows,           \
+                      int64_t stride, int64_t count))                                                                 \
+    /* Replaces each score with exp(score - peak). */                                                                 \
+    X(weigh_scores, (const struct scores *scores))                                                                    \
+    X(scale, (float *out, const float *in, float factor, int64_t count))                                              \
+    X(blend, (const struct blending *rows))                                                                           \
+    X(scan, (const struct scanning *lines))                                                                           \
+    /* `bias` and `residual` are optional. */                                                                         \
+    X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,          \
+                    const struct activation *activation))                                                             \
+    X(filter_band,                                                                                                    \
+      (const struct band *band, const float *bias, const float *residual, const struct activation *activation))       \
+    /* As filter_taps, but each of a few filters sums over all channels. They lie `stride` apart. */                  \
+    X(dot_taps, (const struct taps *taps, int filters, int64_t stride, const float *weights, const float *bias,       \
+                 const float *residual, const struct activation *activation))                                         \
+    X(pool_taps, (const struct taps *taps, bool largest, float factor))                                               \
+    /* Transforms 3 x 3 runs of `count` filters, which are packed. */                                                 \
+    X(winograd_filters, (int size, float *to, int64_t plane, const float *from, int64_t count))                       \
+    /* `pixels` is the first that lies within the image. */                                                           \
+    X(winograd_input, (const struct patch *patch, float *to, const float *pixels))                                    \
+    X(winograd_output, (const struct patch *patch, float *pixels, const float *from, const float *bias,               \
                         const float *residual, const struct activation *activation))
 
 struct isa {

@@ -1,5 +1,5 @@
 /* MAP, interpreted a block of elements at a time: each instruction is one vector loop over values that stay in the
- * first-level cache. FP32 values are held as floats, and integers and BOOL as int64_t. An instruction is skipped where
+ * first-level cache. Reals are held as they are, and integers and BOOL as int64_t. An instruction is skipped where
  * its operands are those of the block before, so literals and broadcast rows cost nothing. */
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/map_bytes.h"
@@ -9,7 +9,7 @@ enum { BLOCK = 1024 };
 
 union values {
     float real[BLOCK];
-    int64_t integer[BLOCK];
+    int64_t integer[BLOCK]; /* or doubles */
 };
 
 struct map {
@@ -36,7 +36,7 @@ static bool accepts(const struct device *device, const struct node *node) {
     (void)device;
     for (int64_t i = 0; i < node->as.map.count; i++) {
         enum dtype dtype = node->as.map.code[i].dtype;
-        if (dtype == DTYPE_U64 || (dtype_is_real(dtype) && dtype != DTYPE_F32)) return false;
+        if (dtype == DTYPE_U64 || dtype_is_half(dtype)) return false;
     }
     return true;
 }
@@ -88,7 +88,7 @@ static bool plan(struct step *step, struct error *err) {
     return true;
 }
 
-static enum dtype held_as(enum dtype dtype) { return dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64; }
+static enum dtype held_as(enum dtype dtype) { return dtype_is_real(dtype) ? dtype : DTYPE_I64; }
 
 /* Converts elements to `dtype`, as it is held. */
 static void convert(const struct isa *isa, enum dtype dtype, void *to, enum dtype source, const void *from,
@@ -162,13 +162,15 @@ static void compute(const struct isa *isa, const struct instruction code[], int 
     const enum dtype dtype = instruction->dtype, source = code[instruction->operand[0]].dtype;
     const void *a = results[instruction->operand[0]], *b = results[instruction->operand[1]];
     if (formula == FORMULA_LITERAL) {
-        convert(isa, dtype, to, dtype == DTYPE_F32 ? DTYPE_F64 : DTYPE_I64, &instruction->literal, 0, count);
+        convert(isa, dtype, to, dtype_is_real(dtype) ? DTYPE_F64 : DTYPE_I64, &instruction->literal, 0, count);
     } else if (formula == FORMULA_CAST) {
         convert(isa, dtype, to, held_as(source), a, 1, count);
     } else if (formula == FORMULA_SELECT) {
         isa->select(dtype, to, a, b, results[instruction->operand[2]], count);
     } else if (source == DTYPE_F32) {
         isa->real_formula(formula, to, a, b, count);
+    } else if (source == DTYPE_F64) {
+        isa->double_formula(formula, to, a, b, count);
     } else {
         isa->integer_formula(formula, to, a, b, count);
         if (!is_comparison(formula)) isa->wrap_integers(dtype, to, count);

@@ -1,4 +1,5 @@
 /* The formulas in double precision and in 64-bit integers, for the reference kernels. */
+#include "engine/ops/formulas_libm.h"
 #include "engine/ops/map.h"
 #include <math.h>
 
@@ -46,31 +47,6 @@ bool formula_takes(enum formula formula, enum dtype dtype) {
         break;
 #define TO_REAL(id, operands, expression) CASE(id, out->real, expression)
 #define TO_INTEGER(id, operands, expression) CASE(id, out->integer, (int64_t)(expression))
-
-#define K(x) x
-#define EXP exp
-#define LOG log
-#define LOG1P log1p
-#define SQRT sqrt
-#define ERF erf
-#define FLOOR floor
-#define CEIL ceil
-#define RINT rint
-#define SIN sin
-#define COS cos
-#define TAN tan
-#define ASIN asin
-#define ACOS acos
-#define ATAN atan
-#define SINH sinh
-#define COSH cosh
-#define TANH tanh
-#define ASINH asinh
-#define ACOSH acosh
-#define ATANH atanh
-#define DIVIDE(a, b) ((a) / (b))
-#define REMAINDER fmod
-#define POWER pow
 
 static void apply_to_reals(enum formula formula, const double *left, const double *right, union block *out, int count) {
     typedef double number;

@@ -1,19 +1,9 @@
 /* A vector loop for each elementwise formula. */
+#include "engine/cpu/isa/loops.h"
 #include "engine/cpu/isa/maths.h"
 
-#define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
-/* One case of a switch on the formula, over operands `left` and `right`. */
-#define LOOP(id, operands, expression, operand_type, result_type)                                \
-    case FORMULA_##id:                                                                           \
-        EACH({                                                                                   \
-            __attribute__((unused)) const enum formula at_hand = FORMULA_##id;                   \
-            __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
-            ((result_type *)out)[i] = (expression);                                              \
-        })                                                                                       \
-        break;
-
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-/* glibc has vector forms of these, in libmvec, but declares them only under -ffast-math. */
+/* glibc has vector forms of some functions, in libmvec, but declares them only under -ffast-math. */
 #define WITH_VECTOR_FORM(function) extern __typeof__(function) function __attribute__((simd("notinbranch")));
 WITH_VECTOR_FORM(sinf)
 WITH_VECTOR_FORM(cosf)
@@ -184,6 +174,8 @@ void OWN(integer_formula)(enum formula formula, int64_t *out, const int64_t *lef
 void OWN(select)(enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count) {
     if (dtype == DTYPE_F32) {
         SELECT(float)
+    } else if (dtype == DTYPE_F64) {
+        SELECT(double)
     } else {
         SELECT(int64_t)
     }

@@ -91,7 +91,7 @@ static void add_edge_cases(struct tensor inputs[], const void *context) {
 }
 
 START_TEST(formulas_match_the_reference) {
-    static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_I64, DTYPE_I32, DTYPE_U8, DTYPE_BOOL};
+    static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_F64, DTYPE_I64, DTYPE_I32, DTYPE_U8, DTYPE_BOOL};
     for (size_t i = 0; i < COUNT(dtypes); i++) {
         struct applied applied = {_i, dtypes[i]};
         if (formula_takes(applied.formula, applied.dtype))

@@ -134,7 +134,22 @@ START_TEST(matmul_matches_the_reference) {
 }
 END_TEST
 
+static void build_doubles(struct trial *trial, const void *context) {
+    const struct layer *layer = context;
+    struct graph *graph = trial->graph;
+    struct node *x = trial_input(trial, DTYPE_F64, SHAPE(3, -1, layer->depth));
+    struct node *weight = build_cast(graph, trial_weight(trial, SHAPE(layer->depth, layer->columns), 0, 1), DTYPE_F64);
+    trial_output(trial, build_matmul(graph, x, weight));
+    trial_output(trial, build_matmul(graph, x, trial_input(trial, DTYPE_F64, SHAPE(3, layer->depth, layer->columns))));
+}
+
+START_TEST(doubles_keep_their_precision) {
+    rig_run(&(struct experiment){build_doubles, &layers[_i], "doubles doubles", {layers[_i].rows}, .tolerance = 1e-14});
+}
+END_TEST
+
 TEST_CASE(products) {
+    tcase_add_loop_test(tests, doubles_keep_their_precision, 0, 8);
     tcase_add_loop_test(tests, linear_matches_the_reference, 0, COUNT(layers));
     tcase_add_loop_test(tests, every_size_of_tile_matches_the_reference, 1, TILE_ROWS + 2);
     tcase_add_test(tests, rounding_to_bf16_is_to_the_nearest_even);

@@ -1,0 +1,14 @@
+/* engine/cpu/isa/loops.h: expands an elementwise formula into a vector loop. */
+#pragma once
+#include "engine/cpu/isa/vector.h"
+
+#define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
+/* One case of a switch on the formula, over operands `left` and `right`. */
+#define LOOP(id, operands, expression, operand_type, result_type)                                \
+    case FORMULA_##id:                                                                           \
+        EACH({                                                                                   \
+            __attribute__((unused)) const enum formula at_hand = FORMULA_##id;                   \
+            __attribute__((unused)) operand_type a = left[i], b = (operands) > 1 ? right[i] : 0; \
+            ((result_type *)out)[i] = (expression);                                              \
+        })                                                                                       \
+        break;
