@@ -1,5 +1,7 @@
 """Ops with free dimensions and unusual attributes give ONNX Runtime's answers, and are batched where they can be."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -70,3 +72,9 @@ def test_scores_in_maps_are_served_as_a_matrix(tmp_path):
     model = one("ZipMap", Fed("b 2"), domain=ML, classlabels_int64s=[7, 3]).model
     with serve_all([onnx.shape_inference.infer_shapes(model)], tmp_path) as (server, _):
         assert server.infer("m0", {"x0": np.float32([[0.25, 0.75]])})["y0"].tolist() == [[0.25, 0.75]]
+
+
+def test_the_erfc_that_tf2onnx_writes(tmp_path):
+    x = np.linspace(-5, 5, 41, dtype=np.float32)
+    with serve_all([one("Erfc", Fed("s")).model], tmp_path) as (server, _):
+        np.testing.assert_allclose(server.infer("m0", {"x0": x})["y0"], list(map(math.erfc, x)), atol=1e-6)

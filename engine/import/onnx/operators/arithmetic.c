@@ -13,6 +13,10 @@ static struct node *unary_in_reals(struct step *step) {
     return build_cast(step->graph, result, x->dtype);
 }
 
+static struct node *complement(struct step *step) {
+    return subtract(step->graph, scalar_like(step->graph, step->in[0], 1), unary(step));
+}
+
 static struct node *chain(struct step *step) {
     struct node *result = step->in[0];
     for (int i = 1; i < step->input_count; i++) result = build_binary(step->graph, step->variant, result, step->in[i]);
@@ -127,6 +131,8 @@ const struct onnx_operator onnx_arithmetic_operators[] = {
     {"Div", 7, 2, 2, chain, FORMULA_QUOTIENT, NULL, "An integer divided by 0 is 0"},
     {"Equal", 7, 2, 2, chain, FORMULA_EQUAL},
     {"Erf", 9, 1, 1, unary_in_reals, FORMULA_ERROR_FUNCTION},
+    {"Erfc", 1, 1, 1, complement, FORMULA_ERROR_FUNCTION, NULL,
+     "Not one of ONNX's: tf2onnx writes it for Keras's GELU. Computed as 1 - Erf"},
     {"Exp", 1, 1, 1, unary, FORMULA_EXPONENTIAL},
     {"Floor", 1, 1, 1, unary_in_reals, FORMULA_ROUND_DOWN},
     {"Greater", 7, 2, 2, swapped, FORMULA_LESS},
