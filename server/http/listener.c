@@ -35,6 +35,7 @@ static bool open_port(struct listener *listener, enum port_role role, int64_t po
     snprintf(number, sizeof number, "%d", (int)port);
     struct addrinfo *found, *address;
     int problem = getaddrinfo(host, number, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (problem == EAI_MEMORY) return error_no_memory(err);
     if (problem) return error_set(err, ERR_INVALID, "cannot listen on host '%s': %s", host, gai_strerror(problem));
     /* A name such as localhost has both kinds of address, and every client reaches the IPv4 one. */
     for (address = found; address && address->ai_family != AF_INET;) address = address->ai_next;

@@ -205,12 +205,14 @@ bool loop_start(struct http_loop *loop, struct http_service *service, struct err
     *loop = (struct http_loop){service, .epoll = epoll_create1(EPOLL_CLOEXEC),
                                .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     if (loop->epoll < 0 || loop->doorbell < 0) return error_from_errno(err, errno, "cannot make an event loop");
+    errno = 0;
     loop->daemon = start_daemon(loop);
+    if (!loop->daemon && errno == ENOMEM) return error_no_memory(err);
     if (!loop->daemon && service->key)
         return error_set(err, ERR_INVALID,
                          "cannot use TLS: %s and %s must be a PEM certificate and its unencrypted key",
                          settings->tls_certificate, settings->tls_key);
-    if (!loop->daemon) return error_set(err, ERR_IO, "cannot start libmicrohttpd");
+    if (!loop->daemon) return error_from_errno(err, errno ? errno : EIO, "cannot start libmicrohttpd");
     int library = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     /* Each ring is an edge of its own, so the doorbell never has to be read. */
     if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->doorbell, &(struct epoll_event){EPOLLIN | EPOLLET}) != 0 ||
