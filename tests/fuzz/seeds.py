@@ -20,6 +20,7 @@ from tests.e2e.test_triton_config import BROKEN, SCALARS, SHAPED
 from tests.harness import ROOT, encode_request, make_model, safetensors_bytes, save_model
 from tests.harness.client import DATATYPES
 from tests.onnx.cases import node_cases, with_static_shapes
+from tests.onnx.test_bags import LOOPS, bags
 from tests.onnx.variants import FAMILIES
 
 Seeds = Iterator[bytes | str]
@@ -188,6 +189,7 @@ def mlir(folder: Path) -> Seeds:
 
 def onnx(folder: Path) -> Seeds:
     yield from (variant.model.SerializeToString() for family in FAMILIES for variant in family())
+    yield from (bags(loop, ragged).SerializeToString() for loop in LOOPS for ragged in (False, True))
     seen = set()
     for case in node_cases():
         model = (with_static_shapes(case) or case).model
