@@ -66,7 +66,10 @@ static bool offer(const char *folder, model_finder *found, struct objector objec
 static const char *objection_to(const char *path) {
     if (access(path, F_OK) != 0) return "it is a link to nothing";
     if (!is_folder(path)) return has_suffix(path, ".onnx") ? "each model needs a folder of its own" : NULL;
-    return is_open_to_us(path) ? "it holds no model file and no version folder" : "this user may not read it";
+    if (!is_open_to_us(path)) return "this user may not read it";
+    if (folder_find_matches(path, "0[0-9]*", &(struct path){0}, &(struct error){0}) > 0)
+        return "its version folders have leading zeros: rename them, as 00000123 to 123";
+    return "it holds no model file and no version folder";
 }
 
 bool folder_is_model(const char *folder) { return is_folder(folder) && holds_model(folder, &(struct error){0}); }

@@ -81,7 +81,7 @@ def test_a_cache_entry_is_one_model(tmp_path, within):
 def test_odd_names_are_passed_over_with_one_warning_each(tmp_path):
     root = tmp_path / "models"
     odd = [f"m/{name}" for name in ["01", "-1", "2abc", "model", "9" * 30]] + ["m "]
-    for name in [*odd, "m/.tmp"]:
+    for name in [*odd, "m/.tmp", "padded/00000123"]:
         save_model(model(99), root / name / "model.onnx")
     for version in [9, 10]:
         save_model(model(version), root / f"m/{version}/model.onnx")
@@ -93,6 +93,7 @@ def test_odd_names_are_passed_over_with_one_warning_each(tmp_path):
         let_it_look(server)
         for name in [*odd, "empty", "lost+found"]:
             assert server.log.count(f"passing over '{root / name}'") == 1
+        assert server.log.count("padded': its version folders have leading zeros") == 1
         assert server.log.count("model 'm' version 10 serves") == 1
 
 
