@@ -2,6 +2,7 @@
  * need a name too. Whatever stays in doubt is fixed, and a checkpoint that changes it is refused. */
 #include "engine/stash/lesson.h"
 #include "engine/base/log.h"
+#include "engine/stash/excerpt.h"
 #include "engine/stash/mapping.h"
 #include <stdlib.h>
 #include <string.h>
@@ -63,20 +64,13 @@ struct study {
     int match_count;
 };
 
-static struct shape without_ones(const struct shape *shape) {
-    struct shape result = {0};
-    for (int i = 0; i < shape->rank; i++)
-        if (shape->dim[i] != 1) result.dim[result.rank++] = shape->dim[i];
-    return result;
-}
-
-static bool is_matrix(const struct shape *shape) { return without_ones(shape).rank >= 2; }
+static bool is_matrix(const struct shape *shape) { return shape_without_ones(shape).rank >= 2; }
 
 static bool may_become(const struct shape *parameter, const struct shape *tensor, bool transposed) {
     if (shape_elements(parameter) != shape_elements(tensor)) return false;
     bool swapped = parameter->rank == 2 && shape_equal(tensor, &SHAPE(parameter->dim[1], parameter->dim[0]));
     if (transposed) return swapped && shape_elements(tensor) > 1;
-    struct shape a = without_ones(parameter), b = without_ones(tensor);
+    struct shape a = shape_without_ones(parameter), b = shape_without_ones(tensor);
     return shape_equal(&a, &b) && (!swapped || shape_equal(parameter, tensor));
 }
 
@@ -235,6 +229,18 @@ static bool is_left_out(const struct study *study, int parameter) {
     return proved;
 }
 
+/* Whether a matrix, as it is or transposed, has the shape of a table without its few rows for padding. */
+static bool is_trimmed(const struct shape *table, const struct shape *shape) {
+    enum { MOST_ROWS = 16 };
+    for (int axis = 0; table->rank == 2 && shape->rank == 2 && axis < 2; axis++) {
+        int64_t left_out = table->dim[0] - shape->dim[axis];
+        if (table->dim[1] == shape->dim[1 - axis] && left_out > 0 &&
+            left_out <= MIN(MOST_ROWS, table->dim[0] / MOST_ROWS))
+            return true;
+    }
+    return false;
+}
+
 /* A tensor that was folded from no parameter of its own size may be a second, altered use of a linked one. */
 static void doubt_sources_of(struct study *study, const struct shape *shape) {
     const struct lesson *lesson = study->lesson;
@@ -243,7 +249,24 @@ static void doubt_sources_of(struct study *study, const struct shape *shape) {
             return;
     for (int i = 0; i < lesson->parameter_count; i++)
         study->parameters[i].doubtful |= may_become(&lesson->parameters[i].shape, shape, false) ||
-                                         may_become(&lesson->parameters[i].shape, shape, true);
+                                         may_become(&lesson->parameters[i].shape, shape, true) ||
+                                         is_trimmed(&lesson->parameters[i].shape, shape);
+}
+
+/* So may a tensor that was made from some of its rows. */
+static bool doubt_excerpted(struct study *study, struct error *err) {
+    struct excerpts excerpts = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < study->origin->tensor_count; i++)
+        ok = !is_unexplained(study, i) || !is_distinctive(study, i) ||
+             excerpts_add(&excerpts, &study->origin->tensors[i], err);
+    for (int i = 0; ok && i < study->lesson->parameter_count; i++) {
+        struct parameter_facts *facts = &study->parameters[i];
+        if (facts->matched && !facts->doubtful)
+            ok = excerpts_come_from(&excerpts, &study->archive.items[i].stored, &facts->doubtful, err);
+    }
+    pool_free(&excerpts.pool);
+    return ok;
 }
 
 static void judge_parameters(struct study *study) {
@@ -336,7 +359,8 @@ static bool learn(struct study *study, const char *checkpoint, struct error *err
     if (!lesson->parameters || !study->parameters || !study->tensors) return error_no_memory(err);
     if (!match_values(study, err) || !match_names(study, err)) return false;
     judge_parameters(study);
-    return make_links(study, err) && find_root(lesson, err) && archive_check_unchanged(&study->archive, err);
+    return doubt_excerpted(study, err) && make_links(study, err) && find_root(lesson, err) &&
+           archive_check_unchanged(&study->archive, err);
 }
 
 bool lesson_learn(const struct schema *schema, const char *checkpoint, struct lesson **out, struct error *err) {
