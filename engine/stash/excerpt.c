@@ -51,28 +51,54 @@ static bool has_row(const struct excerpts *excerpts, const float *row, float fac
     return false;
 }
 
+/* The sums of a matrix and of its squares along one axis, for each place on the other. */
+struct totals {
+    float *sums, *squares;
+    int64_t count, terms;
+};
+
+/* Leaves the squares as their roots. */
+static bool has_statistic(const struct excerpts *excerpts, const struct totals *totals) {
+    const float factors[] = {1, 1 / (float)totals->terms, 0.5F, -0.5F, -1};
+    for (size_t i = 0; i < COUNT(factors); i++)
+        if (has_row(excerpts, totals->sums, factors[i], totals->count) ||
+            has_row(excerpts, totals->squares, factors[i], totals->count))
+            return true;
+    for (int64_t i = 0; i < totals->count; i++) totals->squares[i] = sqrtf(totals->squares[i]);
+    return has_row(excerpts, totals->squares, 1, totals->count);
+}
+
 static bool search_rows(const struct excerpts *excerpts, const struct stored *parameter, bool *out, struct error *err) {
     int64_t rows = parameter->shape.dim[0], width = parameter->shape.dim[1],
             at_once = CEIL_DIV(ELEMENTS_AT_ONCE, width);
-    float *sums = calloc((size_t)((at_once + 1) * width), sizeof *sums);
-    if (!sums) return error_no_memory(err);
+    float *band = calloc((size_t)((at_once + 2) * width + 2 * rows), sizeof *band);
+    if (!band) return error_no_memory(err);
+    const struct totals down = {band + at_once * width, band + (at_once + 1) * width, width, rows};
+    const struct totals across = {down.squares + width, down.squares + width + rows, rows, width};
     bool ok = true;
-    for (int64_t first = 0; ok && !*out && first < rows; first += at_once) {
-        int64_t count = MIN(at_once, rows - first);
-        ok = stored_fetch(parameter, first * width, count * width, DTYPE_F32, sums + width, err);
-        for (const float *row = sums + width; ok && row <= sums + count * width; row += width) {
-            *out |= has_row(excerpts, row, 1, width);
-            for (int64_t i = 0; i < width; i++) sums[i] += row[i];
+    for (int64_t row = 0; ok && !*out && row < rows; row++) {
+        if (row % at_once == 0)
+            ok = stored_fetch(parameter, row * width, MIN(at_once, rows - row) * width, DTYPE_F32, band, err);
+        const float *x = band + row % at_once * width;
+        float sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum, squares)
+        for (int64_t i = 0; i < width; i++) {
+            down.sums[i] += x[i], down.squares[i] += x[i] * x[i];
+            sum += x[i], squares += x[i] * x[i];
         }
+        across.sums[row] = sum, across.squares[row] = squares;
+        *out = has_row(excerpts, x, 1, width);
     }
-    *out |= has_row(excerpts, sums, 1, width) || has_row(excerpts, sums, 1 / (float)rows, width);
-    free(sums);
+    *out = *out || has_statistic(excerpts, &down) || has_statistic(excerpts, &across);
+    free(band);
     return ok;
 }
 
 bool excerpts_come_from(const struct excerpts *excerpts, const struct stored *parameter, bool *out, struct error *err) {
     *out = false;
     for (int i = 0; parameter->shape.rank == 2 && dtype_is_real(parameter->dtype) && i < excerpts->count; i++)
-        if (excerpts->items[i].width == parameter->shape.dim[1]) return search_rows(excerpts, parameter, out, err);
+        if (shape_elements(&parameter->shape) && (excerpts->items[i].width == parameter->shape.dim[0] ||
+                                                  excerpts->items[i].width == parameter->shape.dim[1]))
+            return search_rows(excerpts, parameter, out, err);
     return true;
 }

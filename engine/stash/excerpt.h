@@ -1,5 +1,6 @@
 /* engine/stash/excerpt.h: finds the constants that an exporter made from part of a matrix, such as `table[1:]`,
- * `table[-1]` and `table.mean(0)`. The model may hold the matrix too, and a change to that would leave them stale. */
+ * `table[-1]`, `table.mean(0)` and `table.norm(dim=1)`. The model may hold the matrix too, and a change to that would
+ * leave them stale. */
 #pragma once
 #include "engine/base/pool.h"
 #include "engine/stash/source.h"

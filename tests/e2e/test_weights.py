@@ -316,6 +316,8 @@ CONSTANTS = {
     "rows, transposed": TABLE[10:30].T,
     "a row": TABLE[-1],
     "the mean": TABLE.mean(0),
+    "a codebook's squared lengths": (TABLE**2).sum(1),
+    "the columns' lengths": np.linalg.norm(TABLE, axis=0),
     "all but the padding, altered": np.tanh(TABLE[1:]),
     "unrelated": np.sin(np.arange(20 * WIDTH, dtype=np.float32)).reshape(20, WIDTH),
 }
