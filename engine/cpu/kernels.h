@@ -5,8 +5,8 @@
 
 extern const struct kernel cpu_linear, cpu_matmul, cpu_attention, cpu_winograd, cpu_depthwise, cpu_grouped, cpu_conv,
     cpu_pool, cpu_integer_linear, cpu_integer_depthwise, cpu_integer_conv, cpu_recurrence, cpu_norm, cpu_softmax,
-    cpu_reduce, cpu_double_linear, cpu_double_matmul, cpu_scan, cpu_sort, cpu_narrow_conv, cpu_gather, cpu_gather_nd,
-    cpu_blend, cpu_map, cpu_copy;
+    cpu_reduce, cpu_double_linear, cpu_double_matmul, cpu_forest, cpu_scan, cpu_sort, cpu_narrow_conv, cpu_gather,
+    cpu_gather_nd, cpu_blend, cpu_map, cpu_copy;
 
 /* A CPU device's state is its instruction set. */
 static inline const struct isa *isa_of(const struct task *task) { return task->device->state; }

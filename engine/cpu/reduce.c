@@ -1,6 +1,7 @@
 /* Sums, means, products, extremes and their positions, over any axes, read in the order that the input lies in memory.
  */
 #include "engine/cpu/kernels.h"
+#include "engine/ops/op.h"
 #include <math.h>
 
 /* Threads part at whole cache lines. */
@@ -17,7 +18,10 @@ struct reduce {
 
 static bool accepts(const struct device *device, const struct node *node) {
     (void)device;
-    return node->inputs[0]->dtype == DTYPE_F32;
+    const enum dtype dtype = node->inputs[0]->dtype;
+    const int64_t reduction = node->as.reduce.reduction;
+    if (dtype_is_real(dtype) || dtype == DTYPE_U64) return dtype == DTYPE_F32;
+    return reduction == REDUCE_SUM || reduction == REDUCE_MAX || reduction == REDUCE_MIN;
 }
 
 static bool compile(struct task *task, struct error *err) {
@@ -86,6 +90,31 @@ static void fold(const struct step *step, const float *in, double totals[], int6
         }
 }
 
+/* Along, the totals are those of every BLOCK-th element at first, and are then folded in halves. */
+static void reduce_integers(const struct step *step, const char *in, char *out, int64_t count) {
+    const struct isa *isa = isa_of(step->task);
+    const struct reduce *reduce = step->state;
+    const struct strided *reduced = &reduce->reduced;
+    const enum formula formula = reduce->folded == REDUCE_SUM   ? FORMULA_ADD
+                                 : reduce->folded == REDUCE_MAX ? FORMULA_MAXIMUM
+                                                                : FORMULA_MINIMUM;
+    const int64_t size = (int64_t)dtype_size(reduced->dtype), length = last_dim(reduced);
+    const int64_t stride = last_stride(reduce->across ? &reduce->kept[0] : reduced);
+    int64_t totals[BLOCK], terms[BLOCK], width = 0;
+    for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
+        for (int64_t i = 0; i < length; i += reduce->across ? 1 : BLOCK) {
+            const char *from =
+                in + (offset_at(reduced, reduced->shape.rank - 1, row) + i * last_stride(reduced)) * size;
+            const int64_t part = reduce->across ? count : MIN(BLOCK, length - i);
+            dtype_convert(DTYPE_I64, width ? terms : totals, 1, reduced->dtype, from, stride, part);
+            if (width) isa->integer_formula(formula, totals, totals, terms, part);
+            width = MAX(width, part);
+        }
+    for (; width > count; width -= width / 2)
+        isa->integer_formula(formula, totals, totals, totals + width - width / 2, width / 2);
+    dtype_convert(reduced->dtype, out, last_stride(&reduce->kept[1]), DTYPE_I64, totals, 1, count);
+}
+
 /* An extreme is NaN if any element is. */
 static int64_t position_of(float extreme, const float *in, const struct strided *axis, bool last) {
     int64_t at = last ? last_dim(axis) - 1 : 0, stride = last_stride(axis);
@@ -105,8 +134,15 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     double totals[BLOCK];
     int64_t positions[BLOCK] = {0};
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
-        const float *from = (const float *)execution->launch->in[0] + offset_at(in, in->shape.rank, first);
+        const int64_t size = (int64_t)dtype_size(in->dtype);
+        const void *start = (const char *)execution->launch->in[0] + offset_at(in, in->shape.rank, first) * size;
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
+        if (in->dtype != DTYPE_F32) {
+            reduce_integers(execution->step, start,
+                            (char *)execution->launch->out + offset_at(out, out->shape.rank, first) * size, count);
+            continue;
+        }
+        const float *from = start;
         fold(execution->step, from, totals, count);
         const bool located = out->dtype == DTYPE_I64 && count >= LINE && last_stride(in) == 1;
         if (located)
@@ -126,7 +162,10 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
-    (void)err;
+    const struct tensor in = {step->in[0].dtype, step->in[0].shape},
+                        out = {step->out.dtype, step->out.shape, launch->out};
+    if (shape_elements(&in.shape) == 0 && in.dtype != DTYPE_F32) /* the reference knows each type's extremes */
+        return op_reference(OP_REDUCE, &(struct operands){step->as, 1, &in, &out}, err);
     team_run(step, launch, reduce_item, &(struct execution){step, launch}, ((const struct reduce *)step->state)->items);
     return true;
 }

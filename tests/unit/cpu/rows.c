@@ -72,6 +72,31 @@ START_TEST(reductions_match_the_reference) {
 }
 END_TEST
 
+static void build_integer_reductions(struct trial *trial, const void *context) {
+    static const enum dtype dtypes[] = {DTYPE_I64, DTYPE_I32, DTYPE_I8};
+    static const enum reduction reductions[] = {REDUCE_SUM, REDUCE_MAX, REDUCE_MIN};
+    const struct reduced *reduced = context;
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        struct node *x =
+            build_transpose(trial->graph, trial_input(trial, dtypes[i], SHAPE(-1, -2, -3)), reduced->order);
+        for (size_t r = 0; r < COUNT(reductions); r++)
+            trial_output(trial, build_reduce(trial->graph, reductions[r], x, reduced->axes, true));
+    }
+}
+
+START_TEST(integer_reductions_are_exact) {
+    static const int64_t sizes[][3] = {{7, 5, 601}, {31, 2, 3}, {2, 0, 3}};
+    struct reduced reduced = {.axes = (unsigned)_i, orders[_i % 6]};
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        rig_run(&(struct experiment){build_integer_reductions,
+                                     &reduced,
+                                     sizes[i][1] ? "reduce" : NULL,
+                                     {sizes[i][0], sizes[i][1], sizes[i][2]},
+                                     INT32_MAX,
+                                     .tolerance = 1e-30});
+}
+END_TEST
+
 START_TEST(products_match_the_reference) {
     struct reduced reduced = {REDUCE_PRODUCT, 1U << _i % 3, orders[_i]};
     rig_run(&(struct experiment){build_reduction, &reduced, "reduce", {7, 19, 31}, .adjust = _i % 2 ? poison : NULL});
@@ -117,6 +142,7 @@ END_TEST
 TEST_CASE(rows) {
     tcase_add_loop_test(tests, rows_match_the_reference, 0, 4 * COUNT(row_sizes));
     tcase_add_loop_test(tests, reductions_match_the_reference, 1, 8);
+    tcase_add_loop_test(tests, integer_reductions_are_exact, 1, 8);
     tcase_add_loop_test(tests, products_match_the_reference, 0, COUNT(orders));
     tcase_add_loop_test(tests, positions_of_extremes_are_exact, REDUCE_FIRST_MAX, REDUCE_LAST_MIN + 1);
     tcase_add_loop_test(tests, copies_are_exact, 0, COUNT(orders));
