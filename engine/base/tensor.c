@@ -84,3 +84,10 @@ double tensor_distance(const struct tensor *actual, const struct tensor *expecte
     }
     return difference == 0 ? 0 : sqrt(difference / size);
 }
+
+int tensor_page_shift(enum dtype dtype, const struct shape *shape) {
+    size_t row_bytes = MAX((size_t)shape_span(shape, 1, shape->rank) * dtype_size(dtype), 1);
+    int shift = 0;
+    while (row_bytes << (shift + 1) <= LARGEST_PAGE) shift++;
+    return shift;
+}

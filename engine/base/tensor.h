@@ -54,6 +54,11 @@ void tensor_free(struct tensor *tensor);
 /* ||actual - expected|| / ||expected||; infinite where they differ in shape or in which elements are not finite. */
 double tensor_distance(const struct tensor *actual, const struct tensor *expected);
 
+/* A tensor is hashed, and a table kept, in pages of 2^shift rows: small enough to stay in the cache from a read to its
+ * hash, and large enough to be worth an upload. Stored digests depend on them, so they may never change. */
+enum { LARGEST_PAGE = 256 << 10 };
+int tensor_page_shift(enum dtype dtype, const struct shape *shape);
+
 struct strided strided_of(const struct tensor *tensor);
 /* Packed with the axes in `order`, outermost first; NULL means row-major. */
 struct strided strided_packed(enum dtype dtype, const struct shape *shape, const int order[], void *data);

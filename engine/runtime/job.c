@@ -193,10 +193,6 @@ bool job_compile(struct graph *graph, struct device *device, enum precision prec
     return *out != NULL;
 }
 
-struct job *job_retain(struct job *job) {
-    return find_or_enter(job->key, NULL);
-}
-
 void job_release(struct job *job) {
     if (!job) return;
     pthread_mutex_lock(&jobs_lock);
@@ -207,9 +203,7 @@ void job_release(struct job *job) {
 }
 
 const struct graph *job_graph(const struct job *job) { return job->graph; }
-struct digest job_digest(const struct job *job) {
-    return job->digest;
-}
+
 const struct signature *job_signature(const struct job *job) { return &job->signature; }
 struct device *job_device(const struct job *job) {
     return job->device;

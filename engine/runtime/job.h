@@ -28,12 +28,10 @@ void binding_free(struct binding *binding);
 /* Optimises and compiles `graph`, or finds the equal job that exists. Takes the graph, even on failure. */
 MUST_USE bool job_compile(struct graph *graph, struct device *device, enum precision precision, struct job **out,
                           struct binding *binding, struct error *err);
-struct job *job_retain(struct job *job);
 /* Accepts NULL. */
 void job_release(struct job *job);
 
 const struct graph *job_graph(const struct job *job);
-struct digest job_digest(const struct job *job);
 /* The VARIABLE nodes, by position. Their `stored` may be another file's: use the binding. */
 const struct node *const *job_variables(const struct job *job, int *count);
 const struct weight *job_weights(const struct job *job, int *count);

@@ -11,7 +11,7 @@ int64_t plan_padded_rows(int64_t rows) {
     return ROUND_UP(rows, step);
 }
 
-struct plan *plan_retain(struct plan *plan) {
+static struct plan *plan_retain(struct plan *plan) {
     plan->references++;
     return plan;
 }

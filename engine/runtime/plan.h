@@ -46,7 +46,6 @@ struct plan {
  * the job. */
 MUST_USE bool plan_acquire(struct job *job, const struct shape shapes[], int threads, struct plan **out,
                            struct error *err);
-struct plan *plan_retain(struct plan *plan);
 /* Accepts NULL. */
 void plan_release(struct plan *plan);
 /* The batch size that `rows` is run at, on a back end that pads rows. */

@@ -2,7 +2,6 @@
 #include "engine/base/pace.h"
 #include "engine/ops/op.h"
 #include "engine/runtime/compiled.h"
-#include "engine/stash/content.h"
 
 void packing_page_table(struct task *task) {
     enum { SMALLEST_TABLE = 4 << 20 };
@@ -10,7 +9,7 @@ void packing_page_table(struct task *task) {
     if (table->op != OP_VARIABLE || task->node->as.along.axis != 0) return;
     int64_t row_bytes = shape_span(&table->shape, 1, table->shape.rank) * (int64_t)dtype_size(table->dtype);
     if (table->shape.dim[0] * row_bytes < SMALLEST_TABLE) return;
-    int shift = content_page_shift(table->dtype, &table->shape);
+    int shift = tensor_page_shift(table->dtype, &table->shape);
     size_t pages = (size_t)CEIL_DIV(table->shape.dim[0], INT64_C(1) << shift);
     task->packing[0] =
         (struct packing){"pages", (uint64_t)shift, pages * sizeof(void *), .paged = true, .page_shift = shift};

@@ -3,18 +3,8 @@
 #include "engine/cpu/isa.h"
 #include <string.h>
 
-/* Small enough to stay in the cache from its read to its hash, and large enough to be worth an upload. */
-enum { LARGEST_PAGE = 256 << 10 };
-
-int content_page_shift(enum dtype dtype, const struct shape *shape) {
-    size_t row_bytes = MAX((size_t)shape_span(shape, 1, shape->rank) * dtype_size(dtype), 1);
-    int shift = 0;
-    while (row_bytes << (shift + 1) <= LARGEST_PAGE) shift++;
-    return shift;
-}
-
 struct paging paging_of(enum dtype dtype, const struct shape *shape) {
-    struct paging paging = {.shift = content_page_shift(dtype, shape),
+    struct paging paging = {.shift = tensor_page_shift(dtype, shape),
                             .rows = shape->rank ? shape->dim[0] : 1,
                             .row_elements = shape_span(shape, 1, shape->rank)};
     paging.row_bytes = (size_t)paging.row_elements * dtype_size(dtype);

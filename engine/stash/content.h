@@ -17,7 +17,6 @@ struct paging {
     size_t row_bytes, page_bytes, bytes;
 };
 
-int content_page_shift(enum dtype dtype, const struct shape *shape);
 struct paging paging_of(enum dtype dtype, const struct shape *shape);
 static inline int64_t paging_rows(const struct paging *paging, int64_t page) {
     return MIN(INT64_C(1) << paging->shift, paging->rows - (page << paging->shift));
