@@ -497,6 +497,8 @@ def classics() -> Iterator[Variant]:
     yield ml("Binarizer", rows, threshold=0.25)
     yield ml("Imputer", gappy, replaced_value_float=np.nan, imputed_value_floats=weight(4))
     yield ml("Imputer", ids, replaced_value_int64=-1, imputed_value_int64s=[9])
+    yield ml("Imputer", Fed("b 4", np.int64, 2.0**62, 2.0**62), replaced_value_int64=2**62, imputed_value_int64s=[9])
+    yield ml("LabelEncoder", ids, keys_int64s=[1], values_int64s=[2], default_int64=END)
     yield ml("Scaler", ids, offset=weight(4), scale=weight(4))
     for norm in ("MAX", "L1", "L2"):
         yield ml("Normalizer", Fed("h 2", np.int64, -1, 2), norm=norm)

@@ -10,6 +10,12 @@ static struct node *per_feature(const struct step *step, const char *name, enum 
     return build_cast(step->graph, list, dtype_of(x));
 }
 
+/* An attribute that is an element, and so may be too large for a dim. */
+static struct node *integer_value(const struct step *step, const char *name, int64_t fallback) {
+    const Onnx__Attribute *given = find_attribute(step, name, ATTRIBUTE_INTEGER);
+    return graph_constant(step->graph, DTYPE_I64, &(struct shape){0}, given ? &given->i : &fallback);
+}
+
 static struct node *as_real(const struct step *step, struct node *x) {
     return dtype_is_real(x->dtype) ? x : build_cast(step->graph, x, DTYPE_F32);
 }
@@ -49,7 +55,7 @@ static struct node *impute(struct step *step) {
     struct graph *graph = step->graph;
     struct node *x = step->in[0];
     if (!dtype_is_real(x->dtype)) {
-        struct node *replaced = dim_scalar(graph, x->dtype, integer_attribute(step, "replaced_value_int64", 0));
+        struct node *replaced = build_cast(graph, integer_value(step, "replaced_value_int64", 0), x->dtype);
         return build_select(graph, equal(graph, x, replaced),
                             per_feature(step, "imputed_value_int64s", ATTRIBUTE_INTEGERS, x), x);
     }
@@ -106,7 +112,7 @@ static struct node *encode_labels(struct step *step) {
     }
     struct node *fallback = dtype_of(values) == DTYPE_F32
                                 ? build_scalar(graph, DTYPE_F32, real_attribute(step, "default_float", -0.0))
-                                : dim_scalar(graph, DTYPE_I64, integer_attribute(step, "default_int64", -1));
+                                : integer_value(step, "default_int64", -1);
     return build_select(graph, found, build_gather(graph, build_gather(graph, values, order, 0), at, 0), fallback);
 }
 
