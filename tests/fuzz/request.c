@@ -1,5 +1,6 @@
 /* Sends bodies to a server that runs in this process, on a loopback port that this process holds. */
 #include "server/api/v2.h"
+#include "server/server.h"
 #include "tests/fuzz/fuzz.h"
 #include <arpa/inet.h>
 #include <curl/curl.h>
