@@ -17,3 +17,4 @@
 #include "engine/runtime/device.h"
 #include "engine/runtime/report.h"
 #include "engine/stash/snapshot.h"
+#include "engine/stash/spare.h"

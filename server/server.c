@@ -75,7 +75,9 @@ static bool wait_for_stop(struct server *server, const sigset_t *signals, struct
     }
     while (number < 0) {
         number = sigtimedwait(signals, NULL, &(struct timespec){HEAP_SWEEP_SECONDS});
-        if (number < 0) heap_sweep();
+        if (number >= 0) break;
+        heap_sweep();
+        spare_release(HEAP_SWEEP_SECONDS * INT64_C(1000000000));
     }
     return number != SIGNAL_DEVICE_LOST || error_set(err, ERR_DEVICE, "a device has failed, and needs a new process");
 }

@@ -84,6 +84,13 @@ void digest_table_remove(struct digest_table *table, struct digest key) {
     }
 }
 
+void digest_table_replace(struct digest_table *table, struct digest key, void *value) {
+    if (value)
+        probe(table, key)->value = value;
+    else
+        digest_table_remove(table, key);
+}
+
 void digest_table_free(struct digest_table *table) {
     free(table->slots);
     *table = (struct digest_table){0};

@@ -24,5 +24,7 @@ struct digest_table {
 void *digest_table_find(const struct digest_table *table, struct digest key);
 /* Adds or replaces. `value` is not NULL. False when memory runs out. */
 MUST_USE bool digest_table_put(struct digest_table *table, struct digest key, void *value);
+/* For a key that is there. A NULL value removes it. */
+void digest_table_replace(struct digest_table *table, struct digest key, void *value);
 void digest_table_remove(struct digest_table *table, struct digest key);
 void digest_table_free(struct digest_table *table);

@@ -112,6 +112,20 @@ void *host_allocate(size_t bytes) {
     return mapping + lead;
 }
 
+void *host_allocate_filled(size_t bytes) {
+    char *data = host_allocate(bytes);
+#ifdef MADV_POPULATE_WRITE
+    /* What lies past the last huge page would take a fault every 4 KiB. */
+    size_t tail = bytes % HUGE_PAGE;
+    if (data && is_mapped(tail)) madvise(data + bytes - tail, tail, MADV_POPULATE_WRITE);
+#endif
+    return data;
+}
+
+bool host_disown(void *data, size_t bytes) {
+    return data && is_mapped(bytes) && madvise(data, ROUND_UP(bytes, SMALL_PAGE), MADV_FREE) == 0;
+}
+
 void host_free(void *data, size_t bytes) {
     if (!is_mapped(bytes))
         free(data);

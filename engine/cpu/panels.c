@@ -128,6 +128,7 @@ void panels_request(struct task *task, int64_t groups) {
     const bool paired = panels_are_paired(task);
     const int64_t depth = panels_depth(paired, shape_span(&weight.shape, 1, weight.shape.rank));
     const size_t bytes = sizeof(float) * (size_t)(groups * panels_floats(isa, depth, weight.shape.dim[0] / groups));
+    const int panel = variant.transposed && groups == 1 ? isa->panel : 0;
     task->packing[LAYER_WEIGHT] = paired ? (struct packing){"paired panels", variant.word, bytes, pack_pairs}
-                                         : (struct packing){"panels", variant.word, bytes, pack, unpack};
+                                         : (struct packing){"panels", variant.word, bytes, pack, unpack, panel};
 }

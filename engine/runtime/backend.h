@@ -40,6 +40,9 @@ struct packing {
     /* Optional: the exact inverse, which lets the packed form be the only copy. It needs no task, so it outlives jobs.
      */
     void (*unpack)(uint64_t variant, const void *packed, const struct strided *weight);
+    /* Optional, with `unpack`: the weight is an FP32 matrix, packed as row-major panels of this many columns. The last
+     * may be narrower, and ends in as many columns of zeros as `bytes` has room for. */
+    int panel;
     /* Instead of the above: the weight is an array of pointers to row-major pages of 2^page_shift rows each, so that
      * snapshots share the pages that they have in common. Set by packing_page_table. */
     bool paged;

@@ -28,7 +28,7 @@ static bool may_be_infinite(const struct preparation *work, int position) {
     return false;
 }
 
-static bool accept_content(struct preparation *work, int position, struct content content, struct error *err) {
+bool arrival_accept(struct preparation *work, int position, struct content content, struct error *err) {
     struct content *own = &work->holding->variables[position].content;
     if (work->arrivals[position].known && !digest_equal(own->digest, content.digest))
         return error_set(err, ERR_CONFLICT, "its file changed while it was being read");
@@ -52,7 +52,7 @@ bool arrival_fetch(struct preparation *work, int position, bool kept, struct err
         bool ok = kept ? buffer_create(NULL, bytes, &arrival->plain, err)
                        : (arrival->scratch = scratch_take(&work->scratches, bytes, err)) != NULL;
         ok = ok && source_read(source, kept ? arrival->plain->data : arrival->scratch->data, wanted, err) &&
-             (!wanted || accept_content(work, position, content, err)) &&
+             (!wanted || arrival_accept(work, position, content, err)) &&
              (!kept || buffer_publish(&arrival->plain, arrival_plain_key(work, position), err));
         if (!ok) return arrival_blame(work, position, err);
     }
@@ -68,7 +68,7 @@ bool arrival_need_table(struct preparation *work, int position, struct error *er
     struct content content;
     if (*arrival_home(work, position)) return true;
     return (table_make(work->arrivals[position].source, arrival_home(work, position), &content, err) &&
-            accept_content(work, position, content, err)) ||
+            arrival_accept(work, position, content, err)) ||
            arrival_blame(work, position, err);
 }
 
@@ -89,7 +89,7 @@ bool arrivals_survey(struct preparation *work, struct error *err) {
     for (int i = 0; i < work->program->variable_count; i++) {
         struct content content;
         if (work->arrivals[i].known) continue;
-        if (!source_content(work->arrivals[i].source, &content, err) || !accept_content(work, i, content, err))
+        if (!source_content(work->arrivals[i].source, &content, err) || !arrival_accept(work, i, content, err))
             return arrival_blame(work, i, err);
     }
     return true;

@@ -30,6 +30,8 @@ struct buffer **arrival_home(const struct preparation *work, int position);
 struct digest arrival_plain_key(const struct preparation *work, int position);
 /* Names the variable in the error, and returns false. */
 bool arrival_blame(const struct preparation *work, int position, struct error *err);
+/* Checks and records the content of a variable that has been read. */
+MUST_USE bool arrival_accept(struct preparation *work, int position, struct content content, struct error *err);
 /* Sets the arrival's elements, in a buffer of the stash if they are to be `kept`. */
 MUST_USE bool arrival_fetch(struct preparation *work, int position, bool kept, struct error *err);
 MUST_USE bool arrival_need_elements(struct preparation *work, int position, struct error *err);
@@ -47,6 +49,11 @@ struct device *weight_device(const struct weight *weight);
 /* False while the content of one of its variables is not known. */
 bool weight_key(const struct preparation *work, const struct weight *weight, struct digest *key);
 MUST_USE bool weight_make(struct preparation *work, int index, struct buffer **out, struct error *err);
+
+/* pour.c makes a matrix from variables that are new and serve nothing else. It leaves *out unpublished, and the
+ * caller's even after a failure. */
+bool weight_can_be_poured(const struct preparation *work, int index);
+MUST_USE bool weight_pour(struct preparation *work, int index, struct buffer **out, struct error *err);
 
 /* claim.c claims the memory from the budget, and says how many threads it leaves room for. */
 MUST_USE bool preparation_claim(struct preparation *work, struct memory_use *need, int *workers, struct error *err);

@@ -1,13 +1,11 @@
 #include "engine/stash/slab.h"
-#include "engine/base/host.h"
 #include "engine/runtime/backend.h"
+#include "engine/stash/spare.h"
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-
 #include <sys/queue.h>
 
-enum { HUGE_PAGE = 2 << 20, SLAB_BYTES = 8 << 20, SMALLEST_SLOT = SLAB_BYTES / 64, LARGEST_SLOT = SLAB_BYTES / 16 };
+enum { SLAB_BYTES = 8 << 20, SMALLEST_SLOT = SLAB_BYTES / 64, LARGEST_SLOT = SLAB_BYTES / 16 };
 
 struct slab {
     LIST_ENTRY(slab) link;
@@ -22,20 +20,14 @@ static LIST_HEAD(, slab) with_room;
 
 bool memory_allocate(struct device *device, size_t bytes, void **out, struct error *err) {
     if (device) return device->backend->allocate(device, MAX(bytes, 1), out, err);
-    *out = host_allocate(bytes);
-#ifdef MADV_POPULATE_WRITE
-    /* All of it is about to be written, and what lies past the last huge page would take a fault every 4 KiB. */
-    size_t tail = bytes % HUGE_PAGE;
-    if (*out && tail >= SMALLEST_SLOT) madvise((char *)*out + bytes - tail, tail, MADV_POPULATE_WRITE);
-#endif
-    return *out || error_no_memory(err);
+    return (*out = spare_allocate(bytes)) || error_no_memory(err);
 }
 
 void memory_free(struct device *device, void *data, size_t bytes) {
     if (device)
         device->backend->free(device, data, MAX(bytes, 1));
     else
-        host_free(data, bytes);
+        spare_free(data, bytes);
 }
 
 static struct slab *find_or_add(struct device *device, size_t slot_bytes, struct error *err) {

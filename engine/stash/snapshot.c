@@ -1,6 +1,7 @@
 #include "engine/base/pace.h"
 #include "engine/stash/lesson.h"
 #include "engine/stash/mapping.h"
+#include "engine/stash/spare.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -161,11 +162,15 @@ static bool warm(struct snapshot *snapshot, struct error *err) {
     return true;
 }
 
+/* Ends every load. What it has left of the spare memory did not suit it, or held a weight that the stash already had.
+ */
 static bool keep_if(bool ok, struct snapshot **out) {
-    if (ok) return true;
-    snapshot_release(*out);
-    *out = NULL;
-    return false;
+    if (!ok) {
+        snapshot_release(*out);
+        *out = NULL;
+    }
+    spare_release(0);
+    return ok;
 }
 
 bool snapshot_derive(struct snapshot *from, const struct source sources[], bool may_change_outputs,

@@ -31,26 +31,33 @@ static bool read_stored(const struct source *source, int64_t first, int64_t coun
     return true;
 }
 
-static bool read_transposed(const struct source *source, char *out, struct error *err) {
+bool source_read_bands(const struct source *source,
+                       void (*take)(void *context, int64_t first, const struct strided *band), void *context,
+                       struct error *err) {
     enum { BAND_BYTES = 384 << 10, LINE = 16 }; /* what stays in a core's cache; floats in a cache line */
     const int64_t rows = source->shape.dim[1], columns = source->shape.dim[0]; /* as stored */
     const int64_t size = (int64_t)dtype_size(source->dtype);
     const int64_t most = MIN(MAX(BAND_BYTES / (columns * size) / LINE, 1) * LINE, rows);
-    void *band = aligned_alloc(64, (size_t)ROUND_UP(most * columns * size, 64));
-    bool ok = band || error_no_memory(err);
+    void *elements = aligned_alloc(64, (size_t)ROUND_UP(most * columns * size, 64));
+    bool ok = elements || error_no_memory(err);
     for (int64_t row = 0; ok && row < rows; row += most) {
-        struct shape shape = SHAPE(MIN(most, rows - row), columns);
-        struct strided to = {source->dtype, shape, {1, rows}, out + row * size};
-        struct strided from = strided_packed(source->dtype, &shape, NULL, band);
-        ok = read_stored(source, row * columns, shape_elements(&shape), band, err);
-        if (ok && size == sizeof(float))
-            isa_best()->copy_matrix(to.data, rows, band, 1, columns, columns, shape.dim[0]);
-        else if (ok)
-            strided_copy(&to, &from);
+        struct strided band = strided_packed(source->dtype, &SHAPE(MIN(most, rows - row), columns), NULL, elements);
+        if ((ok = read_stored(source, row * columns, shape_elements(&band.shape), elements, err)))
+            take(context, row, &band);
         pace();
     }
-    free(band);
+    free(elements);
     return ok;
+}
+
+static void transpose_band(void *context, int64_t first, const struct strided *band) {
+    const struct strided *whole = context;
+    const int64_t size = (int64_t)dtype_size(band->dtype), columns = band->shape.dim[1];
+    struct strided to = {band->dtype, band->shape, {1, whole->stride[0]}, (char *)whole->data + first * size};
+    if (size == sizeof(float))
+        isa_best()->copy_matrix(to.data, to.stride[1], band->data, 1, columns, columns, band->shape.dim[0]);
+    else
+        strided_copy(&to, band);
 }
 
 static bool read_from_weight(const struct source *source, void *out, struct error *err) {
@@ -126,7 +133,9 @@ bool source_read(const struct source *source, void *out, struct content *content
     struct paging paging = paging_of(source->dtype, &source->shape);
     bool in_part = reads_in_part(source);
     if (!in_part && paging.pages) {
-        bool ok = source->transposed ? read_transposed(source, out, err) : read_from_weight(source, out, err);
+        struct strided whole = strided_packed(source->dtype, &source->shape, NULL, out);
+        bool ok = source->transposed ? source_read_bands(source, transpose_band, &whole, err)
+                                     : read_from_weight(source, out, err);
         if (!ok || !replace_rows(source, 0, paging.rows, out, err)) return false;
     }
     if (content) *content = content_start(source->dtype, &source->shape);

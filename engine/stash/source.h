@@ -38,6 +38,11 @@ MUST_USE bool source_read(const struct source *source, void *out, struct content
 /* The same without keeping the elements, and at no cost for a resident variable. */
 MUST_USE bool source_content(const struct source *source, struct content *content, struct error *err);
 
+/* Hands `take` a transposed source as it is stored, a band of rows at a time. It has at least one element. */
+MUST_USE bool source_read_bands(const struct source *source,
+                                void (*take)(void *context, int64_t first, const struct strided *band), void *context,
+                                struct error *err);
+
 /* Reads a source a few rows at a time. One that can only be read whole is, at the first call. One thread at a time. */
 struct reader {
     const struct source *source; /* the rest starts zeroed */

@@ -112,10 +112,12 @@ bool weight_make(struct preparation *work, int index, struct buffer **out, struc
         *out = buffer_retain(*table);
         return true;
     }
+    struct digest key = {0};
+    if (weight_can_be_poured(work, index))
+        return weight_pour(work, index, out, err) && weight_key(work, weight, &key) && buffer_publish(out, key, err);
     for (int i = 0; i < weight->variable_count; i++)
         if (!work->arrivals[weight->variables[i]].known && !arrival_need_elements(work, weight->variables[i], err))
             return false;
-    struct digest key = {0};
     weight_key(work, weight, &key);
     return (*out = buffer_find(key)) || (compute_weight(work, index, out, err) && buffer_publish(out, key, err));
 }

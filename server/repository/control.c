@@ -231,6 +231,6 @@ bool control_unload_model(struct repository *repository, const char *name, struc
     pthread_mutex_unlock(&model->changing);
     model_release(model);
     control_free(&control);
-    reaper_drain(&repository->reaper);
+    reaper_give_back(&repository->reaper);
     return ok || error_wrap(err, "cannot unload model '%s'", name);
 }

@@ -54,6 +54,11 @@ void reaper_drain(struct reaper *reaper) {
     pthread_mutex_unlock(&reaper->lock);
 }
 
+void reaper_give_back(struct reaper *reaper) {
+    reaper_drain(reaper);
+    spare_release(0);
+}
+
 void reaper_stop(struct reaper *reaper) {
     pthread_mutex_lock(&reaper->lock);
     reaper->stopping = true;

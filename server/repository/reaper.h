@@ -22,5 +22,7 @@ MUST_USE bool reaper_start(struct reaper *reaper, const struct activity *activit
 void reaper_add(struct reaper *reaper, struct remains *remains);
 /* Waits until all that has been added so far is gone. */
 void reaper_drain(struct reaper *reaper);
+/* The same, and then keeps none of the memory for the next load. */
+void reaper_give_back(struct reaper *reaper);
 /* Finishes its work first. */
 void reaper_stop(struct reaper *reaper);

@@ -28,7 +28,7 @@ bool control_unload(struct version_target target, const char *name, json_t **rep
     if (ok) ledger_release(&change.ledger, name);
     ok = ok && change_commit(&change, json_pack("{ss ss}", "action", "unload", "snapshot", name), reply, err);
     ok = change_end(&change, ok, err);
-    reaper_drain(&target.repository->reaper);
+    reaper_give_back(&target.repository->reaper);
     return ok;
 }
 
@@ -77,7 +77,7 @@ bool control_delete(struct version_target target, const char *name, json_t **rep
         name_check("snapshot", name, err) && (delete_snapshot(&deletion, false, reply, err) ||
                                               (err->code == ERR_IO && delete_snapshot(&deletion, true, reply, err)));
     if (!ok && deletion.has_removed_files && !strstr(err->message, CHANGE_MADE)) error_wrap(err, CHANGE_UNSYNCED);
-    reaper_drain(&target.repository->reaper);
+    reaper_give_back(&target.repository->reaper);
     return ok;
 }
 

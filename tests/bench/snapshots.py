@@ -1,13 +1,17 @@
 """What it costs to change weights while serving, and to keep many fine-tunes resident."""
 
 import itertools
+import mmap
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tests.bench.compare import (
     BASELINE,
@@ -21,9 +25,9 @@ from tests.bench.compare import (
     medians,
     milliseconds,
     quantity,
-    race,
 )
 from tests.bench.examples import exports_of
+from tests.bench.machine import CORES
 from tests.bench.peer_engine import ONNX_RUNTIME, Setting
 from tests.bench.peers import run_engine
 from tests.bench.processes import Traffic, serve_repository
@@ -82,27 +86,51 @@ def _new_session(model: str) -> Figures:
         return {"load_ms": peer.call("load_ms")}
 
 
+def _touch_huge_pages(size: int) -> Figures:
+    """On every core at once. No load can have its memory sooner."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory, ThreadPoolExecutor(CORES) as threads:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        parts = np.array_split(np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE], CORES)
+        elapsed = milliseconds(partial(list, threads.map(lambda part: part.fill(1), parts)))
+        del parts
+    return {"load_ms": elapsed}
+
+
 def _swap_times(server: Server, bert: FineTunes, rotation: Iterator[str]) -> list[Row]:
+    (unused,) = bert.add(1, trained=HEAD, saved=HEAD)
+
     def swap() -> Figures:
         snapshot = next(rotation)
         elapsed = milliseconds(lambda: server.load(bert.name, snapshot).ok())
         bert.check(server, snapshot)
         return {"load_ms": elapsed}
 
-    def after_a_rest(measure: Measure) -> Figures:
-        time.sleep(REST_SECONDS)
-        return measure()
-
     def late_in_a_series(measure: Measure) -> Figures:
         return medians([measure() for _ in range(2 * ROTATION + 1)][-ROTATION:])
 
+    def with_no_spare_memory(measure: Measure, rest: float = 0) -> Figures:
+        # An unload gives the spare memory back, as half a minute's wait would.
+        server.admin("POST", f"{bert.name}/snapshots/{unused}/unload").ok()
+        time.sleep(rest)
+        return measure()
+
+    schedules: dict[str, Callable[[Measure], Figures]] = {
+        "in a series": late_in_a_series,
+        "into fresh pages": lambda measure: late_in_a_series(partial(with_no_spare_memory, measure)),
+        "after a rest": partial(with_no_spare_memory, rest=REST_SECONDS),
+    }
     # Trying each export twice also puts them in the page cache.
     session = partial(_new_session, min(exports_of("bert") * 2, key=lambda model: _new_session(model)["load_ms"]))
+    touch = partial(_touch_huge_pages, (bert.folder / "model.safetensors").stat().st_size)
     rows = []
-    for when, schedule in {"in a series": late_in_a_series, "after a rest": after_a_rest}.items():
-        times = race(partial(schedule, swap), {BASELINE: partial(schedule, session)}, rounds=5)["load_ms"]
-        rows.append(gain_row(f"time {when}, against a new ONNX Runtime session", "ms", *times, 4))
-    return rows
+    for when, schedule in schedules.items():
+        ours, theirs, pages = (
+            figures["load_ms"]
+            for figures in alternate(*(partial(schedule, measure) for measure in (swap, session, touch)), rounds=5)
+        )
+        rows.append(gain_row(f"time {when}, against a new ONNX Runtime session", "ms", ours, {BASELINE: theirs}, 4))
+    floor = {BASELINE: quantity(pages, "ms")}
+    return [*rows, Row("time after a rest, against only touching its pages", quantity(ours, "ms"), floor, "", "", True)]
 
 
 def _tail_latency(what: str, server: Server, traffic: Traffic, swap: Callable[[], object]) -> Row:

@@ -15,6 +15,7 @@ from tests.harness import (
     SANITIZED,
     Server,
     encode_request,
+    linear_model,
     make_model,
     relative_error,
     safetensors_bytes,
@@ -117,6 +118,25 @@ def test_memory_descriptors_and_threads_level_off(tmp_path):
         assert after["resident"] < before["resident"] + 16 * tables[0].nbytes
         assert after["descriptors"] <= before["descriptors"] + 2
         assert after["threads"] <= before["threads"] + 2
+
+
+@pytest.mark.skipif(SANITIZED, reason="sanitizers hold on to freed memory")
+def test_swaps_keep_one_snapshots_worth_of_spare_memory_and_an_unload_none(tmp_path):
+    matrices = np.random.default_rng(0).standard_normal((4, 2048, 2048), np.float32)
+    size, bias, x = matrices[0].nbytes, np.zeros(2048, np.float32), np.eye(1, 2048, 5, np.float32)
+    save_model(linear_model(matrices[0], bias), tmp_path / "models/m/1/model.onnx")
+    with Server(tmp_path / "models") as server:
+        for number in range(1, 4):
+            save_safetensors(
+                {"weight": matrices[number], "bias": bias}, tmp_path / f"models/m/1/snapshots/s{number}.safetensors"
+            )
+        alone = server.status()["resident"]
+        for number in [1, 2, 3] * 3:
+            server.load("m", f"s{number}").ok()
+            np.testing.assert_array_equal(server.infer("m", {"x": x})["y"][0], matrices[number, 5])
+            assert server.status()["resident"] < alone + 3.5 * size
+        server.admin("POST", "m/snapshots/s2/unload").ok()
+        assert server.status()["resident"] < alone + 1.5 * size
 
 
 def test_an_idle_server_uses_next_to_no_cpu(server):

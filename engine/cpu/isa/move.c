@@ -32,16 +32,41 @@ INLINE void transpose_four(float *to, int64_t to_stride, const float *from, int6
     store(to + 3 * to_stride, SHUFFLE(ab_high, cd_high, PAIRS, 1));
 }
 
+#define INTERLEAVED(i, half) ((half)*LANES / 2 + (i) / 2 + (i) % 2 * LANES)
+
+/* Reads each cache line once, so it is as quick where a stride puts all the lines in one set of the cache. */
+INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride) {
+    vec rows[LANES], mixed[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) rows[i] = load(from + i * stride);
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            mixed[2 * i] = SHUFFLE(rows[i], rows[i + LANES / 2], INTERLEAVED, 0);
+            mixed[2 * i + 1] = SHUFFLE(rows[i], rows[i + LANES / 2], INTERLEAVED, 1);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) store(to + i * to_stride, rows[i]);
+}
+
 /* Goes by squares of whole cache lines. At an edge, it steps back and writes some elements twice. */
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t stride, int64_t rows, int64_t columns) {
-    enum { SIDE = 16, BAND = 64 };
+    enum { SIDE = 16, BAND = 64, AHEAD = 2 * SIDE };
     for (int64_t band = 0; band < columns; band += BAND)
         for (int64_t top = 0; top < rows; top += SIDE)
-            for (int64_t left = band; left < MIN(band + BAND, columns); left += LANES)
-                for (int64_t next = top; next < MIN(top + SIDE, rows); next += 4) {
-                    int64_t row = MIN(next, rows - 4), column = MIN(left, columns - LANES);
-                    transpose_four(to + row * to_stride + column, to_stride, from + column * stride + row, stride);
+            for (int64_t left = band; left < MIN(band + BAND, columns); left += LANES) {
+                float *strip = to + MIN(left, columns - LANES);
+                const float *source = from + MIN(left, columns - LANES) * stride;
+                if (LANES == SIDE && top + SIDE <= rows) {
+                    if (top + AHEAD + SIDE <= rows)
+                        UNROLLED for (int i = 0; i < SIDE; i++)
+                            __builtin_prefetch(strip + (top + AHEAD + i) * to_stride, 1);
+                    transpose_square(strip + top * to_stride, to_stride, source + top, stride);
+                    continue;
                 }
+                for (int64_t next = top; next < MIN(top + SIDE, rows); next += 4)
+                    transpose_four(strip + MIN(next, rows - 4) * to_stride, to_stride, source + MIN(next, rows - 4),
+                                   stride);
+            }
 }
 
 void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,
