@@ -49,18 +49,23 @@ static bool plan(struct step *step, struct error *err) {
     const struct geometry geometry = geometry_of(step, &step->as->conv.window);
     int64_t groups = step->as->conv.groups;
     const bool paired = panels_are_paired(step->task);
-    struct product product = {groups, geometry.batch * geometry.pixels, filters->dim[0] / groups,
+    struct product product = {groups,
+                              geometry.batch * geometry.pixels,
+                              filters->dim[0] / groups,
                               panels_depth(paired, geometry.taps * filters->dim[1]),
-                              .gathers_left = paired || !geometry_is_pointwise(&geometry)};
+                              .gathers_left = paired || !geometry_is_pointwise(&geometry),
+                              .crosses = panels_are_crossed(step->task)};
     struct conv *conv = share_plan(step, sizeof *conv, product_cycles(isa, &product), err);
     if (!conv) return false;
     product_plan(isa, &conv->share, &product);
     conv->product = product, conv->geometry = geometry;
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
     conv->paired = paired;
-    conv->by_tap = !paired && is_quicker_by_tap(&geometry, conv->group_channels);
-    if (groups == 1 && !paired) conv->direct = direct_plan(isa, &conv->share, &geometry, product.columns);
-    share_scratch(step, packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : 0,
+    const bool is_plain = !paired && !product.crosses;
+    conv->by_tap = is_plain && is_quicker_by_tap(&geometry, conv->group_channels);
+    if (groups == 1 && is_plain) conv->direct = direct_plan(isa, &conv->share, &geometry, product.columns);
+    share_scratch(step,
+                  packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : product.common_bytes,
                   conv->direct.items ? conv->direct.thread_bytes
                   : conv->by_tap     ? 0
                                      : product.thread_bytes);

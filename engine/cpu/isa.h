@@ -35,6 +35,43 @@ struct gemm {
     int64_t segment_count, segment_terms;
 };
 
+/* For crossed.h. A tile has its rows' elements in chunks: the first of each row, then the second of each, and so on. */
+enum { CROSSED_ROWS = 12, CROSSED_WIDE_ROWS = 5, CROSSED_STEP = 6, CROSSED_CHUNK = 48, CROSSED_PANEL = 64 };
+/* Terms past the last whole chunk are plain. */
+static inline int64_t crossed_terms(int64_t depth) { return depth - depth % CROSSED_CHUNK; }
+
+/* Means down each column of a panel, and the least mean square along one of its rows. */
+struct panel_survey {
+    float squares[CROSSED_PANEL], exponents[CROSSED_PANEL], least_row;
+};
+
+/* Sums along a row. An offset is what cancels the products of a row's or a column's elements with each other. */
+struct row_survey {
+    float magnitudes, squares, offset;
+};
+
+struct crossed_row {
+    float offset, unscale;
+    bool is_plain; /* its results are the plain tile's to write */
+};
+
+/* One pass over terms first to end - 1 of a block that is one whole panel. It leaves an activation's formula undone. */
+struct crossed_tile {
+    const struct gemm *block;
+    const float *offsets;
+    const struct crossed_row *rows; /* of the block */
+    const float *a;                 /* the tile's own elements */
+    int64_t row, first, end;
+    const char *ahead;  /* what to fetch meanwhile; the tile advances it */
+    int64_t ahead_step; /* bytes, for each step of half a panel */
+};
+
+/* Whether it is more than a clip, which is all that a tile does in its registers. */
+static inline bool activation_is_formula(const struct activation *activation) {
+    return activation && activation->kind != ACTIVATION_NONE && activation->kind != ACTIVATION_CLIP &&
+           activation->formula != FORMULA_RELU;
+}
+
 /* out = activation(scale * (a - a_zero)(b - b_zeros) + bias + residual), of unsigned and signed bytes.
  * A step covers `integer_group` terms. In `a` it is one word: four bytes, or two widened to 16 bits. With `b_zeros`,
  * the word after a row's last step is the row's sum of a - a_zero. b is in panels as above, each of which has its
@@ -137,6 +174,11 @@ enum { DOT_MOST_FILTERS = 4 };
     X(narrow_matrix,                                                                                                  \
       (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))      \
     X(pair_rows, (float *to, const float *from, int64_t rows, int64_t width))                                         \
+    /* These four are for crossed products, where `has_spare_adders`. */                                              \
+    X(survey_panel, (struct panel_survey * survey, float *offsets, const float *panel, int64_t depth))                \
+    X(survey_row, (struct row_survey * survey, const float *row, int64_t depth))                                      \
+    X(place_row, (float *to, int64_t chunk_stride, const float *row, int64_t depth, float factor))                    \
+    X(multiply_crossed, (struct crossed_tile * tile, int64_t rows))                                                   \
     /* Of row-major matrices. */                                                                                      \
     X(double_multiply, (double *out, const double *a, const double *b, int64_t rows, int64_t depth, int64_t columns)) \
     X(integer_multiply, (const struct integer_gemm *block))                                                           \
@@ -195,6 +237,7 @@ struct isa {
     int lanes, panel;                                       /* floats in a vector, and columns in a panel */
     int (*integer_group)(void);                             /* 4 with VNNI, and otherwise 2 */
     bool (*has_pairs)(void);                                /* it multiplies in BF16 */
+    bool (*has_spare_adders)(void);                         /* it adds on other ports than it multiplies */
 #define X(function, parameters) void(*function) parameters; /* NOLINT(bugprone-macro-parentheses) */
     ISA_FUNCTIONS(X)
 #undef X

@@ -13,7 +13,7 @@ static bool plan_product(struct step *step, struct product product, int64_t a_st
     if (!matmul) return false;
     product_plan(isa, &matmul->share, &product);
     matmul->product = product, matmul->a_stride = a_stride;
-    share_scratch(step, 0, product.thread_bytes);
+    share_scratch(step, product.common_bytes, product.thread_bytes);
     return true;
 }
 
@@ -32,8 +32,12 @@ static bool plan_linear(struct step *step, struct error *err) {
     const struct strided *x = &step->in[LAYER_X];
     const struct shape *weight = &step->in[LAYER_WEIGHT].shape;
     const bool paired = panels_are_paired(step->task);
-    struct product product = {1, shape_span(&x->shape, 0, x->shape.rank - 1), weight->dim[1],
-                              panels_depth(paired, weight->dim[0]), .gathers_left = paired};
+    struct product product = {1,
+                              shape_span(&x->shape, 0, x->shape.rank - 1),
+                              weight->dim[1],
+                              panels_depth(paired, weight->dim[0]),
+                              .gathers_left = paired,
+                              .crosses = panels_are_crossed(step->task)};
     return plan_product(step, product, matrix_stride(x), err);
 }
 

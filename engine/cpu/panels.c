@@ -1,5 +1,6 @@
 #include "engine/cpu/panels.h"
 #include "engine/base/pace.h"
+#include "engine/cpu/crossed.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,12 +56,24 @@ static struct strided as_filters(union variant variant, const struct strided *we
     return variant.transposed ? strided_permute(weight, (const int[]){1, 0}) : *weight;
 }
 
+static struct shape filters_shape(const struct task *task) {
+    const struct strided weight = {.shape = task->node->inputs[LAYER_WEIGHT]->shape};
+    return as_filters((union variant){.transposed = task->node->op != OP_CONV}, &weight).shape;
+}
+
+static bool write_notes(const struct task *task, int input, void *packed, struct error *err) {
+    (void)input;
+    const struct shape filters = filters_shape(task);
+    return crossed_write_notes(isa_of(task),
+                               (float *)packed + panels_floats(isa_of(task), filters.dim[1], filters.dim[0]), packed,
+                               filters.dim[1], filters.dim[0], err);
+}
+
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
-    (void)err;
     union variant variant = {task->packing[input].variant};
     struct strided filters = as_filters(variant, weight);
     panels_pack_filters(isa_of(task), packed, &filters, variant.groups);
-    return true;
+    return !panels_are_crossed(task) || write_notes(task, input, packed, err);
 }
 
 static bool pack_pairs(const struct task *task, int input, const struct strided *weight, void *packed,
@@ -115,20 +128,33 @@ bool panels_are_paired(const struct task *task) {
     return shape_span(&weight->shape, 1, weight->shape.rank) >= FEWEST_PAIRED_TERMS;
 }
 
+bool panels_are_crossed(const struct task *task) {
+    const struct node *node = task->node;
+    if (node->inputs[LAYER_WEIGHT]->stage == STAGE_RUN || panels_are_paired(task)) return false;
+    const struct shape filters = filters_shape(task);
+    const bool is_matrix = node->op == OP_CONV ? node->as.conv.groups == 1 && shape_span(&filters, 2, filters.rank) == 1
+                                               : node->op == OP_LINEAR;
+    return is_matrix && crossed_repays(isa_of(task), filters.dim[1], filters.dim[0]);
+}
+
 void panels_request(struct task *task, int64_t groups) {
     const struct isa *isa = isa_of(task);
-    const struct node *node = task->node;
-    struct strided weight = {.shape = node->inputs[LAYER_WEIGHT]->shape};
-    union variant variant = {.lanes = isa->lanes,
-                             .panel = isa->panel,
-                             .transposed = node->op != OP_CONV,
-                             .groups = groups,
-                             .shape = digest_of(weight.shape.dim, sizeof(int64_t) * (size_t)weight.shape.rank).low};
-    weight = as_filters(variant, &weight);
+    const struct shape *weight = &task->node->inputs[LAYER_WEIGHT]->shape, filters = filters_shape(task);
+    const union variant variant = {.lanes = isa->lanes,
+                                   .panel = isa->panel,
+                                   .transposed = task->node->op != OP_CONV,
+                                   .groups = groups,
+                                   .shape = digest_of(weight->dim, sizeof(int64_t) * (size_t)weight->rank).low};
     const bool paired = panels_are_paired(task);
-    const int64_t depth = panels_depth(paired, shape_span(&weight.shape, 1, weight.shape.rank));
-    const size_t bytes = sizeof(float) * (size_t)(groups * panels_floats(isa, depth, weight.shape.dim[0] / groups));
-    const int panel = variant.transposed && groups == 1 ? isa->panel : 0;
-    task->packing[LAYER_WEIGHT] = paired ? (struct packing){"paired panels", variant.word, bytes, pack_pairs}
-                                         : (struct packing){"panels", variant.word, bytes, pack, unpack, panel};
+    const int64_t depth = panels_depth(paired, shape_span(&filters, 1, filters.rank));
+    const size_t bytes = sizeof(float) * (size_t)(groups * panels_floats(isa, depth, filters.dim[0] / groups));
+    struct packing *packing = &task->packing[LAYER_WEIGHT];
+    *packing = paired ? (struct packing){"paired panels", variant.word, bytes, pack_pairs}
+                      : (struct packing){"panels", variant.word, bytes, pack, unpack};
+    if (!paired && variant.transposed && groups == 1)
+        packing->panels.width = isa->panel, packing->panels.columns = ROUND_UP(filters.dim[0], isa->lanes);
+    if (!panels_are_crossed(task)) return;
+    packing->name = "crossed panels";
+    packing->bytes += crossed_notes_bytes(filters.dim[0]);
+    packing->panels.finish = write_notes;
 }

@@ -21,6 +21,8 @@ void panels_pack_filters(const struct isa *isa, float *packed, const struct stri
  * columns by itself. */
 void panels_request(struct task *task, int64_t groups);
 
+/* Whether a task's weight has the notes of crossed.h. */
+bool panels_are_crossed(const struct task *task);
 /* Whether a task's weight is in pairs of BF16: where that is its precision, and repays rounding the other side. */
 bool panels_are_paired(const struct task *task);
 /* The elements that a product's terms take. */

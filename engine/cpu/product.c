@@ -1,12 +1,12 @@
 #include "engine/cpu/product.h"
+#include "engine/cpu/crossed.h"
 
-enum {
-    /* The rows of a block whose right matrix is already in cache fit beside it in the first level. */
-    NEAR_FLOATS = 4096,
-    /* A right matrix that comes from memory must meet this many rows, for its arrival to be hidden. */
-    FEWEST_STREAMING_ROWS = 48,
-    FEWEST_OWN_ROWS = 24,
-    MOST_GATHERED_FLOATS = 4 << 20,
+enum { /* The rows of a block whose right matrix is already in cache fit beside it in the first level. */
+       NEAR_FLOATS = 4096,
+       /* A right matrix that comes from memory must meet this many rows, for its arrival to be hidden. */
+       FEWEST_STREAMING_ROWS = 48,
+       FEWEST_OWN_ROWS = 24,
+       MOST_GATHERED_FLOATS = 4 << 20,
 };
 
 double product_cycles(const struct isa *isa, const struct product *product) {
@@ -28,21 +28,23 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     bool stays = panels_floats(isa, depth, product->columns) <= room / 2 && tiles * batches >= 16 * share->threads;
     int64_t rows = stays ? MAX(NEAR_FLOATS / MAX(depth, product->columns), 2 * TILE_ROWS)
                          : MAX(room / pass_depth(depth), FEWEST_STREAMING_ROWS);
-    if (product->gathers_left) rows = MIN(rows, MAX(room / depth, FEWEST_STREAMING_ROWS));
-    if (product->gathers_left) rows = MIN(rows, MOST_GATHERED_FLOATS / depth);
+    const bool copies_left = product->gathers_left || product->crosses;
+    if (copies_left) rows = MIN(rows, MAX(room / depth, FEWEST_STREAMING_ROWS));
+    if (copies_left) rows = MIN(rows, MOST_GATHERED_FLOATS / depth);
     int64_t row_blocks = CEIL_DIV(tiles, MAX(CEIL_DIV(rows, TILE_ROWS) + !stays, 1));
     /* With rows of its own, a thread reads what it wrote in the step before. That repays all reading a small matrix. */
     if (batches == 1 && product->rows >= FEWEST_OWN_ROWS * share->threads &&
         panels_floats(isa, depth, product->columns) <= 2 * room)
         row_blocks = MIN(ROUND_UP(row_blocks, share->threads), tiles);
-    product->columns_outermost = row_blocks == 1 && !product->gathers_left;
+    product->columns_outermost = row_blocks == 1 && !copies_left;
     if (stays) row_blocks = MIN(MAX(row_blocks, wanted), tiles);
     while (row_blocks < tiles && !deals_evenly(batches * row_blocks * units, share->threads)) row_blocks++;
     product->row_blocks = row_blocks;
     product->column_blocks = MIN(CEIL_DIV(wanted, row_blocks), units);
     product->streams = !stays && !product->packs_right;
 
-    int64_t left = product->gathers_left ? MIN(CEIL_DIV(tiles, row_blocks) * TILE_ROWS, product->rows) * depth : 0;
+    const int64_t tallest = MIN(CEIL_DIV(tiles, row_blocks) * TILE_ROWS, product->rows);
+    int64_t left = product->gathers_left ? tallest * depth : 0;
     int64_t right = 0;
     if (product->packs_right) {
         int64_t most_units = MAX(room / depth / product->column_unit, 1);
@@ -53,6 +55,15 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     }
     product->left_bytes = ROUND_UP((size_t)left * sizeof(float), 64);
     product->thread_bytes = product->left_bytes + (size_t)right * sizeof(float);
+    if (!product->crosses) return;
+    /* Threads that share a block of rows would each prepare all of it, for too few columns to repay that. */
+    if (!product->gathers_left && row_blocks < share->threads &&
+        product->columns * row_blocks / share->threads < CROSSED_SMALLEST_SIDE) {
+        product->shared_tiles = crossed_tiles(tallest);
+        product->common_bytes = (size_t)row_blocks * crossed_left_bytes(tallest, depth);
+    } else {
+        product->thread_bytes += crossed_left_bytes(tallest, depth);
+    }
 }
 
 struct product_piece product_piece(const struct product *product, int64_t item) {
@@ -73,7 +84,37 @@ struct multiplication {
     const struct isa *isa;
     const struct product *product;
     const struct factors *factors;
+    const float *notes; /* if it is crossed */
+    char *common;
 };
+
+static void *shared_left(const struct multiplication *job, int64_t row_block) {
+    return job->common + job->product->common_bytes / (size_t)job->product->row_blocks * (size_t)row_block;
+}
+
+static void prepare_shared_tile(const void *context, int64_t item, struct worker *worker) {
+    (void)worker;
+    const struct multiplication *job = context;
+    const struct product *product = job->product;
+    const struct product_piece piece = product_piece(product, item / product->shared_tiles * product->column_blocks);
+    struct gemm block = job->factors->first;
+    block.rows = piece.rows, block.depth = product->depth, block.a += piece.row * block.a_stride;
+    if (item % product->shared_tiles < crossed_tiles(block.rows))
+        crossed_prepare(job->isa, shared_left(job, item / product->shared_tiles), &block, item % product->shared_tiles,
+                        job->notes[product->columns]);
+}
+
+static const void *crossed_left(const struct multiplication *job, int64_t item, const struct gemm *block,
+                                struct worker *worker) {
+    const struct product *product = job->product;
+    const int64_t row_block = item / product->column_blocks;
+    if (product->shared_tiles) return shared_left(job, row_block);
+    void *left = (char *)worker->scratch + product->left_bytes;
+    for (int64_t tile = 0; worker->holds[1] != row_block && tile < crossed_tiles(block->rows); tile++)
+        crossed_prepare(job->isa, left, block, tile, job->notes[product->columns]);
+    worker->holds[1] = row_block;
+    return left;
+}
 
 static void multiply_block(const void *context, int64_t item, struct worker *worker) {
     const struct multiplication *job = context;
@@ -108,11 +149,18 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
     block.bias = optional_at(block.bias, column);
     block.residual = optional_at(block.residual, row * block.out_stride + column);
     block.out += row * block.out_stride + column;
-    job->isa->multiply(&block);
+    if (job->notes)
+        crossed_multiply(job->isa, crossed_left(job, item, &block, worker), &block, job->notes + column);
+    else
+        job->isa->multiply(&block);
 }
 
 void product_run(const struct step *step, const struct launch *launch, const struct product *product,
                  const struct factors *factors) {
-    team_run(step, launch, multiply_block, &(struct multiplication){isa_of(step->task), product, factors},
-             product_pieces(product));
+    struct multiplication job = {isa_of(step->task), product, factors, .common = launch->scratch};
+    if (product->crosses) job.notes = factors->first.b + panels_floats(job.isa, product->depth, product->columns);
+    if (job.notes && job.notes[product->columns] == 0) job.notes = NULL;
+    if (job.notes && product->shared_tiles)
+        team_run(step, launch, prepare_shared_tile, &job, product->row_blocks * product->shared_tiles);
+    team_run(step, launch, multiply_block, &job, product_pieces(product));
 }

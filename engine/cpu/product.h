@@ -7,10 +7,12 @@ struct product {
     int64_t batches, rows, columns, depth;
     bool gathers_left; /* the left rows are not in memory as the tile wants them */
     bool packs_right;  /* the right matrix is not in panels */
-    /* Set by product_plan: */
+    bool crosses;      /* it has the notes of crossed.h, and there is one batch */
+                       /* Set by product_plan: */
     int64_t row_blocks, column_blocks, column_unit;
     bool columns_outermost, streams;
-    size_t left_bytes, thread_bytes; /* of scratch space */
+    int64_t shared_tiles; /* in each block of rows, if threads prepare them for each other before they cross them */
+    size_t left_bytes, thread_bytes, common_bytes; /* of scratch space */
 };
 
 /* The operands of one run. */

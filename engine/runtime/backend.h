@@ -40,9 +40,13 @@ struct packing {
     /* Optional: the exact inverse, which lets the packed form be the only copy. It needs no task, so it outlives jobs.
      */
     void (*unpack)(uint64_t variant, const void *packed, const struct strided *weight);
-    /* Optional, with `unpack`: the weight is an FP32 matrix, packed as row-major panels of this many columns. The last
-     * may be narrower, and ends in as many columns of zeros as `bytes` has room for. */
-    int panel;
+    /* Optional, with `unpack`: the weight is an FP32 matrix, and the packed form starts with its columns in row-major
+     * panels of `width`. They have `columns` in all, of which the last few may be zeros. `finish`, if there is one,
+     * writes what follows them. */
+    struct {
+        int64_t width, columns;
+        bool (*finish)(const struct task *task, int input, void *packed, struct error *err);
+    } panels;
     /* Instead of the above: the weight is an array of pointers to row-major pages of 2^page_shift rows each, so that
      * snapshots share the pages that they have in common. Set by packing_page_table. */
     bool paged;

@@ -82,7 +82,7 @@ static bool lies_as_a_block(const struct place *place) {
 bool weight_can_be_poured(const struct preparation *work, int index) {
     const struct weight *weight = &work->program->weights[index];
     const struct packing *packing = weight_packing(weight);
-    if (!packing || !packing->panel) return false;
+    if (!packing || !packing->panels.width) return false;
     int64_t covered = 0;
     for (int i = 0; i < weight->variable_count; i++) {
         const struct arrival *arrival = &work->arrivals[weight->variables[i]];
@@ -100,10 +100,10 @@ bool weight_pour(struct preparation *work, int index, struct buffer **out, struc
     const struct packing *packing = weight_packing(weight);
     const int64_t depth = weight->node->shape.dim[0], columns = weight->node->shape.dim[1];
     if (!buffer_create(NULL, packing->bytes, out, err)) return false;
-    struct inset inset = {(*out)->data, depth, (int64_t)(packing->bytes / sizeof(float)) / depth, packing->panel};
+    struct inset inset = {(*out)->data, depth, packing->panels.columns, packing->panels.width};
     if (inset.columns > columns) {
         const int64_t last = (columns - columns % inset.panel) * depth;
-        memset(inset.panels + last, 0, packing->bytes - (size_t)last * sizeof(float));
+        memset(inset.panels + last, 0, (size_t)(inset.columns * depth - last) * sizeof(float));
     }
     for (int i = 0; i < weight->variable_count; i++) {
         const struct place *place = &work->program->places[weight->variables[i]];
@@ -112,5 +112,5 @@ bool weight_pour(struct preparation *work, int index, struct buffer **out, struc
         if (!pour_variable(work, weight->variables[i], &inset, err))
             return arrival_blame(work, weight->variables[i], err);
     }
-    return true;
+    return !packing->panels.finish || packing->panels.finish(weight->task, weight->input, inset.panels, err);
 }

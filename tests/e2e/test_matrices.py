@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.harness import Server, make_model, save_model, save_safetensors
+from tests.harness import Server, make_model, relative_error, save_model, save_safetensors
 
 # Depth, and the columns of each projection: with ragged panels, several pages, and several bands of a transposed file.
 SIZES = [(2, [3]), (33, [70, 5, 130]), (700, [200]), (1100, [64, 192]), (40, [3001])]
@@ -49,6 +49,9 @@ def test_each_orientation_gives_the_same_weights(tmp_path, variable_sideways, fi
             for snapshot in ["checkpoint", "export"]:
                 digests.add(server.load(f"m{number}", snapshot).ok().json()["digest"])
                 result = server.infer(f"m{number}", {"x": np.eye(SIZES[number][0], dtype=np.float32)})
+                dense = random.standard_normal((3, SIZES[number][0]), np.float32)
+                products = server.infer(f"m{number}", {"x": dense})
                 for name, weight in new.items():
                     np.testing.assert_array_equal(result[f"{name}.y"], weight)
+                    assert relative_error(products[f"{name}.y"], dense.astype(np.float64) @ weight) < 2e-6
             assert len(digests) == 1

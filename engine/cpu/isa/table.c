@@ -9,6 +9,7 @@ const struct isa JOIN(isa, ISA) = {.name = QUOTE(ISA),
                                    .panel = PANEL,
                                    .integer_group = OWN(integer_group),
                                    .has_pairs = OWN(has_pairs),
+                                   .has_spare_adders = OWN(has_spare_adders),
 #define X(function, parameters) .function = OWN(function),
                                    ISA_FUNCTIONS(X)
 #undef X

@@ -16,6 +16,7 @@ ISA_FUNCTIONS(X)
 #undef X
 int OWN(integer_group)(void);
 bool OWN(has_pairs)(void);
+bool OWN(has_spare_adders)(void);
 
 /* Sizes are passed as constants to such functions, so that their loops unroll and their arrays stay in registers. */
 #define INLINE static inline __attribute__((always_inline))
@@ -153,10 +154,10 @@ struct bounds {
 };
 
 INLINE struct bounds bounds_of(const struct activation *activation) {
+    if (activation_is_formula(activation)) return (struct bounds){-INFINITY, INFINITY, false, true};
     if (!activation || activation->kind == ACTIVATION_NONE) return (struct bounds){-INFINITY, INFINITY};
     if (activation->kind == ACTIVATION_CLIP) return (struct bounds){activation->low, activation->high, true};
-    if (activation->formula == FORMULA_RELU) return (struct bounds){0, INFINITY, true};
-    return (struct bounds){-INFINITY, INFINITY, false, true};
+    return (struct bounds){0, INFINITY, true};
 }
 
 /* Keeps NaN. */

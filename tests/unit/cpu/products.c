@@ -27,6 +27,9 @@ static const struct layer {
     {29, 33, 35, true, false, FORMULA(RELU), .poisoned = true},
     {29, 33, 35, true, false, {ACTIVATION_CLIP, 0, 0, 6}, .poisoned = true},
     {29, 33, 35, true, false, FORMULA(GELU), .poisoned = true},
+    {40, 200, 300, true, true, FORMULA(GELU), .poisoned = true},
+    {13, 1601, 256, true, true, FORMULA(RELU), .sliced = true},
+    {400, 193, 192, false, false, .transposed = true},
     {0, 8, 8, true},
 };
 
