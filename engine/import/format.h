@@ -1,6 +1,6 @@
 /* engine/import/format.h: what the reader of one format gives, and what it is given. */
 #pragma once
-#include "engine/import/import.h"
+#include "engine/import/lineage.h"
 
 struct model_file {
     const struct format *format;
@@ -32,6 +32,7 @@ struct format {
     void (*build)(const struct order *order);
     struct digest (*digest)(const struct model_file *file);
     void (*close)(struct model_file *file); /* optional; it follows a failed `open` too */
+    bool (*lineages)(const struct model_file *file, struct pool *pool, struct lineage out[]); /* if it is ever folded */
 };
 
 extern const struct format onnx_format, oneflow_saved_model_format, oneflow_job_format, oneflow_mlir_format;

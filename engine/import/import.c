@@ -98,6 +98,10 @@ const struct stored *model_file_tensors(const struct model_file *file, int *coun
     return file->tensors;
 }
 
+bool model_file_lineages(const struct model_file *file, struct pool *pool, struct lineage out[]) {
+    return !file->format->lineages || file->format->lineages(file, pool, out);
+}
+
 struct text_list model_file_jobs(const struct model_file *file) {
     return file->jobs;
 }

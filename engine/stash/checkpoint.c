@@ -196,21 +196,28 @@ static bool keeps_folded_tensors(const struct translation *work) {
     return true;
 }
 
+static bool refuse_change(const struct parameter *parameter, const char *name, struct error *err) {
+    if (parameter->constant)
+        return error_set(err, ERR_INVALID,
+                         "it changes '%s', from which the exporter may have computed the constant '%s'" SEND_THE_EXPORT,
+                         name, parameter->constant);
+    return error_set(err, ERR_INVALID,
+                     "it changes '%s', which the exporter folded, merged or dropped" SEND_THE_EXPORT "%s", name,
+                     parameter->content.uniform && shape_elements(&parameter->shape) > 1
+                         ? ". It was untrained, so a model exported after training may take checkpoints"
+                         : "");
+}
+
 static bool check_fixed(const struct translation *work, struct error *err) {
     bool kept = keeps_folded_tensors(work);
     for (int i = 0; i < work->lesson->parameter_count; i++) {
         const struct parameter *parameter = &work->lesson->parameters[i];
         struct content content = {0};
-        if (!work->given[i] || parameter->fate != FATE_FIXED) continue;
+        if (!work->given[i] || !parameter_must_stay(parameter)) continue;
         bool same = kept && shape_equal(&work->given[i]->shape, &parameter->shape);
         if (same && !parameter_content(work->given[i], &content, err)) return false;
         if (!same || !digest_equal(content.digest, parameter->content.digest))
-            return error_set(err, ERR_INVALID,
-                             "it changes '%s', which the exporter folded, merged or dropped" SEND_THE_EXPORT "%s",
-                             work->given[i]->name,
-                             parameter->content.uniform && shape_elements(&parameter->shape) > 1
-                                 ? ". It was untrained, so a model exported after training may take checkpoints"
-                                 : "");
+            return refuse_change(parameter, work->given[i]->name, err);
     }
     return true;
 }

@@ -3,7 +3,7 @@
 #include "engine/stash/lesson.h"
 #include "engine/base/log.h"
 #include "engine/stash/excerpt.h"
-#include "engine/stash/mapping.h"
+#include "engine/stash/study.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,37 +33,6 @@ void lesson_free(struct lesson *lesson) {
     free(lesson);
 }
 
-/* A tensor of the model and a parameter with the same value. */
-struct match {
-    struct link link;
-    bool by_name;
-};
-
-struct tensor_facts {
-    const char *name;
-    double second, last; /* elements, which with the first spare most comparisons */
-    bool matched, named, doubtful;
-};
-
-struct parameter_facts {
-    bool matched; /* some tensor has its value */
-    bool named;   /* and its name */
-    bool in_use;  /* the model is known to hold it */
-    bool doubtful;
-};
-
-struct study {
-    struct pool pool;
-    const struct origin *origin;
-    const struct schema *schema;
-    struct archive archive;
-    struct lesson *lesson;
-    struct tensor_facts *tensors;
-    struct parameter_facts *parameters;
-    struct match *matches;
-    int match_count;
-};
-
 static bool is_matrix(const struct shape *shape) { return shape_without_ones(shape).rank >= 2; }
 
 static bool may_become(const struct shape *parameter, const struct shape *tensor, bool transposed) {
@@ -82,10 +51,6 @@ static bool sample(const struct stored *stored, int64_t index, enum dtype as, do
     return true;
 }
 
-static bool is_candidate(const struct study *study, int tensor) {
-    return study->schema->entries[tensor].role != ROLE_UNUSED && shape_elements(&study->origin->tensors[tensor].shape);
-}
-
 static bool differ(double a, double b) { return a < b || a > b; }
 
 /* Finds the tensors that one parameter equals, as it is or transposed. */
@@ -97,7 +62,7 @@ static bool match_parameter(struct study *study, int parameter, bool transposed,
     bool hashed = false;
     for (int tensor = 0; tensor < study->origin->tensor_count; tensor++) {
         const struct stored *own = &study->origin->tensors[tensor];
-        if (!may_become(&stored->shape, &own->shape, transposed) || !is_candidate(study, tensor) ||
+        if (!may_become(&stored->shape, &own->shape, transposed) || !study_covers(study, tensor) ||
             (own->dtype != stored->dtype && !(dtype_is_real(own->dtype) && dtype_is_real(stored->dtype))))
             continue;
         if (!source.stored || source.rounding != own->dtype || !shape_equal(&source.shape, &own->shape)) {
@@ -128,7 +93,7 @@ static bool match_values(struct study *study, struct error *err) {
     for (int i = 0; i < study->origin->tensor_count; i++) {
         const struct stored *own = &study->origin->tensors[i];
         struct tensor_facts *facts = &study->tensors[i];
-        if (!is_candidate(study, i)) continue;
+        if (!study_covers(study, i)) continue;
         if (!(facts->name = parameter_name(&study->pool, study->origin->names[i]))) return error_no_memory(err);
         if (!sample(own, 1, own->dtype, &facts->second, err) ||
             !sample(own, MAX_ELEMENTS, own->dtype, &facts->last, err))
@@ -152,7 +117,7 @@ static bool match_values(struct study *study, struct error *err) {
 static bool is_distinctive(const struct study *study, int tensor) { return !study->origin->contents[tensor].uniform; }
 
 /* What is left of a match's two names without the dotted parts that they end in alike. False if those are none. */
-static bool prefixes_of(const struct study *study, const struct link *link, struct digest *key, size_t *length) {
+static bool prefixes_of(const struct study *study, const struct link *link, struct digest *key, int lengths[2]) {
     const char *a = study->tensors[link->tensor].name, *b = study->lesson->parameters[link->parameter].name;
     size_t i = strlen(a), j = strlen(b), a_length = 0, b_length = 0;
     bool found = false;
@@ -164,31 +129,43 @@ static bool prefixes_of(const struct study *study, const struct link *link, stru
     }
     *key = digest_of(a, a_length);
     digest_add(key, b, b_length);
-    *length = a_length + b_length;
+    lengths[0] = (int)a_length, lengths[1] = (int)b_length;
     return found;
+}
+
+static bool keep_prefixes(struct study *study, const struct link *link, const int lengths[2]) {
+    /* Less the scope of a further file, which is not the exporter's. */
+    const char *own = study->origin->tensors[link->tensor].name, *scoped = study->origin->names[link->tensor];
+    int length = lengths[0] - (int)(strlen(scoped) - strlen(own ? own : ""));
+    const char *other = study->lesson->parameters[link->parameter].name;
+    return (study->model_prefix = pool_format(&study->pool, "%.*s", MAX(length, 0), own ? own : "")) &&
+           (study->checkpoint_prefix = pool_format(&study->pool, "%.*s", lengths[1], other));
 }
 
 /* The exporter's names may have one prefix and the checkpoint's another: the pair that explains the most matches. */
 static bool match_names(struct study *study, struct error *err) {
     struct digest_table votes = {0};
     struct digest key, best = {0};
-    size_t length, best_length = 0;
+    int lengths[2], best_length = 0;
     int64_t most = 0;
     bool ok = true;
     for (int i = 0; ok && i < study->match_count; i++) {
-        if (!prefixes_of(study, &study->matches[i].link, &key, &length)) continue;
+        if (!prefixes_of(study, &study->matches[i].link, &key, lengths)) continue;
         int64_t *count = digest_table_find(&votes, key);
         ok = count || ((count = POOL_NEW(&study->pool, int64_t, 1)) && digest_table_put(&votes, key, count));
         if (!ok) break;
         *count += is_distinctive(study, study->matches[i].link.tensor) ? study->match_count : 1;
+        int length = lengths[0] + lengths[1];
         if (*count > most || (*count == most && length < best_length)) most = *count, best = key, best_length = length;
     }
     digest_table_free(&votes);
+    study->model_prefix = study->checkpoint_prefix = "";
     for (int i = 0; ok && i < study->match_count; i++) {
         struct match *match = &study->matches[i];
-        match->by_name = prefixes_of(study, &match->link, &key, &length) && digest_equal(key, best);
+        match->by_name = prefixes_of(study, &match->link, &key, lengths) && digest_equal(key, best);
         study->tensors[match->link.tensor].named |= match->by_name;
         study->parameters[match->link.parameter].named |= match->by_name;
+        if (match->by_name) ok = keep_prefixes(study, &match->link, lengths);
     }
     return ok || error_no_memory(err);
 }
@@ -196,7 +173,7 @@ static bool match_names(struct study *study, struct error *err) {
 /* A weight of the model that is no parameter. Scalars and small unnamed tensors are the graph's own constants. */
 static bool is_unexplained(const struct study *study, int tensor) {
     const struct stored *own = &study->origin->tensors[tensor];
-    if (!is_candidate(study, tensor) || !dtype_is_real(own->dtype) || study->tensors[tensor].named) return false;
+    if (!study_covers(study, tensor) || !dtype_is_real(own->dtype) || study->tensors[tensor].named) return false;
     if (shape_elements(&own->shape) <= (own->unnamed ? SMALL_TENSOR : 1)) return false;
     return !is_distinctive(study, tensor) || !study->tensors[tensor].matched;
 }
@@ -229,54 +206,10 @@ static bool is_left_out(const struct study *study, int parameter) {
     return proved;
 }
 
-/* Whether a matrix, as it is or transposed, has the shape of a table without its few rows for padding. */
-static bool is_trimmed(const struct shape *table, const struct shape *shape) {
-    enum { MOST_ROWS = 16 };
-    for (int axis = 0; table->rank == 2 && shape->rank == 2 && axis < 2; axis++) {
-        int64_t left_out = table->dim[0] - shape->dim[axis];
-        if (table->dim[1] == shape->dim[1 - axis] && left_out > 0 &&
-            left_out <= MIN(MOST_ROWS, table->dim[0] / MOST_ROWS))
-            return true;
-    }
-    return false;
-}
-
-/* A tensor that was folded from no parameter of its own size may be a second, altered use of a linked one. */
-static void doubt_sources_of(struct study *study, const struct shape *shape) {
-    const struct lesson *lesson = study->lesson;
-    for (int i = 0; i < lesson->parameter_count; i++)
-        if (!study->parameters[i].matched && shape_elements(&lesson->parameters[i].shape) == shape_elements(shape))
-            return;
-    for (int i = 0; i < lesson->parameter_count; i++)
-        study->parameters[i].doubtful |= may_become(&lesson->parameters[i].shape, shape, false) ||
-                                         may_become(&lesson->parameters[i].shape, shape, true) ||
-                                         is_trimmed(&lesson->parameters[i].shape, shape);
-}
-
-/* So may a tensor that was made from some of its rows. */
-static bool doubt_excerpted(struct study *study, struct error *err) {
-    struct excerpts excerpts = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < study->origin->tensor_count; i++)
-        ok = !is_unexplained(study, i) || !is_distinctive(study, i) ||
-             excerpts_add(&excerpts, &study->origin->tensors[i], err);
-    for (int i = 0; ok && i < study->lesson->parameter_count; i++) {
-        struct parameter_facts *facts = &study->parameters[i];
-        if (facts->matched && !facts->doubtful)
-            ok = excerpts_come_from(&excerpts, &study->archive.items[i].stored, &facts->doubtful, err);
-    }
-    pool_free(&excerpts.pool);
-    return ok;
-}
-
 static void judge_parameters(struct study *study) {
     struct lesson *lesson = study->lesson;
     lesson->complete = true;
-    for (int i = 0; i < study->origin->tensor_count; i++) {
-        if (!is_unexplained(study, i)) continue;
-        lesson->complete = false;
-        if (is_matrix(&study->origin->tensors[i].shape)) doubt_sources_of(study, &study->origin->tensors[i].shape);
-    }
+    for (int i = 0; i < study->origin->tensor_count; i++) lesson->complete &= !is_unexplained(study, i);
     for (int i = 0; i < study->match_count; i++) {
         const struct match *match = &study->matches[i];
         int tensor = match->link.tensor;
@@ -324,10 +257,16 @@ static bool make_links(struct study *study, struct error *err) {
         if (!is_plausible(study, &study->matches[i]) || study->tensors[link->tensor].doubtful) continue;
         if (!POOL_APPEND(&lesson->pool, lesson->links, lesson->link_count, *link)) return error_no_memory(err);
         lesson->parameters[link->parameter].fate = FATE_LINKED;
+        study->tensors[link->tensor].linked = true;
     }
     if (lesson->link_count) qsort(lesson->links, (size_t)lesson->link_count, sizeof *lesson->links, by_tensor);
+    return true;
+}
+
+static bool record_contents(struct study *study, struct error *err) {
+    struct lesson *lesson = study->lesson;
     for (int i = 0; i < lesson->parameter_count; i++)
-        if (lesson->parameters[i].fate == FATE_FIXED && study->parameters[i].matched &&
+        if (parameter_must_stay(&lesson->parameters[i]) && study->parameters[i].matched &&
             !parameter_content(&study->archive.items[i].stored, &lesson->parameters[i].content, err))
             return false;
     return true;
@@ -359,8 +298,8 @@ static bool learn(struct study *study, const char *checkpoint, struct error *err
     if (!lesson->parameters || !study->parameters || !study->tensors) return error_no_memory(err);
     if (!match_values(study, err) || !match_names(study, err)) return false;
     judge_parameters(study);
-    return doubt_excerpted(study, err) && make_links(study, err) && find_root(lesson, err) &&
-           archive_check_unchanged(&study->archive, err);
+    return make_links(study, err) && study_constants(study, err) && record_contents(study, err) &&
+           find_root(lesson, err) && archive_check_unchanged(&study->archive, err);
 }
 
 bool lesson_learn(const struct schema *schema, const char *checkpoint, struct lesson **out, struct error *err) {

@@ -16,8 +16,14 @@ struct parameter {
     enum dtype dtype;
     struct shape shape;
     enum fate fate;
-    struct content content; /* from parameter_content; not kept for most that are linked */
+    const char
+        *constant; /* one of the model's that may come from it, so that it has to stay as it is whatever its fate */
+    struct content content; /* from parameter_content; kept for those that have to stay */
 };
+
+static inline bool parameter_must_stay(const struct parameter *parameter) {
+    return parameter->fate == FATE_FIXED || parameter->constant;
+}
 
 /* A tensor of the model with several links was merged from parameters that were equal, and they have to stay equal. */
 struct link {

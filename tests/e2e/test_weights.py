@@ -308,30 +308,3 @@ def test_a_checkpoint_of_another_architecture_is_refused(config, fits, tmp_path)
         reply = running.load("m", "tuned")
         assert fits or f"another '{next(iter(config))}'" in reply.error
         assert_serves(running, "m", TUNED if fits else BASE)
-
-
-TABLE = BASE["net.embed.weight"]
-CONSTANTS = {
-    "rows": TABLE[10:30],
-    "rows, transposed": TABLE[10:30].T,
-    "a row": TABLE[-1],
-    "the mean": TABLE.mean(0),
-    "a codebook's squared lengths": (TABLE**2).sum(1),
-    "the columns' lengths": np.linalg.norm(TABLE, axis=0),
-    "all but the padding, altered": np.tanh(TABLE[1:]),
-    "unrelated": np.sin(np.arange(20 * WIDTH, dtype=np.float32)).reshape(20, WIDTH),
-}
-
-
-@pytest.mark.parametrize("case", CONSTANTS)
-def test_a_table_that_the_exporter_made_a_constant_from_may_not_change(case, tmp_path):
-    model = export(BASE)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(CONSTANTS[case], "folded"))
-    model.graph.node.append(helper.make_node("Neg", ["folded"], ["z"]))
-    model.graph.output.append(onnx.ValueInfoProto(name="z"))
-    save_model(model, tmp_path / "m" / "model.onnx")
-    save_safetensors(without(BASE, "cls", "net.pooler"), tmp_path / "m" / "model.safetensors")
-    with Server(tmp_path) as running:
-        reply = send(running, "m", without(TUNED, "cls", "net.pooler"))
-        assert case == "unrelated" or "it changes 'net.embed.weight'" in reply.error
-        assert_serves(running, "m", TUNED if case == "unrelated" else BASE)

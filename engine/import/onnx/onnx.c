@@ -1,5 +1,6 @@
 /* ONNX as a format: opens a model, and builds its main graph between its declared inputs and outputs. */
 #include "engine/import/onnx/digest.h"
+#include "engine/import/onnx/lineage.h"
 #include "engine/import/onnx/scope.h"
 #include "engine/import/onnx/selection.h"
 #include <string.h>
@@ -126,4 +127,4 @@ static void build_model(const struct order *order) {
     selection_free(&selection);
 }
 
-const struct format onnx_format = {"onnx_onnxv1", open_model, build_model, onnx_digest};
+const struct format onnx_format = {"onnx_onnxv1", open_model, build_model, onnx_digest, .lineages = onnx_lineages};

@@ -136,7 +136,7 @@ static bool find(struct model_file *file, const Onnx__Tensor *tensor, struct sto
     return onnx_inline_tensor(tensor, &file->pool, out, err);
 }
 
-static bool matches_any(const char *name, const char *const patterns[]) {
+bool name_matches_any(const char *name, const char *const patterns[]) {
     while (*patterns && fnmatch(*patterns, name, 0)) patterns++;
     return *patterns != NULL;
 }
@@ -150,12 +150,12 @@ static bool is_exporters_own(const struct stored *stored, bool is_node) {
     static const char *const tables[] = {"val_*",  "arange*", "expand*", "unsqueeze*", "view*",
                                          "slice*", "/*",      "onnx::*", NULL};
     int64_t count = shape_elements(&stored->shape);
-    if (is_node) return count <= SMALL_TENSOR || matches_any(stored->name, constants);
+    if (is_node) return count <= SMALL_TENSOR || name_matches_any(stored->name, constants);
     if (count > SMALL_TENSOR)
         return count <= LARGEST_TABLE && !strchr(stored->name, '.') &&
-               (stored->dtype == DTYPE_BOOL || (stored->dtype == DTYPE_I64 && matches_any(stored->name, tables)));
+               (stored->dtype == DTYPE_BOOL || (stored->dtype == DTYPE_I64 && name_matches_any(stored->name, tables)));
     if (stored->dtype == DTYPE_I64 || stored->dtype == DTYPE_BOOL) return true;
-    return count <= 1 && matches_any(stored->name, scalars);
+    return count <= 1 && name_matches_any(stored->name, scalars);
 }
 
 static bool list_tensor(struct model_file *file, Onnx__Tensor *tensor, const char *name, bool is_node,

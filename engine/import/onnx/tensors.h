@@ -11,3 +11,5 @@ MUST_USE bool onnx_inline_tensor(const Onnx__Tensor *tensor, struct pool *pool, 
 MUST_USE bool onnx_list_tensors(struct model_file *file, Onnx__Model *model, struct error *err);
 /* "" for both spellings of ONNX's own domain. */
 const char *onnx_domain(const char *domain);
+/* `patterns` are a shell's, and end with NULL. */
+bool name_matches_any(const char *name, const char *const patterns[]);
