@@ -17,7 +17,8 @@ all: $(BUILD)/hearth-cuda.so
 
 $(CUDA_OBJECTS): C_FLAGS += -fPIC $(CUDA_INCLUDES)
 # Kernels are embedded as text, which the compiler's dependency lists miss.
-$(CUDA_OBJECTS): $(shell find engine/cuda -name '*.cu' -o -name '*.cuh')
+CUDA_TEXTS := $(shell find engine/cuda -name '*.cu' -o -name '*.cuh') engine/ops/formulas_functions.h
+$(CUDA_OBJECTS): $(CUDA_TEXTS)
 
 $(BUILD)/hearth-cuda.so: $(CUDA_OBJECTS)
 	$(CC) $(COMMON_FLAGS) -shared -Wl,-Bsymbolic $(LDFLAGS) -o $@ $^ $(CUDA_LIBRARIES) -lm

@@ -36,7 +36,7 @@ $(LOADED_BY_NAME):
 	$(CC) $(COMMON_FLAGS) -shared $(LDFLAGS) -o $@ $^
 
 # A kernel's text stays only as long as the files that it was made from. The cache goes too, or none would be kept anew.
-$(DOUBLE)/sources/.fresh: $(shell find engine/cuda -name '*.cu' -o -name '*.cuh') engine/cuda/kernels/parameters.h
+$(DOUBLE)/sources/.fresh: $(CUDA_TEXTS) engine/cuda/kernels/parameters.h
 	rm -rf $(@D) $(DOUBLE)/hearth && mkdir -p $(@D) && touch $@
 
 DOUBLE_PROGRAMS := $(addprefix $(DOUBLE)/,kernels races layers failures server)

@@ -167,26 +167,6 @@ template <typename Combine> DEVICE float across_lanes(float x, int lanes, Combin
 }
 
 #define K(x) ((decltype(a))(x))
-#define EXP exp
-#define LOG log
-#define LOG1P log1p
-#define SQRT sqrt
-#define ERF erf
-#define FLOOR floor
-#define CEIL ceil
-#define RINT rint
-#define SIN sin
-#define COS cos
-#define TAN tan
-#define ASIN asin
-#define ACOS acos
-#define ATAN atan
-#define SINH sinh
-#define COSH cosh
-#define TANH tanh
-#define ASINH asinh
-#define ACOSH acosh
-#define ATANH atanh
 
 template <typename T> DEVICE T DIVIDE(T a, T b) {
     if constexpr (is_real<T>)

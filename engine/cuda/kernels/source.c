@@ -8,6 +8,7 @@
 EMBED_KERNEL_FILE(parameters_text, "parameters.h");
 EMBED_KERNEL_FILE(hardware_text, "hardware.cuh");
 EMBED_KERNEL_FILE(prelude_text, "prelude.cuh");
+EMBED_FILE(functions_text, "engine/ops/formulas_functions.h");
 
 const char *type_text(enum dtype dtype) {
 #define X(id, name, type) #id,
@@ -26,7 +27,7 @@ const char *formula_text(enum formula formula) {
 void source_begin(struct source *source) {
     *source = (struct source){0};
     source->stream = open_memstream(&source->text, &source->length);
-    source_add(source, "%s%s%s", parameters_text, hardware_text, prelude_text);
+    source_add(source, "%s%s%s%s", parameters_text, hardware_text, prelude_text, functions_text);
 }
 
 void source_add(struct source *source, const char *format, ...) {

@@ -3,11 +3,11 @@
 #include "engine/cuda/gpu.h"
 #include <stdio.h>
 
-/* Declares `name`, which holds a file of this folder as a string. */
-#define EMBED_KERNEL_FILE(name, file)                                                     \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"engine/cuda/kernels/" file "\"\n" \
-            ".byte 0\n.popsection");                                                      \
+/* Declare `name`, which holds a file as a string. */
+#define EMBED_FILE(name, path)                                                              \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
     extern const char name[] __attribute__((visibility("hidden")))
+#define EMBED_KERNEL_FILE(name, file) EMBED_FILE(name, "engine/cuda/kernels/" file)
 
 /* Running out of memory shows only in source_compile, which every source_begin must be followed by. */
 struct source {
