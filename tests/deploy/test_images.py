@@ -37,7 +37,7 @@ def configuration(image):
 
 
 @contextmanager
-def running(image, state, *mounts):
+def running(image, state, *options):
     """Starts it as an engine would, and ends by checking that it drains on SIGTERM."""
     config, port = configuration(image), free_port()
     with container(image) as name:
@@ -47,7 +47,7 @@ def running(image, state, *mounts):
             *RUN,
             "-v",
             f"{state}:/state",
-            *mounts,
+            *options,
             "-e",
             f"HEARTH_PORT={port}",
             "-e",
@@ -82,9 +82,10 @@ def state(tmp_path):
 
 
 def test_a_swap_outlives_the_container(image, state):
-    with running(image, state) as (client, log):
+    # With no driver, the plug-in is loaded only if it is named.
+    with running(image, state, "-e", "HEARTH_CUDA_PLUGIN=/usr/lib/hearth/hearth-cuda.so") as (client, log):
         assert "0.0.0.0" in log
-        # With no driver, the CUDA image must still get as far as asking for one.
+        # The CUDA image must find all its libraries, and get as far as asking for a driver.
         assert ("cannot load the CUDA plug-in" in log) == image.endswith("cpu")
         check_swap(client)
     with running(image, state, "-v", f"{ROOT / 'models'}:/models:ro") as (client, _):
