@@ -18,12 +18,12 @@ bool crossed_repays(const struct isa *isa, int64_t depth, int64_t columns) {
     return MIN(depth, columns) >= CROSSED_SMALLEST_SIDE && isa->has_spare_adders();
 }
 
-size_t crossed_notes_bytes(int64_t columns) { return sizeof(float) * (size_t)(columns + 1); }
+size_t crossed_notes_bytes(int64_t columns) { return sizeof(float) * (size_t)(crossed_level_index(columns) + 1); }
 
-static bool is_even(const struct panel_survey *survey, float mean_square) {
+static bool is_even(const struct panel_survey *survey, int64_t columns, float mean_square) {
     const float spread = WIDEST_SPREAD * WIDEST_SPREAD;
     bool even = is_moderate(mean_square) && survey->least_row * spread >= mean_square;
-    for (int i = 0; even && i < CROSSED_PANEL; i++) {
+    for (int i = 0; even && i < MIN(columns, CROSSED_PANEL); i++) {
         const float own = survey->squares[i];
         /* An exponent is the logarithm rounded down, which loses a half on average. */
         even = own * spread >= mean_square && own <= mean_square * spread &&
@@ -34,20 +34,21 @@ static bool is_even(const struct panel_survey *survey, float mean_square) {
 
 bool crossed_write_notes(const struct isa *isa, float *notes, const float *panels, int64_t depth, int64_t columns,
                          struct error *err) {
-    const int64_t count = columns / CROSSED_PANEL;
+    const int64_t count = CEIL_DIV(columns, CROSSED_PANEL);
     struct panel_survey *surveys = malloc(sizeof *surveys * (size_t)count);
     if (!surveys) return error_no_memory(err);
     double squares = 0;
-    for (int64_t i = count - 1; i >= 0; i--) {
-        isa->survey_panel(&surveys[i], notes + i * CROSSED_PANEL, panels + i * CROSSED_PANEL * depth, depth);
+    for (int64_t i = 0; i < count; i++) {
+        isa->survey_panel(&surveys[i], notes + i * CROSSED_PANEL, panels + i * CROSSED_PANEL * depth, depth,
+                          MIN(columns - i * CROSSED_PANEL, CROSSED_PANEL));
         for (int column = 0; column < CROSSED_PANEL; column++) squares += surveys[i].squares[column];
     }
-    const float mean_square = (float)(squares / (double)(count * CROSSED_PANEL));
-    notes[columns] = 0;
-    for (int64_t column = count * CROSSED_PANEL; column < columns; column++) notes[column] = NAN;
+    const float mean_square = (float)(squares / (double)columns);
+    notes[crossed_level_index(columns)] = 0;
+
     for (int64_t i = 0; i < count; i++)
-        if (is_even(&surveys[i], mean_square))
-            notes[columns] = sqrtf(mean_square);
+        if (is_even(&surveys[i], columns - i * CROSSED_PANEL, mean_square))
+            notes[crossed_level_index(columns)] = sqrtf(mean_square);
         else
             notes[i * CROSSED_PANEL] = NAN;
     free(surveys);

@@ -18,6 +18,7 @@ bool crossed_repays(const struct isa *isa, int64_t depth, int64_t columns);
 
 /* A matrix's notes follow its panels: an offset for each column, which starts as NaN in a panel that is not to be
  * crossed, and then the weights' root mean square, or 0 if no panel is. */
+static inline int64_t crossed_level_index(int64_t columns) { return ROUND_UP(columns, CROSSED_PANEL); }
 size_t crossed_notes_bytes(int64_t columns);
 MUST_USE bool crossed_write_notes(const struct isa *isa, float *notes, const float *panels, int64_t depth,
                                   int64_t columns, struct error *err);

@@ -55,7 +55,7 @@ struct crossed_row {
     bool is_plain; /* its results are the plain tile's to write */
 };
 
-/* One pass over terms first to end - 1 of a block that is one whole panel. It leaves an activation's formula undone. */
+/* One pass over terms first to end - 1 of a block that is one panel. It leaves an activation's formula undone. */
 struct crossed_tile {
     const struct gemm *block;
     const float *offsets;
@@ -175,7 +175,8 @@ enum { DOT_MOST_FILTERS = 4 };
       (uint16_t * to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows, int64_t columns))      \
     X(pair_rows, (float *to, const float *from, int64_t rows, int64_t width))                                         \
     /* These four are for crossed products, where `has_spare_adders`. */                                              \
-    X(survey_panel, (struct panel_survey * survey, float *offsets, const float *panel, int64_t depth))                \
+    X(survey_panel,                                                                                                   \
+      (struct panel_survey * survey, float *offsets, const float *panel, int64_t depth, int64_t columns))             \
     X(survey_row, (struct row_survey * survey, const float *row, int64_t depth))                                      \
     X(place_row, (float *to, int64_t chunk_stride, const float *row, int64_t depth, float factor))                    \
     X(multiply_crossed, (struct crossed_tile * tile, int64_t rows))                                                   \

@@ -101,7 +101,7 @@ static void prepare_shared_tile(const void *context, int64_t item, struct worker
     block.rows = piece.rows, block.depth = product->depth, block.a += piece.row * block.a_stride;
     if (item % product->shared_tiles < crossed_tiles(block.rows))
         crossed_prepare(job->isa, shared_left(job, item / product->shared_tiles), &block, item % product->shared_tiles,
-                        job->notes[product->columns]);
+                        job->notes[crossed_level_index(product->columns)]);
 }
 
 static const void *crossed_left(const struct multiplication *job, int64_t item, const struct gemm *block,
@@ -111,7 +111,7 @@ static const void *crossed_left(const struct multiplication *job, int64_t item, 
     if (product->shared_tiles) return shared_left(job, row_block);
     void *left = (char *)worker->scratch + product->left_bytes;
     for (int64_t tile = 0; worker->holds[1] != row_block && tile < crossed_tiles(block->rows); tile++)
-        crossed_prepare(job->isa, left, block, tile, job->notes[product->columns]);
+        crossed_prepare(job->isa, left, block, tile, job->notes[crossed_level_index(product->columns)]);
     worker->holds[1] = row_block;
     return left;
 }
@@ -159,7 +159,7 @@ void product_run(const struct step *step, const struct launch *launch, const str
                  const struct factors *factors) {
     struct multiplication job = {isa_of(step->task), product, factors, .common = launch->scratch};
     if (product->crosses) job.notes = factors->first.b + panels_floats(job.isa, product->depth, product->columns);
-    if (job.notes && job.notes[product->columns] == 0) job.notes = NULL;
+    if (job.notes && job.notes[crossed_level_index(product->columns)] == 0) job.notes = NULL;
     if (job.notes && product->shared_tiles)
         team_run(step, launch, prepare_shared_tile, &job, product->row_blocks * product->shared_tiles);
     team_run(step, launch, multiply_block, &job, product_pieces(product));

@@ -31,17 +31,19 @@ INLINE vec magnitude(vec x) { return (vec)((vec_mask)x & INT32_MAX); }
 
 #define EACH_VECTOR UNROLLED for (int v = 0; v < vectors; v++)
 
-void OWN(survey_panel)(struct panel_survey *survey, float *offsets, const float *panel, int64_t depth) {
+void OWN(survey_panel)(struct panel_survey *survey, float *offsets, const float *panel, int64_t depth,
+                       int64_t columns) {
     const int vectors = PANEL_VECTORS;
+    const int64_t width = ROUND_UP(columns, LANES);
     vec squares[PANEL_VECTORS] = {0}, crossings[PANEL_VECTORS] = {0}, last[PANEL_VECTORS] = {0};
     vec_mask exponents[PANEL_VECTORS] = {0};
     float least = INFINITY;
     for (int64_t first = 0, crossed = crossed_terms(depth); first < depth; first += STEP)
-        UNROLLED for (int k = 0; k < STEP; k++, panel += PANEL) {
+        UNROLLED for (int k = 0; k < STEP; k++, panel += width) {
             if (first + k == depth) break;
             vec row = splat(0);
             EACH_VECTOR {
-                const vec b = load(panel + v * LANES);
+                const vec b = v * LANES < width ? load(panel + v * LANES) : splat(0);
                 squares[v] += b * b, row += b * b;
                 exponents[v] += (vec_mask)magnitude(b) >> 23;
                 if (k == 1 && first < crossed) crossings[v] -= last[v] * b;
@@ -51,7 +53,7 @@ void OWN(survey_panel)(struct panel_survey *survey, float *offsets, const float 
             const float row_squares = sum_of_lanes(row);
             least = MIN(least, row_squares);
         }
-    survey->least_row = least / PANEL;
+    survey->least_row = least / (float)columns;
     EACH_VECTOR {
         store(offsets + v * LANES, crossings[v]);
         store(survey->squares + v * LANES, squares[v] / (float)depth);
@@ -102,10 +104,10 @@ INLINE void add_single(int rows, int vectors, vec sums[][PANEL_VECTORS], const f
 }
 
 /* (a0 + b1)(a1 + b0), or (a0 - b1)(b0 - a1), and then a2 b2. */
-INLINE void add_three(bool subtracts, int rows, int vectors, vec sums[][PANEL_VECTORS], const float *a,
-                      const float *b) {
+INLINE void add_three(bool subtracts, int rows, int vectors, vec sums[][PANEL_VECTORS], const float *a, const float *b,
+                      int64_t width) {
     vec first[PANEL_VECTORS], second[PANEL_VECTORS];
-    EACH_VECTOR first[v] = load(b + v * LANES), second[v] = load(b + PANEL + v * LANES);
+    EACH_VECTOR first[v] = load(b + v * LANES), second[v] = load(b + width + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
 
         const vec a0 = splat(a[r * CROSSED_CHUNK]), a1 = splat(a[r * CROSSED_CHUNK + 1]);
@@ -114,21 +116,24 @@ INLINE void add_three(bool subtracts, int rows, int vectors, vec sums[][PANEL_VE
             sums[r][v] = add_product(sums[r][v], left, combine(subtracts, first[v], a1));
         }
     }
-    add_single(rows, vectors, sums, a + 2, b + 2 * PANEL);
+    add_single(rows, vectors, sums, a + 2, b + 2 * width);
 }
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) EACH_VECTOR
 
+/* A panel that is not whole goes a vector at a time. */
 INLINE void multiply_part(int rows, int vectors, struct crossed_tile *tile, int64_t column) {
     const struct gemm *block = tile->block;
+    const int64_t width = vectors > 1 ? PANEL : ROUND_UP(block->columns, LANES),
+                  part = vectors > 1 ? LANES : block->columns - column;
     const struct crossed_row *own = tile->rows + tile->row;
     const int64_t stride = block->out_stride, start = tile->row * stride + column;
     float *out = block->out + start;
-    const float *a = tile->a + tile->first * rows, *b = block->b + tile->first * PANEL + column;
+    const float *a = tile->a + tile->first * rows, *b = block->b + tile->first * width + column;
     const float *residual = tile->end == block->depth && block->residual ? block->residual + start : NULL;
     vec sums[CROSSED_ROWS][PANEL_VECTORS];
     if (tile->first)
-        EACH_SUM sums[r][v] = load(out + r * stride + v * LANES);
+        EACH_SUM sums[r][v] = load_part(out + r * stride + v * LANES, part);
     else
         EACH_SUM sums[r][v] = load(tile->offsets + column + v * LANES) + own[r].offset;
     EACH_SUM __builtin_prefetch(out + r * stride + v * LANES, 1);
@@ -141,35 +146,43 @@ INLINE void multiply_part(int rows, int vectors, struct crossed_tile *tile, int6
         const float *next_chunk = a + rows * CROSSED_CHUNK;
         int steps = CROSSED_CHUNK / STEP;
         __asm__("" : "+r"(steps)); /* unrolled, the loop would not fit the cache of decoded instructions */
-        for (; steps > 0; steps--, a += STEP, b += STEP * PANEL, next_chunk += STEP * rows, ahead += ahead_step) {
+        for (; steps > 0; steps--, a += STEP, b += STEP * width, next_chunk += STEP * rows, ahead += ahead_step) {
             for (int64_t at = 0; rows > CROSSED_WIDE_ROWS && at < ahead_step; at += LINE_BYTES)
                 __builtin_prefetch(ahead + at, 0, 2);
             UNROLLED for (int at = 0; at < STEP * rows; at += LANES) __builtin_prefetch(next_chunk + at);
-            add_three(false, rows, vectors, sums, a, b);
-            add_three(true, rows, vectors, sums, a + 3, b + 3 * PANEL);
+            add_three(false, rows, vectors, sums, a, b, width);
+            add_three(true, rows, vectors, sums, a + 3, b + 3 * width, width);
         }
     }
-    for (; left > 0; left--, a++, b += PANEL) add_single(rows, vectors, sums, a, b);
+    for (; left > 0; left--, a++, b += width) add_single(rows, vectors, sums, a, b);
     tile->ahead = ahead;
 
     if (tile->end == block->depth) {
         const struct bounds bounds = bounds_of(block->activation);
         vec bias[PANEL_VECTORS];
-        EACH_VECTOR bias[v] = block->bias ? load(block->bias + column + v * LANES) : splat(0);
+        EACH_VECTOR bias[v] = block->bias ? load_part(block->bias + column + v * LANES, part) : splat(0);
         EACH_SUM sums[r][v] = multiply_then_add(sums[r][v], splat(own[r].unscale), bias[v]);
-        if (residual) EACH_SUM sums[r][v] += load(residual + r * stride + v * LANES);
+        if (residual) EACH_SUM sums[r][v] += load_part(residual + r * stride + v * LANES, part);
         if (bounds.clips) EACH_SUM sums[r][v] = clip(sums[r][v], splat(bounds.low), splat(bounds.high));
     }
-    EACH_SUM store(out + r * stride + v * LANES, sums[r][v]);
+    EACH_SUM store_part(out + r * stride + v * LANES, sums[r][v], part);
 }
 
 /* A pair needs two rows of the panel in registers, so a tall tile takes half a panel at a time. */
-#define DEFINE_TILE(rows)                                                                           \
-    static void crossed_##rows(struct crossed_tile *tile) {                                         \
-        const int vectors = (rows) <= CROSSED_WIDE_ROWS ? PANEL_VECTORS : 2;                        \
-        _Pragma("GCC unroll 1") for (int64_t column = 0; column < PANEL; column += vectors * LANES) \
-            multiply_part(rows, vectors, tile, column);                                             \
+INLINE void multiply_tile(int rows, struct crossed_tile *tile) {
+    const int vectors = rows <= CROSSED_WIDE_ROWS ? PANEL_VECTORS : 2;
+    const int64_t columns = tile->block->columns;
+    for (int64_t column = 0; column < columns; column += columns == PANEL ? vectors * LANES : LANES) {
+        __asm__("" : "+r"(column)); /* one copy of the code */
+        if (columns == PANEL)
+            multiply_part(rows, vectors, tile, column);
+        else
+            multiply_part(rows, 1, tile, column);
     }
+}
+
+#define DEFINE_TILE(rows) \
+    static void crossed_##rows(struct crossed_tile *tile) { multiply_tile(rows, tile); }
 #if LANES == 16
 #define HEIGHTS(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
 #else

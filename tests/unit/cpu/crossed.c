@@ -7,7 +7,8 @@
 
 enum { ROWS = 25, DEPTH = 1010, COLUMNS = 200, LARGE = 1 << 20 };
 
-static float a[ROWS][DEPTH], b[DEPTH][COLUMNS], packed[DEPTH * ROUND_UP(COLUMNS, 16)], notes[COLUMNS + 1];
+static float a[ROWS][DEPTH], b[DEPTH][COLUMNS], packed[DEPTH * ROUND_UP(COLUMNS, 16)],
+    notes[ROUND_UP(COLUMNS, CROSSED_PANEL) + 1];
 
 static void seed(void) {
     struct trial random = {.random = 1};
@@ -28,7 +29,8 @@ static void multiply(const struct isa *isa, int first, int rows, float out[][COL
         rows,           COLUMNS, DEPTH, a[first], packed, .out = out[first], .a_stride = DEPTH, .out_stride = COLUMNS,
         .streams = true};
     void *left = malloc(crossed_left_bytes(rows, DEPTH));
-    for (int64_t tile = 0; tile < crossed_tiles(rows); tile++) crossed_prepare(isa, left, &block, tile, notes[COLUMNS]);
+    for (int64_t tile = 0; tile < crossed_tiles(rows); tile++)
+        crossed_prepare(isa, left, &block, tile, notes[COUNT(notes) - 1]);
     crossed_multiply(isa, left, &block, notes);
     free(left);
 }
@@ -105,8 +107,24 @@ START_TEST(a_row_is_the_same_in_a_tile_of_any_height) {
 }
 END_TEST
 
+/* A softmax of large and equal scores magnifies any difference. */
+START_TEST(equal_columns_give_equal_results) {
+    static float out[ROWS][COLUMNS];
+    for (int k = 0; k < DEPTH; k++)
+        for (int column = COLUMNS - 1; column >= 0; column--) b[k][column] = b[k][0] + copysignf(0.01F, b[k][0]);
+    for (int i = 0; rig_isa(i); i++) {
+        if (!rig_isa(i)->has_spare_adders()) continue;
+        pack(rig_isa(i));
+        ck_assert(!isnan(notes[0]));
+        multiply(rig_isa(i), 0, ROWS, out);
+        for (int row = 0; row < ROWS; row++) ck_assert_mem_eq(out[row], out[row] + 1, sizeof out[row] - sizeof(float));
+    }
+}
+END_TEST
+
 TEST_CASE(crossed) {
     tcase_add_checked_fixture(tests, seed, NULL);
     tcase_add_loop_test(tests, uneven_operands_lose_no_accuracy, 0, KIND_COUNT);
+    tcase_add_test(tests, equal_columns_give_equal_results);
     tcase_add_test(tests, a_row_is_the_same_in_a_tile_of_any_height);
 }
