@@ -1,5 +1,6 @@
 /* Windows whose vectors run across channels: depthwise convolution and pooling, in which each channel keeps to itself,
  * and convolution with too few filters to fill a vector. */
+#include "engine/cpu/feed.h"
 #include "engine/cpu/geometry.h"
 
 enum { LONGEST_BAND = 32 * BAND_WINDOWS };
@@ -14,6 +15,11 @@ static bool is_integer(const struct step *step) { return step->task->node->op ==
 
 static bool is_narrow(const struct step *step) { return step->task->kernel == &cpu_narrow_conv; }
 
+static bool goes_by_bands(const struct step *step) {
+    return step->task->node->op != OP_POOL && !is_narrow(step) &&
+           is_usual_depthwise(&step->as->conv.window, step->out.shape.rank);
+}
+
 static bool plan_windows(struct step *step, const struct window *window, struct error *err) {
     struct geometry geometry = geometry_of(step, window);
     int64_t taps = 1, vectors = CEIL_DIV(geometry.channels, isa_of(step->task)->lanes);
@@ -23,6 +29,8 @@ static bool plan_windows(struct step *step, const struct window *window, struct 
     struct channelwise *plan = share_plan(step, sizeof *plan, cycles, err);
     if (!plan) return false;
     plan->geometry = geometry, plan->most_taps = taps;
+    const struct axis *y = &geometry.axis[AXIS_Y];
+    if (goes_by_bands(step)) feed_accept(step, MIN((y->size - 1) * y->dilation + 1, y->in) * y->pitch);
     share_scratch(step, 0,
                   is_integer(step) ? sizeof(float) * (size_t)(geometry.taps * geometry.channels)
                                    : 2 * sizeof(int64_t) * (size_t)taps);
@@ -94,11 +102,6 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
     }
 }
 
-static bool goes_by_bands(const struct step *step) {
-    return step->task->node->op != OP_POOL && !is_narrow(step) &&
-           is_usual_depthwise(&step->as->conv.window, step->out.shape.rank);
-}
-
 /* Integers are multiplied as floats, which hold their sums exactly. */
 static const float *centre_weights(const struct step *step, const struct launch *launch, struct worker *worker) {
     const struct geometry *geometry = &((const struct channelwise *)step->state)->geometry;
@@ -129,6 +132,11 @@ static void filter_bands(const void *context, int64_t first, int64_t end, struct
         int64_t row = first / pieces, column = first % pieces * LONGEST_BAND,
                 start = (row * x->out + column) * channels;
         struct reach down = axis_reach(y, row % y->out);
+        const int64_t top = row / y->out * geometry->image_pitch + (down.origin + down.first * y->dilation) * y->pitch;
+        const void *in = step->runs_source && down.end > down.first
+                             ? (const void *)feed_read(step, launch, worker, top,
+                                                       top + ((down.end - down.first - 1) * y->dilation + 1) * y->pitch)
+                             : (const char *)launch->in[LAYER_X] + in_size * top;
         struct band band = {.size = (int)x->size,
                             .stride = (int)x->stride,
                             .rows = down.end - down.first,
@@ -137,9 +145,7 @@ static void filter_bands(const void *context, int64_t first, int64_t end, struct
                             .width = x->in,
                             .windows = MIN(LONGEST_BAND, x->out - column),
                             .channels = channels,
-                            .in = (const char *)launch->in[LAYER_X] +
-                                  in_size * (row / y->out * geometry->image_pitch +
-                                             (down.origin + down.first * y->dilation) * y->pitch),
+                            .in = in,
                             .weights = weights + down.first * x->size * channels,
                             .out = (char *)launch->out + out_size * start,
                             .in_zero = in_zero,

@@ -3,6 +3,7 @@
  * without. Where most taps fall in the padding, as with wide dilations, each tap is a product of its own over just the
  * pixels that it reaches. All add the terms in the same order. */
 #include "engine/cpu/direct.h"
+#include "engine/cpu/feed.h"
 #include "engine/cpu/product.h"
 #include <string.h>
 
@@ -43,6 +44,8 @@ static bool is_quicker_by_tap(const struct geometry *geometry, int64_t channels)
     return channels >= FEWEST_CHANNELS && share < 0.6;
 }
 
+static produce_function produce;
+
 static bool plan(struct step *step, struct error *err) {
     const struct isa *isa = isa_of(step->task);
     const struct shape *filters = &step->in[LAYER_WEIGHT].shape;
@@ -58,12 +61,15 @@ static bool plan(struct step *step, struct error *err) {
     struct conv *conv = share_plan(step, sizeof *conv, product_cycles(isa, &product), err);
     if (!conv) return false;
     product_plan(isa, &conv->share, &product);
+    if (groups == 1) product_accept_feed(step, &product);
     conv->product = product, conv->geometry = geometry;
     conv->group_channels = filters->dim[1], conv->group_floats = panels_floats(isa, product.depth, product.columns);
     conv->paired = paired;
     const bool is_plain = !paired && !product.crosses;
     conv->by_tap = is_plain && is_quicker_by_tap(&geometry, conv->group_channels);
     if (groups == 1 && is_plain) conv->direct = direct_plan(isa, &conv->share, &geometry, product.columns);
+    if (!conv->direct.items && !conv->by_tap && !packs_filters(step) && product_can_make_rows(&product))
+        feed_offer(step, produce, product.columns, product.thread_bytes);
     share_scratch(step,
                   packs_filters(step) ? sizeof(float) * (size_t)(groups * conv->group_floats) : product.common_bytes,
                   conv->direct.items ? conv->direct.thread_bytes
@@ -166,21 +172,33 @@ static void convolve_by_tap(const void *context, int64_t item, struct worker *wo
     isa->multiply(&block);
 }
 
+static struct factors factors_of(const struct step *step, const struct launch *launch) {
+    const struct conv *conv = step->state;
+    return (struct factors){.context = step,
+                            .first = {.a = launch->in[LAYER_X],
+                                      .a_stride = conv->geometry.channels,
+                                      .b = launch->in[LAYER_WEIGHT],
+                                      .bias = launch->in[LAYER_BIAS],
+                                      .residual = launch->in[LAYER_RESIDUAL],
+                                      .out = launch->out,
+                                      .out_stride = step->out.shape.dim[1],
+                                      .activation = &step->as->conv.activation,
+                                      .paired = conv->paired},
+                            .locate = locate,
+                            .gather = gather};
+}
+
+static void produce(const struct step *step, const struct launch *launch, int64_t first, int64_t end, float *to,
+                    void *scratch) {
+    const struct product *product = &((const struct conv *)step->state)->product;
+    const struct factors factors = factors_of(step, launch);
+    product_make_rows(step, product, &factors, first / product->columns, end / product->columns, to, scratch);
+}
+
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     (void)err;
     const struct conv *conv = step->state;
-    struct factors factors = {.context = step,
-                              .first = {.a = launch->in[LAYER_X],
-                                        .a_stride = conv->geometry.channels,
-                                        .b = launch->in[LAYER_WEIGHT],
-                                        .bias = launch->in[LAYER_BIAS],
-                                        .residual = launch->in[LAYER_RESIDUAL],
-                                        .out = launch->out,
-                                        .out_stride = step->out.shape.dim[1],
-                                        .activation = &step->as->conv.activation,
-                                        .paired = conv->paired},
-                              .locate = locate,
-                              .gather = gather};
+    struct factors factors = factors_of(step, launch);
     if (packs_filters(step)) {
         struct strided filters = step->in[LAYER_WEIGHT];
         filters.data = (void *)launch->in[LAYER_WEIGHT];

@@ -16,6 +16,7 @@ struct gather {
     int coordinates;
     int64_t batch_positions; /* indices that go with one table each are taken as one list, which moves on this often */
     int64_t item_positions, item_tables;
+    bool takes_words;
 };
 
 static bool is_batched(const struct node *node) {
@@ -47,7 +48,11 @@ static bool plan(struct step *step, struct error *err) {
     g.table_bytes = shape_span(data, axis, axis + g.coordinates) * g.slice_bytes;
     g.batch_positions = is_batched(node) ? shape_span(indices, axis, picked) : g.positions;
     memcpy(g.extents, data->dim + axis, (size_t)g.coordinates * sizeof(int64_t));
-    g.item_positions = MIN(MAX(MIN(MOST_LOOKUPS / MAX(g.taps, 1), ITEM_BYTES / g.slice_bytes), 1), g.positions);
+    g.takes_words = node->op != OP_BLEND && g.slice_bytes == sizeof(uint32_t) && g.outer == 1 && g.coordinates == 1 &&
+                    step->in[1].dtype == DTYPE_I64 && dtype_size(step->out.dtype) == sizeof(uint32_t) &&
+                    !step->task->packing[0].paged;
+    const int64_t listed = g.takes_words ? g.positions : MOST_LOOKUPS / MAX(g.taps, 1);
+    g.item_positions = MIN(MAX(MIN(listed, ITEM_BYTES / g.slice_bytes), 1), g.positions);
     g.item_tables = MAX(ITEM_BYTES / (g.item_positions * g.slice_bytes), 1);
     struct gather *gather = share_plan(
         step, sizeof *gather, (double)(g.outer * g.positions) * (double)g.taps * (3 + (double)g.slice_bytes / 8), err);
@@ -108,8 +113,27 @@ static char *output_at(const struct execution *execution, const struct portion *
     return (char *)execution->launch->out + (table * gather->positions + portion->position) * gather->slice_bytes;
 }
 
+/* Lone words, each fetched once, do not repay a list of their addresses. */
+static bool copy_words(const struct execution *execution, const struct portion *portion) {
+    const struct gather *gather = execution->step->state;
+    const int64_t *indices = execution->launch->in[1], extent = gather->extents[0],
+                  end = portion->position + portion->positions;
+    uint32_t *out = execution->launch->out;
+    for (int64_t at = portion->position, batch = at / gather->batch_positions; at < end; batch++) {
+        const uint32_t *table = (const uint32_t *)execution->launch->in[0] + batch * extent;
+        for (const int64_t stop = MIN(end, (batch + 1) * gather->batch_positions); at < stop; at++) {
+            int64_t index = indices[at];
+            if (__builtin_expect((uint64_t)index >= (uint64_t)extent, false) && (index >= 0 || (index += extent) < 0))
+                return refuse(execution, indices[at], extent);
+            out[at] = table[index];
+        }
+    }
+    return true;
+}
+
 static bool copy_slices(const struct execution *execution, const struct portion *portion) {
     const struct gather *gather = execution->step->state;
+    if (gather->takes_words) return copy_words(execution, portion);
     const int64_t bytes = gather->slice_bytes, count = portion->positions;
     const char *slices[MOST_LOOKUPS];
     if (!find_slices(execution, portion->position, count, slices)) return false;

@@ -1,6 +1,7 @@
 /* MAP, interpreted a block of elements at a time: each instruction is one vector loop over values that stay in the
  * first-level cache. Reals are held as they are, and integers and BOOL as int64_t. An instruction is skipped where
  * its operands are those of the block before, so literals and broadcast rows cost nothing. */
+#include "engine/cpu/feed.h"
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/map_bytes.h"
 #include <string.h>
@@ -68,6 +69,8 @@ static void trace_loads(const struct map_attributes *program, struct map *map) {
     }
 }
 
+static produce_function produce;
+
 static bool plan(struct step *step, struct error *err) {
     const struct map_attributes *program = &step->as->map;
     struct map *map = share_plan(step, sizeof *map,
@@ -84,7 +87,9 @@ static bool plan(struct step *step, struct error *err) {
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
     trace_loads(program, map);
     map->bytes = map_find_bytes(step, map->varying);
-    share_scratch(step, 0, sizeof(struct progress) + sizeof(union values) * (size_t)program->count);
+    const size_t bytes = sizeof(struct progress) + sizeof(union values) * (size_t)program->count;
+    share_scratch(step, 0, bytes);
+    feed_offer(step, produce, 1, bytes);
     return true;
 }
 
@@ -202,7 +207,8 @@ static uint32_t run_load(const struct execution *execution, const struct extent 
     return 1U << chain.x;
 }
 
-static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress) {
+static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress,
+                      void *destination) {
     const struct step *step = execution->step;
     const struct map *map = step->state;
     const struct strided *out = map->tensors;
@@ -213,8 +219,7 @@ static void map_block(const struct execution *execution, const struct extent *bl
     const int last = (int)step->as->map.count - 1;
     const int64_t count = block->rows * block->columns;
     const bool afresh = count > progress->count;
-    char *destination =
-        (char *)execution->launch->out + strided_offset(out, block->corner) * (int64_t)dtype_size(out->dtype);
+
     uint32_t moved = 0, pending = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
     pending |= 1U << last;
     for (; pending; pending &= pending - 1) {
@@ -224,7 +229,7 @@ static void map_block(const struct execution *execution, const struct extent *bl
             continue;
         }
         if (!afresh && !(moved & map->loads[i]) && i != last) continue;
-        void *to = i == last && out->dtype == held_as(code[i].dtype) ? (void *)destination : &progress->values[i];
+        void *to = i == last && out->dtype == held_as(code[i].dtype) ? destination : &progress->values[i];
         if (bytes->quantizes >> i & 1) {
             const struct byte_scale as = scale_of(&bytes->chains[i], code[i].dtype, progress);
             if (i == last && dtype_size(out->dtype) == 1) to = destination;
@@ -249,6 +254,7 @@ static void map_span(const void *context, int64_t first, int64_t end, struct wor
     const struct map *map = ((const struct execution *)context)->step->state;
     const int down = map->blocks.rank - 2, across = down + 1;
     struct progress *progress = worker->scratch;
+    char *out = ((const struct execution *)context)->launch->out;
     if (worker->holds[0] < 0) worker->holds[0] = progress->count = 0;
     int64_t index[MAX_RANK] = {0};
     for (int64_t axis = across, rest = first; axis >= 0; rest /= map->blocks.dim[axis--])
@@ -259,7 +265,26 @@ static void map_span(const void *context, int64_t first, int64_t end, struct wor
         block.corner[down] *= map->rows, block.corner[across] *= map->columns;
         block.rows = MIN(map->rows, map->tensors[0].shape.dim[down] - block.corner[down]);
         block.columns = MIN(map->columns, map->tensors[0].shape.dim[across] - block.corner[across]);
-        map_block(context, &block, progress);
+        map_block(context, &block, progress,
+                  out + strided_offset(map->tensors, block.corner) * (int64_t)dtype_size(map->tensors->dtype));
+    }
+}
+
+static void produce(const struct step *step, const struct launch *launch, int64_t first, int64_t end, float *to,
+                    void *scratch) {
+    const struct shape *shape = &((const struct map *)step->state)->tensors->shape;
+    const int down = shape->rank - 2, across = down + 1;
+    struct progress *progress = scratch;
+    progress->count = 0;
+    for (int64_t at = first; at < end; at += progress->count) {
+        struct extent block;
+        for (int64_t axis = across, rest = at; axis >= 0; rest /= shape->dim[axis--])
+            block.corner[axis] = rest % shape->dim[axis];
+        const int64_t most = MIN(end - at, BLOCK);
+        block.columns = MIN(shape->dim[across] - block.corner[across], most);
+        block.rows =
+            block.columns < shape->dim[across] ? 1 : MIN(most / block.columns, shape->dim[down] - block.corner[down]);
+        map_block(&(struct execution){step, launch}, &block, progress, to + (at - first));
     }
 }
 

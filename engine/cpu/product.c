@@ -1,5 +1,6 @@
 #include "engine/cpu/product.h"
 #include "engine/cpu/crossed.h"
+#include "engine/cpu/feed.h"
 
 enum { /* The rows of a block whose right matrix is already in cache fit beside it in the first level. */
        NEAR_FLOATS = 4096,
@@ -16,6 +17,10 @@ double product_cycles(const struct isa *isa, const struct product *product) {
 }
 
 static bool deals_evenly(int64_t items, int threads) { return items * 10 >= ROUND_UP(items, threads) * 9; }
+
+static int64_t tallest_block(const struct product *product) {
+    return MIN(CEIL_DIV(CEIL_DIV(product->rows, TILE_ROWS), product->row_blocks) * TILE_ROWS, product->rows);
+}
 
 void product_plan(const struct isa *isa, const struct share *share, struct product *product) {
     const int64_t depth = MAX(product->depth, 1), room = cpu_cache_bytes() / 2 / (int64_t)sizeof(float);
@@ -43,7 +48,7 @@ void product_plan(const struct isa *isa, const struct share *share, struct produ
     product->column_blocks = MIN(CEIL_DIV(wanted, row_blocks), units);
     product->streams = !stays && !product->packs_right;
 
-    const int64_t tallest = MIN(CEIL_DIV(tiles, row_blocks) * TILE_ROWS, product->rows);
+    const int64_t tallest = tallest_block(product);
     int64_t left = product->gathers_left ? tallest * depth : 0;
     int64_t right = 0;
     if (product->packs_right) {
@@ -85,11 +90,12 @@ struct multiplication {
     const struct product *product;
     const struct factors *factors;
     const float *notes; /* if it is crossed */
-    char *common;
+    struct execution execution;
 };
 
 static void *shared_left(const struct multiplication *job, int64_t row_block) {
-    return job->common + job->product->common_bytes / (size_t)job->product->row_blocks * (size_t)row_block;
+    return (char *)job->execution.launch->scratch +
+           job->product->common_bytes / (size_t)job->product->row_blocks * (size_t)row_block;
 }
 
 static void prepare_shared_tile(const void *context, int64_t item, struct worker *worker) {
@@ -132,6 +138,9 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
             factors->gather(factors->context, block.a, row, block.rows, worker->scratch);
         worker->holds[0] = key;
         block.a = worker->scratch, block.a_stride = block.depth;
+    } else if (job->execution.step->runs_source) {
+        block.a = feed_read(job->execution.step, job->execution.launch, worker, row * block.depth,
+                            (row + block.rows) * block.depth);
     } else {
         block.a += row * block.a_stride;
     }
@@ -155,9 +164,38 @@ static void multiply_block(const void *context, int64_t item, struct worker *wor
         job->isa->multiply(&block);
 }
 
+void product_accept_feed(struct step *step, const struct product *product) {
+    if (!product->gathers_left && !product->shared_tiles && product->column_blocks == 1)
+        feed_accept(step, tallest_block(product) * product->depth);
+}
+
+bool product_can_make_rows(const struct product *product) {
+    return product->batches == 1 && !product->streams && !product->packs_right && !product->crosses;
+}
+
+void product_make_rows(const struct step *step, const struct product *product, const struct factors *factors,
+                       int64_t first, int64_t end, float *out, void *scratch) {
+    const int64_t parts = CEIL_DIV(end - first, tallest_block(product));
+    for (int64_t part = 0; part < parts; part++) {
+        const int64_t row = first + share_start(end - first, parts, part);
+        struct gemm block = factors->first;
+        block.rows = first + share_start(end - first, parts, part + 1) - row, block.columns = product->columns,
+        block.depth = product->depth;
+        if (product->gathers_left) {
+            if (block.depth) factors->gather(factors->context, block.a, row, block.rows, scratch);
+            block.a = scratch, block.a_stride = block.depth;
+        } else {
+            block.a += row * block.a_stride;
+        }
+        block.residual = optional_at(block.residual, row * block.out_stride);
+        block.out = out + (row - first) * block.out_stride;
+        isa_of(step->task)->multiply(&block);
+    }
+}
+
 void product_run(const struct step *step, const struct launch *launch, const struct product *product,
                  const struct factors *factors) {
-    struct multiplication job = {isa_of(step->task), product, factors, .common = launch->scratch};
+    struct multiplication job = {isa_of(step->task), product, factors, .execution = {step, launch}};
     if (product->crosses) job.notes = factors->first.b + panels_floats(job.isa, product->depth, product->columns);
     if (job.notes && job.notes[crossed_level_index(product->columns)] == 0) job.notes = NULL;
     if (job.notes && product->shared_tiles)

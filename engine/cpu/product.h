@@ -37,5 +37,12 @@ static inline int64_t product_pieces(const struct product *product) {
     return product->batches * product->row_blocks * product->column_blocks;
 }
 struct product_piece product_piece(const struct product *product, int64_t item);
+/* For a planned product whose left matrix is the step's first input, packed: see feed_accept. */
+void product_accept_feed(struct step *step, const struct product *product);
+/* Whether product_make_rows suits it: its right matrix stays in the cache. */
+bool product_can_make_rows(const struct product *product);
+/* Writes some whole rows at `out`, on this thread, with `thread_bytes` of scratch space. */
+void product_make_rows(const struct step *step, const struct product *product, const struct factors *factors,
+                       int64_t first, int64_t end, float *out, void *scratch);
 void product_run(const struct step *step, const struct launch *launch, const struct product *product,
                  const struct factors *factors);

@@ -1,5 +1,6 @@
 /* Sums, means, products, extremes and their positions, over any axes, read in the order that the input lies in memory.
  */
+#include "engine/cpu/feed.h"
 #include "engine/cpu/kernels.h"
 #include "engine/ops/op.h"
 #include <math.h>
@@ -44,6 +45,10 @@ static bool plan(struct step *step, struct error *err) {
     int64_t kept = last_dim(&reduce->kept[0]), reduced = last_dim(&reduce->reduced),
             outputs = shape_elements(&step->out.shape);
     reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, LINE));
+    /* Each output then comes from one stretch of the input, and these follow each other. */
+    if (!reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1)
+        feed_accept(step, reduced);
+    share_scratch(step, 0, 0);
     /* Across, a narrow item would read a little of each of many rows. */
     int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
     reduce->items = MIN(items, reduce->across ? CEIL_DIV(outputs, LINE) : outputs);
@@ -123,7 +128,6 @@ static int64_t position_of(float extreme, const float *in, const struct strided 
 }
 
 static void reduce_item(const void *context, int64_t item, struct worker *worker) {
-    (void)worker;
     const struct execution *execution = context;
     const struct reduce *reduce = execution->step->state;
     const struct strided *in = &reduce->kept[0], *out = &reduce->kept[1];
@@ -135,14 +139,15 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     int64_t positions[BLOCK] = {0};
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
         const int64_t size = (int64_t)dtype_size(in->dtype);
-        const void *start = (const char *)execution->launch->in[0] + offset_at(in, in->shape.rank, first) * size;
+        const int64_t offset = offset_at(in, in->shape.rank, first);
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
         if (in->dtype != DTYPE_F32) {
-            reduce_integers(execution->step, start,
+            reduce_integers(execution->step, (const char *)execution->launch->in[0] + offset * size,
                             (char *)execution->launch->out + offset_at(out, out->shape.rank, first) * size, count);
             continue;
         }
-        const float *from = start;
+        const float *from =
+            feed_read(execution->step, execution->launch, worker, offset, offset + last_dim(&reduce->reduced));
         fold(execution->step, from, totals, count);
         const bool located = out->dtype == DTYPE_I64 && count >= LINE && last_stride(in) == 1;
         if (located)

@@ -15,7 +15,7 @@ void *share_plan(struct step *step, size_t bytes, double cycles, struct error *e
 void share_scratch(struct step *step, size_t common_bytes, size_t thread_bytes) {
     struct share *share = step->state;
     share->common_bytes = ROUND_UP(common_bytes, APART);
-    share->thread_bytes = ROUND_UP(thread_bytes, APART);
+    share->thread_bytes = ROUND_UP(thread_bytes, APART) + share->feed_bytes;
     step->scratch_bytes = share->common_bytes + share->thread_bytes * (size_t)share->threads;
 }
 

@@ -5,11 +5,23 @@
 /* What threads write is kept this far apart: two cache lines, which processors fetch together. */
 enum { APART = 128 };
 
+/* Writes elements first to end - 1 of a step's output at `to`, on the calling thread. */
+typedef void produce_function(const struct step *step, const struct launch *launch, int64_t first, int64_t end,
+                              float *to, void *scratch);
+
 /* The first member of every step's state. */
 struct share {
     double cycles; /* roughly, on one core */
     int threads;   /* as many as that keeps busy */
     size_t common_bytes, thread_bytes;
+    /* For feed.h: */
+    struct offer {
+        produce_function *produce;
+        int64_t unit;
+        size_t scratch_bytes;
+    } offer;
+    int64_t window;    /* the elements that a thread holds of its source's output */
+    size_t feed_bytes; /* at the end of its scratch space */
 };
 
 /* Makes a zeroed state of `bytes` that starts with its share. share_release frees it. */

@@ -12,6 +12,7 @@ struct worker {
     void *scratch;
     int64_t holds[2]; /* for the work to note what is in the scratch space; they start as -1 */
     int thread;
+    int64_t window_first, window_end; /* for feed.h */
 };
 typedef void work_function(const void *context, int64_t item, struct worker *worker);
 /* Does things first to end - 1. */

@@ -117,12 +117,27 @@ struct node *pick(struct graph *graph, struct node *x, int axis, int64_t index) 
     return remove_axis(graph, build_slice(graph, x, axis, index, 1, 1), axis);
 }
 
+struct node *repeat_axes(struct graph *graph, struct node *x, const int64_t times[], enum repetition repetition) {
+    const int rank = rank_of(x);
+    /* Axes are merged as late as the rank allows, since each merging costs a copy. */
+    for (int end = rank, first = rank; x && end > 0; end = first) {
+        for (; x && first > 0 && (first == end || x->shape.rank < MAX_RANK); first--) {
+            const int added = first - (repetition == REPEAT_WHOLE);
+            if (times[first - 1] == 1 || !(x = insert_axis(graph, x, added))) continue;
+            struct shape shape = x->shape;
+            shape.dim[added] = times[first - 1];
+            x = build_expand(graph, x, &shape);
+        }
+        for (int axis = first; x && axis < end; axis++)
+            if (times[axis] != 1) x = merge_axes(graph, x, axis, axis + 2);
+    }
+    return x;
+}
+
 struct node *repeat_each(struct graph *graph, struct node *x, int axis, int64_t times) {
-    if (times == 1) return x;
-    if (!(x = insert_axis(graph, x, axis + 1))) return NULL;
-    struct shape shape = x->shape;
-    shape.dim[axis + 1] = times;
-    return merge_axes(graph, build_expand(graph, x, &shape), axis, axis + 2);
+    int64_t all[MAX_RANK];
+    for (int i = 0; i < MAX_RANK; i++) all[i] = i == axis ? times : 1;
+    return repeat_axes(graph, x, all, REPEAT_EACH);
 }
 
 struct node *along_axis(struct graph *graph, struct node *x, int axis, int rank) {

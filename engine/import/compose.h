@@ -65,6 +65,9 @@ struct node *reverse_axis(struct graph *graph, struct node *x, int axis);
 struct node *pick(struct graph *graph, struct node *x, int axis, int64_t index);
 /* Each element of an axis, `times` times in a row. */
 struct node *repeat_each(struct graph *graph, struct node *x, int axis, int64_t times);
+/* Along every axis at once: abc becomes aabbcc, or abcabc. */
+enum repetition { REPEAT_EACH, REPEAT_WHOLE };
+struct node *repeat_axes(struct graph *graph, struct node *x, const int64_t times[], enum repetition repetition);
 /* Lays all the elements of x along `axis`, to broadcast against a tensor of `rank`. */
 struct node *along_axis(struct graph *graph, struct node *x, int axis, int rank);
 /* 0 to count - 1, laid out in the same way. */

@@ -131,11 +131,8 @@ static bool repeats(const struct resizing *how, const struct stretch *stretch, i
     return (*times == 1 && how->transform != TF_CROP) || (how->mode == INTERPOLATE_NEAREST && (centered || cornered));
 }
 
-struct node *resize_axis(const struct resizing *how, const struct stretch *stretch, struct node *x) {
+static struct node *resize_axis(const struct resizing *how, const struct stretch *stretch, struct node *x) {
     struct graph *graph = how->graph;
-    int64_t times;
-    if (stretch->from == 0 && stretch->to == 0) return x;
-    if (repeats(how, stretch, &times)) return repeat_each(graph, x, stretch->axis, times);
     struct node *source = sources(how, stretch);
     struct node *y = (how->mode == INTERPOLATE_NEAREST ? nearest
                       : how->antialias                 ? blend_widely
@@ -143,6 +140,31 @@ struct node *resize_axis(const struct resizing *how, const struct stretch *stret
     if (how->transform != TF_CROP) return y;
     struct node *inside = along_axis(graph, lies_within(graph, source, stretch->from), stretch->axis, rank_of(x));
     return build_select(graph, inside, y, scalar_like(graph, y, how->extrapolation));
+}
+
+static bool shrinks(const struct stretch *stretch) {
+    double scale;
+    return dim_is_number(stretch->from) && dim_is_number(stretch->to)
+               ? stretch->to < stretch->from
+               : node_scalar(stretch->scale, &scale) && scale < 1;
+}
+
+/* The innermost axis is the slowest to gather along, so it has its turn when the image is smallest: after the axes that
+ * shrink, and before those that grow. */
+struct node *resize_axes(const struct resizing *how, const struct stretch stretches[], int count, struct node *x) {
+    int64_t times[MAX_RANK], own;
+    for (int axis = 0; axis < MAX_RANK; axis++) times[axis] = 1;
+    for (int turn = 0; turn < 2 * count && !graph_failed(how->graph); turn++) {
+        const struct stretch *stretch = &stretches[turn < count ? turn : 2 * count - 1 - turn];
+        if (shrinks(stretch) != (turn < count) || (stretch->from == 0 && stretch->to == 0)) continue;
+        struct resizing axis_how = *how;
+        if (stretch->rounds_up) axis_how.rounding = CEILING;
+        if (repeats(&axis_how, stretch, &own))
+            times[stretch->axis] = own;
+        else
+            x = resize_axis(&axis_how, stretch, x);
+    }
+    return graph_failed(how->graph) ? NULL : repeat_axes(how->graph, x, times, REPEAT_EACH);
 }
 
 struct node *resize_ratio(const struct resizing *how, int64_t top, int64_t bottom) {

@@ -22,9 +22,11 @@ struct stretch {
     int64_t from, to;
     struct node *scale;       /* a real scalar, which need not be to / from */
     struct node *start, *end; /* of the region, for TF_CROP */
+    bool rounds_up;           /* whatever the resizing says, as early opsets do along an axis that shrinks */
 };
 
-struct node *resize_axis(const struct resizing *how, const struct stretch *stretch, struct node *x);
+/* The stretches come outermost first. */
+struct node *resize_axes(const struct resizing *how, const struct stretch stretches[], int count, struct node *x);
 /* The quotient of two dims, as a scale. */
 struct node *resize_ratio(const struct resizing *how, int64_t top, int64_t bottom);
 

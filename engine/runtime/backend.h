@@ -76,7 +76,10 @@ struct step {
      * absent input has rank -1, and a packed weight keeps its logical shape. A map's inputs come broadcast. Inputs may
      * be empty; the output is not, and overlaps none of them. */
     struct strided *in, out;
+    const struct step
+        *source; /* the step before, if its output is the first input as it lies, and nothing else reads it */
     /* Set by `plan`: */
+    bool runs_source; /* it does that step's work too, which is then skipped */
     size_t scratch_bytes;
     void *state;
 };
@@ -93,6 +96,7 @@ struct launch {
     const void *in[MAX_OPERANDS]; /* NULL if absent */
     void *out, *scratch;
     struct fault *fault;
+    const struct launch *source; /* with `runs_source` */
 };
 
 struct kernel {

@@ -95,6 +95,14 @@ static const union attributes *actual_attributes(struct planner *planner, const 
     return &node->as;
 }
 
+static const struct step *sole_source(const struct plan *plan, const struct planned_step *planned) {
+    const struct node *node = planned->step.task->node;
+    if (!node || !node->input_count || !plan->step_count) return NULL;
+    const struct planned_step *before = planned - 1;
+    const bool is_sole = before->step.task->node == node->inputs[0] && node->inputs[0] && node->inputs[0]->uses == 1;
+    return is_sole && !before->on_host && !before->step.runs_source ? &before->step : NULL;
+}
+
 static bool add_step(struct planner *planner, const struct node *node, const struct task *task, const struct value in[],
                      int count, const struct value *out) {
     struct plan *plan = planner->plan;
@@ -114,10 +122,13 @@ static bool add_step(struct planner *planner, const struct node *node, const str
         keep_alive(planner, planned->in[i]);
     }
     keep_alive(planner, planned->out);
+    planned->step.source = sole_source(plan, planned);
     if (planned->on_host)
         stage_host_step(planner, planned);
     else if (task->kernel->plan && !task->kernel->plan(&planned->step, planner->err))
         return false;
+    for (int i = 0; planned->step.runs_source && i < planned[-1].step.input_count; i++)
+        keep_alive(planner, planned[-1].in[i]);
     bool ok =
         planned->step.scratch_bytes == 0 || add_block(planner, planned->step.scratch_bytes, &planned->scratch.weight);
     plan->step_count++;

@@ -57,7 +57,13 @@ static bool list_steps(struct report *report, const struct plan *plan, struct er
         reallocarray(report->steps, (size_t)report->step_count + (size_t)plan->step_count + 1, sizeof *steps);
     if (!steps) return error_no_memory(err);
     report->steps = steps;
-    for (int i = 0; i < plan->step_count; i++) steps[report->step_count++] = describe(plan, &plan->steps[i]);
+    for (int i = 0; i < plan->step_count; i++) {
+        struct step_report *step = &steps[report->step_count++];
+        *step = describe(plan, &plan->steps[i]);
+        if (!(step->runs_source = plan->steps[i].step.runs_source)) continue;
+        phrase_append(&step[-1].detail, ", within the next");
+        step->operations += step[-1].operations, step[-1].operations = 0;
+    }
     report->arena_bytes = MAX(report->arena_bytes, plan->arena_bytes);
     for (int rank = 0; rank < report->device_count; rank++)
         if (rank == plan->rank || !plan->job->graph->sharded)
@@ -108,6 +114,8 @@ static bool observe(const struct run *run, void *context, struct error *err) {
     visit->pass = work->pass;
     for (int i = 0; i < run->plan->step_count; i++) {
         const struct planned_step *planned = &run->plan->steps[i];
+        /* Verifying needs the tensor that a run never stores. */
+        if (work->kind != REPORT_VERIFY && i + 1 < run->plan->step_count && planned[1].step.runs_source) continue;
         int64_t start = clock_ns();
         if (!(planned->on_host ? run_host_step(run, planned, err) : launch_one(run, i, err)) || !run_finish(run, err))
             return false;

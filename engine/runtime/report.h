@@ -9,6 +9,7 @@ struct step_report {
     const char *sbp;      /* in a sharded job; else NULL */
     size_t boxed_bytes;   /* that a collective brings from other devices */
     struct phrase detail; /* "linear +bias gelu FP32 [1, 128, 3072]" */
+    bool runs_source;     /* it does the work of the step before it too, and has its operations and its time */
     double operations;
     double seconds;             /* REPORT_PROFILE */
     double distance, tolerance; /* REPORT_VERIFY: the relative L2 error against the reference, and what is allowed */

@@ -43,11 +43,19 @@ static bool blame(const struct node *node, struct error *err) {
     return source && source->op == OP_INPUT && error_wrap(err, "input '%s'", source->name);
 }
 
+static void find_addresses(const struct run *run, const struct planned_step *planned, struct launch *launch) {
+    *launch = (struct launch){run->lane, .out = run_address(run, planned->out),
+                              .scratch = run_address(run, planned->scratch), .fault = run->lane->fault};
+    for (int i = 0; i < planned->step.input_count; i++) launch->in[i] = run_address(run, planned->in[i]);
+}
+
 bool run_steps(const struct run *run, int first, int end, struct error *err) {
-    for (const struct planned_step *planned = run->plan->steps + first; planned < run->plan->steps + end; planned++) {
-        struct launch launch = {run->lane, .out = run_address(run, planned->out),
-                                .scratch = run_address(run, planned->scratch), .fault = run->lane->fault};
-        for (int i = 0; i < planned->step.input_count; i++) launch.in[i] = run_address(run, planned->in[i]);
+    const struct planned_step *stop = run->plan->steps + end;
+    for (const struct planned_step *planned = run->plan->steps + first; planned < stop; planned++) {
+        if (planned + 1 < stop && planned[1].step.runs_source) continue;
+        struct launch launch, source;
+        find_addresses(run, planned, &launch);
+        if (planned->step.runs_source) find_addresses(run, planned - 1, &source), launch.source = &source;
         if (!planned->step.task->kernel->run(&planned->step, &launch, err))
             return error_wrap(err, "node '%s'", planned->node->name);
         if (run->lane->role != LANE_SERVING) pace();

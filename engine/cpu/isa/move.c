@@ -69,6 +69,18 @@ static void transpose(float *to, int64_t to_stride, const float *from, int64_t s
             }
 }
 
+#define SPREAD(i, half) ((half)*LANES / 2 + (i) / 2)
+
+/* As when an image is enlarged. */
+static void repeat_twice(float *to, const float *from, int64_t count) {
+    for (int64_t next = 0; next < count; next += LANES) {
+        const int64_t at = MIN(next, count - LANES);
+        const vec some = load(from + at);
+        store(to + 2 * at, SHUFFLE(some, some, SPREAD, 0));
+        store(to + 2 * at + LANES, SHUFFLE(some, some, SPREAD, 1));
+    }
+}
+
 void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,
                       int64_t rows, int64_t columns) {
     if (column_stride == 1 && columns >= LANES) {
@@ -87,6 +99,8 @@ void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t r
             for (int64_t column = 0; column < columns - LANES; column += LANES) store(to + column, same);
             store(to + columns - LANES, same);
         }
+    } else if (column_stride == 0 && columns == 2 && to_stride == 2 && row_stride == 1 && rows >= LANES) {
+        repeat_twice(to, from, rows);
     } else if (row_stride == 1 && rows >= 4 && columns >= LANES) {
         transpose(to, to_stride, from, column_stride, rows, columns);
     } else if (columns < 8) {

@@ -6,10 +6,8 @@ static const struct lookup {
     int axis;
     enum dtype index_type;
 } lookups[] = {
-    {{2, {50, 3}}, 0, DTYPE_I32},
-    {{2, {9001, 130}}, 0, DTYPE_I64},
-    {{3, {4, 30, 5}}, 1, DTYPE_I64},
-    {{2, {7, 30}}, 1, DTYPE_I32},
+    {{2, {50, 3}}, 0, DTYPE_I32}, {{2, {9001, 130}}, 0, DTYPE_I64}, {{3, {4, 30, 5}}, 1, DTYPE_I64},
+    {{2, {7, 30}}, 1, DTYPE_I32}, {{1, {40}}, 0, DTYPE_I64},        {{1, {41}}, 0, DTYPE_I64},
 };
 
 static void build_lookup(struct trial *trial, const void *context) {

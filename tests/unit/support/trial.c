@@ -208,7 +208,11 @@ const char *trial_kernels(struct trial *trial, const struct tensor inputs[]) {
     struct report report = make_report(trial, REPORT_PLAN, inputs);
     const char *text = "";
     for (int i = 0; i < report.step_count; i++)
-        text = pool_format(&trial->pool, "%s%s%s", text, i ? " " : "", report.steps[i].kernel);
+        text = pool_format(&trial->pool, "%s%s%s", text,
+                           report.steps[i].runs_source ? "+"
+                           : i                         ? " "
+                                                       : "",
+                           report.steps[i].kernel);
     report_free(&report);
     return text;
 }

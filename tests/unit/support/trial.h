@@ -36,7 +36,8 @@ struct lane *trial_lane(struct trial *trial);
 struct tensor *trial_inputs(struct trial *trial, const int64_t sizes[], int64_t bound);
 /* Runs on a serving lane. The outputs must be within `tolerance` of the interpreter's, and each step must verify. */
 void trial_compare(struct trial *trial, const struct tensor inputs[], double tolerance);
-/* The kernels of the plan for these inputs, in order, with spaces between. The trial owns the text. */
+/* The kernels of the plan for these inputs, in order, with a space between, or a + where the second runs the first. The
+ * trial owns the text. */
 const char *trial_kernels(struct trial *trial, const struct tensor inputs[]);
 /* How many nodes of the compiled graph are this op, and run for each request. */
 int trial_count(const struct trial *trial, enum op_kind op);

@@ -173,11 +173,9 @@ static struct node *upsample(struct flow_step *step) {
         how.transform = old ? TF_NEAREST : ASYMMETRIC;
     else
         how.transform = flow_flag(step, "align_corners") ? ALIGN_CORNERS : HALF_PIXEL;
-    for (int axis = 3; axis >= 2 && REQUIRE(step->graph, rank_of(x) == 4, "the input needs 4 axes"); axis--) {
-        struct stretch stretch = stretch_of(step, &how, axis);
-        x = graph_failed(step->graph) ? NULL : resize_axis(&how, &stretch, x);
-    }
-    return x;
+    if (!REQUIRE(step->graph, rank_of(x) == 4, "the input needs 4 axes")) return NULL;
+    const struct stretch height = stretch_of(step, &how, 2), width = stretch_of(step, &how, 3);
+    return resize_axes(&how, (struct stretch[]){height, width}, 2, x);
 }
 
 #define EACH_SPACE(name) name "1d " name "2d " name "3d "

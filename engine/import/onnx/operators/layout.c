@@ -111,14 +111,7 @@ static struct node *tile(struct step *step) {
     struct list given = sizes_input(step, 1, "repeats");
     struct shape repeats = shape_from_list(step, &given);
     if (!REQUIRE(graph, repeats.rank == x->shape.rank, "the repeats must have one entry for each axis")) return NULL;
-    for (int i = 0; i < repeats.rank; i++) {
-        if (repeats.dim[i] == 1) continue;
-        if (!(x = insert_axis(graph, x, i))) return NULL;
-        struct shape shape = x->shape;
-        shape.dim[i] = repeats.dim[i];
-        x = merge_axes(graph, build_expand(graph, x, &shape), i, i + 2);
-    }
-    return x;
+    return repeat_axes(graph, x, repeats.dim, REPEAT_WHOLE);
 }
 
 static struct node *depth_to_space(struct step *step) {

@@ -115,14 +115,14 @@ static struct node *resize(struct step *step) {
         stretch->end = build_cast(graph, pick(graph, step->in[1], 0, count + i), how.real);
     }
     if (sizes.count) stretch_to_sizes(step, &how, &sizes, stretches);
-    /* The innermost axis is the slowest to gather along, so it goes first, while an image that grows is still small. */
-    for (int i = count - 1; i >= 0; i--) {
+    if (old) how.rounding = FLOOR;
+    for (int i = 0; old && i < count; i++) {
         double scale;
-        bool known = old && node_scalar(stretches[i].scale, &scale);
-        if (known) graph_pin(stretches[i].scale);
-        if (old) how.rounding = known && scale < 1 ? CEILING : FLOOR;
-        x = resize_axis(&how, &stretches[i], x);
+        if (!node_scalar(stretches[i].scale, &scale)) continue;
+        graph_pin(stretches[i].scale);
+        stretches[i].rounds_up = scale < 1;
     }
+    x = resize_axes(&how, stretches, count, x);
     return dtype_of(x) == step->in[0]->dtype ? x : to_integers(&how, x, step->in[0]->dtype);
 }
 
