@@ -115,6 +115,7 @@ static const struct kernel *const kernels[] = {&cpu_linear,
                                                &cpu_gather,
                                                &cpu_gather_nd,
                                                &cpu_blend,
+                                               &cpu_scatter,
                                                &cpu_map,
                                                NULL};
 

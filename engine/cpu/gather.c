@@ -62,15 +62,6 @@ static bool plan(struct step *step, struct error *err) {
     return true;
 }
 
-static bool refuse(const struct execution *execution, int64_t index, int64_t extent) {
-    struct fault *fault = execution->launch->fault;
-    int64_t none = 0;
-    if (__atomic_compare_exchange_n(&fault->step, &none, execution->step->index + 1, false, __ATOMIC_RELAXED,
-                                    __ATOMIC_RELAXED))
-        fault->index = index, fault->extent = extent;
-    return false;
-}
-
 static inline __attribute__((always_inline)) bool find_slices_as(bool narrow, int coordinates,
                                                                  const struct execution *execution, int64_t first,
                                                                  int64_t count, const char *slices[]) {
@@ -86,7 +77,7 @@ static inline __attribute__((always_inline)) bool find_slices_as(bool narrow, in
         for (int64_t c = 0, at = (first + i) * coordinates; c < coordinates; c++, at++) {
             const int64_t given = narrow ? ((const int32_t *)indices)[at] : ((const int64_t *)indices)[at];
             const int64_t extent = gather->extents[c], index = given < 0 ? given + extent : given;
-            if ((uint64_t)index >= (uint64_t)extent) return refuse(execution, given, extent);
+            if ((uint64_t)index >= (uint64_t)extent) return refuse_index(execution, given, extent);
             row = row * extent + index;
         }
         slices[i] = shift < 0 ? table + row * bytes
@@ -124,7 +115,7 @@ static bool copy_words(const struct execution *execution, const struct portion *
         for (const int64_t stop = MIN(end, (batch + 1) * gather->batch_positions); at < stop; at++) {
             int64_t index = indices[at];
             if (__builtin_expect((uint64_t)index >= (uint64_t)extent, false) && (index >= 0 || (index += extent) < 0))
-                return refuse(execution, indices[at], extent);
+                return refuse_index(execution, indices[at], extent);
             out[at] = table[index];
         }
     }

@@ -216,6 +216,9 @@ enum { DOT_MOST_FILTERS = 4 };
     X(weigh_scores, (const struct scores *scores))                                                                    \
     X(scale, (float *out, const float *in, float factor, int64_t count))                                              \
     X(blend, (const struct blending *rows))                                                                           \
+    /* Adds row sources[i] of `from` to row targets[i] of `to`, in order. */                                          \
+    X(add_rows,                                                                                                       \
+      (float *to, const int64_t *targets, const float *from, const int64_t *sources, int64_t count, int64_t width))   \
     X(scan, (const struct scanning *lines))                                                                           \
     /* `bias` and `residual` are optional. */                                                                         \
     X(filter_taps, (const struct taps *taps, const float *weights, const float *bias, const float *residual,          \

@@ -6,7 +6,7 @@
 #include <math.h>
 
 /* Threads part at whole cache lines. */
-enum { BLOCK = 512, LINE = 16 };
+enum { BLOCK = 512, LINE = 16, STRETCH = 8192 };
 
 struct reduce {
     struct share share;
@@ -14,7 +14,8 @@ struct reduce {
     struct strided reduced;
     enum reduction folded; /* for a position, the extreme that is looked for */
     int64_t items;
-    bool across; /* vectors run along the last kept axis, and not the last reduced one */
+    int64_t stretches; /* of a whole tensor, which threads share; or 0 */
+    bool across;       /* vectors run along the last kept axis, and not the last reduced one */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -46,9 +47,11 @@ static bool plan(struct step *step, struct error *err) {
             outputs = shape_elements(&step->out.shape);
     reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, LINE));
     /* Each output then comes from one stretch of the input, and these follow each other. */
-    if (!reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1)
-        feed_accept(step, reduced);
-    share_scratch(step, 0, 0);
+    const bool is_along_rows = !reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1;
+    if (is_along_rows && outputs == 1 && step->out.dtype == DTYPE_F32 && step->as->reduce.reduction != REDUCE_PRODUCT)
+        reduce->stretches = CEIL_DIV(reduced, STRETCH);
+    if (is_along_rows) feed_accept(step, reduce->stretches ? STRETCH : reduced);
+    share_scratch(step, sizeof(double) * (size_t)reduce->stretches, 0);
     /* Across, a narrow item would read a little of each of many rows. */
     int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
     reduce->items = MIN(items, reduce->across ? CEIL_DIV(outputs, LINE) : outputs);
@@ -65,6 +68,10 @@ static const float *side_by_side(const float *in, int64_t stride, int64_t count,
     return buffer;
 }
 
+static double first_total(enum reduction folded) {
+    return folded == REDUCE_MAX ? -INFINITY : folded == REDUCE_MIN ? INFINITY : folded == REDUCE_PRODUCT;
+}
+
 static void fold(const struct step *step, const float *in, double totals[], int64_t count) {
     const struct isa *isa = isa_of(step->task);
     const struct reduce *reduce = step->state;
@@ -73,10 +80,7 @@ static void fold(const struct step *step, const float *in, double totals[], int6
                   kept_stride = last_stride(&reduce->kept[0]);
     const int64_t most = !reduce->across ? (stride == 1 ? length : BLOCK) : kept_stride == 1 ? length : 1;
     float buffer[BLOCK];
-    for (int64_t i = 0; i < count; i++)
-        totals[i] = reduce->folded == REDUCE_MAX   ? -INFINITY
-                    : reduce->folded == REDUCE_MIN ? INFINITY
-                                                   : reduce->folded == REDUCE_PRODUCT;
+    for (int64_t i = 0; i < count; i++) totals[i] = first_total(reduce->folded);
     if (reduce->across && kept_stride != 1 && stride == 1 && reduced->shape.rank == 1) { /* short rows, turned on end */
         float turned[LINE * BLOCK];
         isa->copy_matrix(turned, count, in, 1, kept_stride, length, count);
@@ -95,14 +99,16 @@ static void fold(const struct step *step, const float *in, double totals[], int6
         }
 }
 
+static enum formula formula_of(enum reduction folded) {
+    return folded == REDUCE_MAX ? FORMULA_MAXIMUM : folded == REDUCE_MIN ? FORMULA_MINIMUM : FORMULA_ADD;
+}
+
 /* Along, the totals are those of every BLOCK-th element at first, and are then folded in halves. */
 static void reduce_integers(const struct step *step, const char *in, char *out, int64_t count) {
     const struct isa *isa = isa_of(step->task);
     const struct reduce *reduce = step->state;
     const struct strided *reduced = &reduce->reduced;
-    const enum formula formula = reduce->folded == REDUCE_SUM   ? FORMULA_ADD
-                                 : reduce->folded == REDUCE_MAX ? FORMULA_MAXIMUM
-                                                                : FORMULA_MINIMUM;
+    const enum formula formula = formula_of(reduce->folded);
     const int64_t size = (int64_t)dtype_size(reduced->dtype), length = last_dim(reduced);
     const int64_t stride = last_stride(reduce->across ? &reduce->kept[0] : reduced);
     int64_t totals[BLOCK], terms[BLOCK], width = 0;
@@ -166,12 +172,39 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     }
 }
 
+static void fold_stretches(const void *context, int64_t first, int64_t end, struct worker *worker) {
+    const struct execution *execution = context;
+    const struct reduce *reduce = execution->step->state;
+    double *totals = execution->launch->scratch;
+    for (int64_t i = first; i < end; i++) {
+        const int64_t start = i * STRETCH, stop = MIN(start + STRETCH, last_dim(&reduce->reduced));
+        totals[i] = first_total(reduce->folded);
+        isa_of(execution->step->task)
+            ->reduce_along(reduce->folded, &totals[i],
+                           feed_read(execution->step, execution->launch, worker, start, stop), stop - start);
+    }
+}
+
+static void reduce_whole(const struct step *step, const struct launch *launch) {
+    const struct reduce *reduce = step->state;
+    double *totals = launch->scratch;
+    team_split(step, launch, fold_stretches, &(struct execution){step, launch}, reduce->stretches);
+    const enum formula formula = formula_of(reduce->folded);
+    for (int64_t i = 1; i < reduce->stretches; i++) totals[0] = formula_apply(formula, totals[0], totals[i]);
+    *(float *)launch->out =
+        (float)(totals[0] / (reduce->folded == REDUCE_MEAN ? (double)last_dim(&reduce->reduced) : 1));
+}
+
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
     const struct tensor in = {step->in[0].dtype, step->in[0].shape},
                         out = {step->out.dtype, step->out.shape, launch->out};
     if (shape_elements(&in.shape) == 0 && in.dtype != DTYPE_F32) /* the reference knows each type's extremes */
         return op_reference(OP_REDUCE, &(struct operands){step->as, 1, &in, &out}, err);
-    team_run(step, launch, reduce_item, &(struct execution){step, launch}, ((const struct reduce *)step->state)->items);
+    const struct reduce *reduce = step->state;
+    if (reduce->stretches)
+        reduce_whole(step, launch);
+    else
+        team_run(step, launch, reduce_item, &(struct execution){step, launch}, reduce->items);
     return true;
 }
 

@@ -72,3 +72,14 @@ void OWN(blend)(const struct blending *rows) {
     else
         blend_rows(rows->taps, *rows);
 }
+
+void OWN(add_rows)(float *to, const int64_t *targets, const float *from, const int64_t *sources, int64_t count,
+                   int64_t width) {
+    for (int64_t i = 0; width == 1 && i < count; i++) to[targets[i]] += from[sources[i]];
+    for (int64_t i = 0; width > 1 && i < count; i++)
+        for (int64_t at = 0; at < width; at += LANES) {
+            float *sum = to + targets[i] * width + at;
+            store_part(sum, load_part(sum, width - at) + load_part(from + sources[i] * width + at, width - at),
+                       width - at);
+        }
+}

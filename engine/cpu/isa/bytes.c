@@ -16,7 +16,7 @@ void OWN(bytes_to_floats)(const struct byte_scale *as, float *to, const void *fr
     if (as->is_signed) {
         EACH(to[i] = ((float)((const int8_t *)from)[i] - zero) * scale;)
     } else {
-        EACH(to[i] = ((float)((const uint8_t *)from)[i] - zero) * scale;)
+        EACH_VECTOR(store_part(to + at, (load_bytes((const uint8_t *)from + at, part) - zero) * scale, part));
     }
 }
 

@@ -146,6 +146,29 @@ START_TEST(coordinates_are_followed_exactly) {
 }
 END_TEST
 
+static void build_scatters(struct trial *trial, const void *context) {
+    const int shared = *(const int *)context / 3, width = 1 + *(const int *)context % 3;
+    struct shape indices = {shared + 2, {-1}}, updates = indices;
+    const struct shape data = SHAPE(-1, 7, 6, 37);
+    indices.dim[shared] = updates.dim[shared] = -2, indices.dim[shared + 1] = width, updates.rank--;
+    for (int axis = shared + width; axis < data.rank; axis++) updates.dim[updates.rank++] = data.dim[axis];
+    for (int i = 0; i < 3; i++) {
+        const enum dtype dtype = i == 2 ? DTYPE_U8 : DTYPE_F32;
+        struct node *inputs[] = {trial_input(trial, dtype, data),
+                                 trial_input(trial, i ? DTYPE_I32 : DTYPE_I64, indices),
+                                 trial_input(trial, dtype, updates)};
+        trial_output(trial, graph_add(trial->graph, OP_SCATTER, inputs, COUNT(inputs),
+                                      &(union attributes){
+                                          .scatter = {.axis = shared, .formula = i ? FORMULA_LOAD : FORMULA_ADD}}));
+    }
+}
+
+/* The indices repeat, so the order of the updates shows. */
+START_TEST(scatters_are_exact) {
+    rig_run(&(struct experiment){build_scatters, &_i, "scatter scatter scatter", {23, 300}, 6, .tolerance = 1e-30});
+}
+END_TEST
+
 static void build_sampling(struct trial *trial, const void *context) {
     struct graph *graph = trial->graph;
     struct node *pixels = trial_input(trial, DTYPE_F32, SHAPE(-1, 40, *(const int *)context)), *sum = NULL;
@@ -168,5 +191,6 @@ TEST_CASE(lookups) {
     tcase_add_loop_test(tests, images_are_resampled_in_any_order, 0, 3 * COUNT(orders));
     tcase_add_loop_test(tests, bags_match_the_reference, 0, COUNT(bags));
     tcase_add_loop_test(tests, coordinates_are_followed_exactly, 0, 9);
+    tcase_add_loop_test(tests, scatters_are_exact, 0, 6);
     tcase_add_loop_test(tests, each_image_is_sampled_at_its_own_places, 0, 3);
 }
