@@ -7,8 +7,8 @@ enum {
     WIDEST_SPREAD = 16,
     /* How far a column's geometric mean may lie below that, which zeros and tiny weights pull down. */
     WIDEST_EXPONENT_GAP = 3,
-    /* A row needs as many elements of about its largest size. With fewer, as in a one-hot row, plain sums are exact. */
-    FEWEST_EQUAL_TERMS = 8,
+    /* Integers have fewer bits below their root mean square, and trained weights have more, even those from BF16. */
+    MOST_COARSE_BITS = 16,
 };
 
 /* Within these mean squares nothing overflows, and nothing that matters underflows. NaN is outside. */
@@ -23,13 +23,32 @@ size_t crossed_notes_bytes(int64_t columns) { return sizeof(float) * (size_t)(cr
 static bool is_even(const struct panel_survey *survey, int64_t columns, float mean_square) {
     const float spread = WIDEST_SPREAD * WIDEST_SPREAD;
     bool even = is_moderate(mean_square) && survey->least_row * spread >= mean_square;
-    for (int i = 0; even && i < MIN(columns, CROSSED_PANEL); i++) {
+    for (int i = 0; even && i < columns; i++) {
         const float own = survey->squares[i];
         /* An exponent is the logarithm rounded down, which loses a half on average. */
         even = own * spread >= mean_square && own <= mean_square * spread &&
                survey->exponents[i] + 0.5F + WIDEST_EXPONENT_GAP >= log2f(own) / 2;
     }
     return even;
+}
+
+/* The power of two that is nearest in ratio. */
+static float nearest_power(float value) {
+    union {
+        float real;
+        uint32_t bits;
+    } power = {value * (float)M_SQRT2};
+    power.bits &= 0x7f800000;
+    return power.real;
+}
+
+/* Whether the weights are integers, or would be if scaled by a power of two. Plain sums of those can be exact, and
+ * MatMulInteger counts on it. Other panels are told by their first few weights. */
+static bool is_coarse(const float *panel, int64_t count, float level) {
+    const float scale = (1 << MOST_COARSE_BITS) / nearest_power(level);
+    for (int64_t i = 0; i < count; i++)
+        if (panel[i] * scale != truncf(panel[i] * scale)) return false;
+    return true;
 }
 
 bool crossed_write_notes(const struct isa *isa, float *notes, const float *panels, int64_t depth, int64_t columns,
@@ -43,14 +62,16 @@ bool crossed_write_notes(const struct isa *isa, float *notes, const float *panel
                           MIN(columns - i * CROSSED_PANEL, CROSSED_PANEL));
         for (int column = 0; column < CROSSED_PANEL; column++) squares += surveys[i].squares[column];
     }
-    const float mean_square = (float)(squares / (double)columns);
+    const float mean_square = (float)(squares / (double)columns), level = sqrtf(mean_square);
     notes[crossed_level_index(columns)] = 0;
-
-    for (int64_t i = 0; i < count; i++)
-        if (is_even(&surveys[i], columns - i * CROSSED_PANEL, mean_square))
-            notes[crossed_level_index(columns)] = sqrtf(mean_square);
+    for (int64_t first = 0; first < columns; first += CROSSED_PANEL) {
+        const int64_t width = MIN(columns - first, CROSSED_PANEL);
+        if (is_even(&surveys[first / CROSSED_PANEL], width, mean_square) &&
+            !is_coarse(panels + first * depth, depth * ROUND_UP(width, isa->lanes), level))
+            notes[crossed_level_index(columns)] = level;
         else
-            notes[i * CROSSED_PANEL] = NAN;
+            notes[first] = NAN;
+    }
     free(surveys);
     return true;
 }
@@ -66,26 +87,16 @@ static float *tile_elements(const struct crossed_row *left, const struct gemm *b
     return (float *)((char *)left + header_bytes(block->rows)) + first_row * ROUND_UP(block->depth, CROSSED_CHUNK);
 }
 
-/* Rows are dealt evenly among them. A lone tall tile would read each half of a panel from memory by itself. */
+/* A tall tile takes half a panel at a time. Alone it would fetch each half from memory, so there are at least two. */
 int64_t crossed_tiles(int64_t rows) { return rows <= CROSSED_WIDE_ROWS ? 1 : MAX(CEIL_DIV(rows, CROSSED_ROWS), 2); }
-
-/* The power of two that is nearest in ratio. */
-static float nearest_power(float value) {
-    union {
-        float real;
-        uint32_t bits;
-    } power = {value * (float)M_SQRT2};
-    power.bits &= 0x7f800000;
-    return power.real;
-}
 
 static struct crossed_row judge_row(const struct isa *isa, const float *row, int64_t depth, float level) {
     struct row_survey survey;
     isa->survey_row(&survey, row, depth);
-    if (survey.magnitudes == 0) return (struct crossed_row){0};
+    if (survey.magnitudes == 0) return (struct crossed_row){0}; /* an `unscale` of 0 leaves just the bias */
     const float mean_square = survey.squares / (float)depth;
-    if (!is_moderate(mean_square) || survey.magnitudes * survey.magnitudes < FEWEST_EQUAL_TERMS * survey.squares)
-        return (struct crossed_row){.is_plain = true};
+    const bool is_dominated = survey.magnitudes * survey.magnitudes < CROSSED_FEWEST_TERMS * survey.squares;
+    if (!is_moderate(mean_square) || is_dominated) return (struct crossed_row){.is_plain = true};
     const float scale = nearest_power(level / sqrtf(mean_square));
     return (struct crossed_row){survey.offset * scale * scale, 1 / scale};
 }

@@ -12,8 +12,14 @@
 #pragma once
 #include "engine/cpu/isa.h"
 
-/* What repays preparing a row. */
-enum { CROSSED_SMALLEST_SIDE = 192 };
+enum {
+    /* What repays preparing a row. */
+    CROSSED_SMALLEST_SIDE = 192,
+    /* A row needs as many elements of about its largest size. With fewer, as in a one-hot row, plain sums are exact. */
+    CROSSED_FEWEST_TERMS = 8,
+    /* A column with more zeros could ignore all of those elements, and yet take on their rounding errors. */
+    CROSSED_MOST_ZEROS = CROSSED_FEWEST_TERMS / 2 - 1,
+};
 bool crossed_repays(const struct isa *isa, int64_t depth, int64_t columns);
 
 /* A matrix's notes follow its panels: an offset for each column, which starts as NaN in a panel that is not to be
@@ -25,6 +31,7 @@ MUST_USE bool crossed_write_notes(const struct isa *isa, float *notes, const flo
 
 /* Room for some rows in the form that the tile reads. */
 size_t crossed_left_bytes(int64_t rows, int64_t depth);
+/* How many tiles those rows are dealt evenly among. */
 int64_t crossed_tiles(int64_t rows);
 /* Fills one tile of it from the block's left matrix. `level` is the last of the notes. */
 void crossed_prepare(const struct isa *isa, void *left, const struct gemm *block, int64_t tile, float level);

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.harness import Server, make_model, relative_error, save_model, save_safetensors
+from tests.harness import Server, linear_model, make_model, relative_error, save_model, save_safetensors
 
 # Depth, and the columns of each projection: with ragged panels, several pages, and several bands of a transposed file.
 SIZES = [(2, [3]), (33, [70, 5, 130]), (700, [200]), (1100, [64, 192]), (40, [3001])]
@@ -55,3 +55,22 @@ def test_each_orientation_gives_the_same_weights(tmp_path, variable_sideways, fi
                     np.testing.assert_array_equal(result[f"{name}.y"], weight)
                     assert relative_error(products[f"{name}.y"], dense.astype(np.float64) @ weight) < 2e-6
             assert len(digests) == 1
+
+
+def test_products_of_integers_are_exact(tmp_path):
+    """A zero point for each row keeps MatMulInteger from the integer kernel, so it too is summed in FP32."""
+    random = np.random.default_rng(0)
+    rows, depth, columns = 8, 4096, 200
+    x = random.integers(0, 256, (rows, depth), np.uint8)
+    zeros = random.integers(0, 9, rows, np.uint8)
+    weight = random.integers(1, 4, (depth, columns), np.int8)
+    node = helper.make_node("MatMulInteger", ["x", "weight", "zeros"], ["y"])
+    integer = make_model(
+        [node], {"x": (np.uint8, x.shape)}, {"y": (np.int32, None)}, {"weight": weight, "zeros": zeros}
+    )
+    save_model(integer, tmp_path / "integer/model.onnx")
+    eighths = weight.astype(np.float32) / 8
+    save_model(linear_model(eighths, np.zeros(columns, np.float32)), tmp_path / "real/model.onnx")
+    with Server(tmp_path) as server:
+        np.testing.assert_array_equal(server.infer("integer", {"x": x})["y"], (x - zeros[:, None].astype(int)) @ weight)
+        np.testing.assert_array_equal(server.infer("real", {"x": x.astype(np.float32)})["y"], x.astype(float) @ eighths)

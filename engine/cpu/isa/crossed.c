@@ -1,4 +1,5 @@
 /* The tile of a crossed product, which crossed.h explains, and the sums that it needs beforehand. */
+#include "engine/cpu/crossed.h"
 #include "engine/cpu/isa/vector.h"
 
 /* A step is a crossed pair and a plain term, and then the same with the other sign. */
@@ -31,12 +32,15 @@ INLINE vec magnitude(vec x) { return (vec)((vec_mask)x & INT32_MAX); }
 
 #define EACH_VECTOR UNROLLED for (int v = 0; v < vectors; v++)
 
+/* A weight counts as zero if it is 2^16 times smaller than those beside it. Too many make a column's mean exponent
+ * -infinity, as it truly is with a zero. */
 void OWN(survey_panel)(struct panel_survey *survey, float *offsets, const float *panel, int64_t depth,
                        int64_t columns) {
     const int vectors = PANEL_VECTORS;
     const int64_t width = ROUND_UP(columns, LANES);
     vec squares[PANEL_VECTORS] = {0}, crossings[PANEL_VECTORS] = {0}, last[PANEL_VECTORS] = {0};
-    vec_mask exponents[PANEL_VECTORS] = {0};
+    vec_mask exponents[PANEL_VECTORS] = {0}, zeros[PANEL_VECTORS] = {0};
+    const float negligible = 0x1p-32F / (float)columns;
     float least = INFINITY;
     for (int64_t first = 0, crossed = crossed_terms(depth); first < depth; first += STEP)
         UNROLLED for (int k = 0; k < STEP; k++, panel += width) {
@@ -52,12 +56,14 @@ void OWN(survey_panel)(struct panel_survey *survey, float *offsets, const float 
             }
             const float row_squares = sum_of_lanes(row);
             least = MIN(least, row_squares);
+            EACH_VECTOR zeros[v] -= last[v] * last[v] < row_squares * negligible;
         }
     survey->least_row = least / (float)columns;
     EACH_VECTOR {
         store(offsets + v * LANES, crossings[v]);
         store(survey->squares + v * LANES, squares[v] / (float)depth);
-        store(survey->exponents + v * LANES, __builtin_convertvector(exponents[v], vec) / (float)depth - 127);
+        const vec mean_exponents = __builtin_convertvector(exponents[v], vec) / (float)depth - 127;
+        store(survey->exponents + v * LANES, choose(zeros[v] > CROSSED_MOST_ZEROS, splat(-INFINITY), mean_exponents));
     }
 }
 
@@ -109,7 +115,6 @@ INLINE void add_three(bool subtracts, int rows, int vectors, vec sums[][PANEL_VE
     vec first[PANEL_VECTORS], second[PANEL_VECTORS];
     EACH_VECTOR first[v] = load(b + v * LANES), second[v] = load(b + width + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
-
         const vec a0 = splat(a[r * CROSSED_CHUNK]), a1 = splat(a[r * CROSSED_CHUNK + 1]);
         EACH_VECTOR {
             const vec left = combine(subtracts, a0, second[v]);

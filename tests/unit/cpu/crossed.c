@@ -43,24 +43,37 @@ enum shape_of_data {
     RAW_FEATURES,
     SCALED_COLUMN,
     TWO_BLOCKS,
+    FEW_MASKED_FEATURES,
+    FEW_DAMPED_FEATURES,
+    BF16_WEIGHTS,
     HUGE_WEIGHTS,
     KIND_COUNT
 };
 
+static float to_eight_bits(float value) {
+    int exponent;
+    const float fraction = frexpf(value, &exponent);
+    return ldexpf(roundf(fraction * 256), exponent - 8);
+}
+
 static void distort(enum shape_of_data kind) {
     for (int k = 0; k < DEPTH; k++) {
+        const bool is_one_of_few = (kind == FEW_MASKED_FEATURES || kind == FEW_DAMPED_FEATURES) && k % 80 == 0;
         for (int row = 0; row < ROWS; row++) {
             float *x = &a[row][k];
             if (kind == SCALED_ROWS) *x = row ? ldexpf(*x, (row - ROWS / 2) * 9) : 0;
             if (kind == POSITIVE) *x += 100;
             if (kind == ONE_HOT && row % 3) *x = (float)(k == row);
             if ((kind == RAW_FEATURES || kind == TWO_BLOCKS) && k % 20 == 0) *x *= LARGE;
+            if (is_one_of_few) *x *= LARGE;
         }
         for (int column = 0; column < COLUMNS; column++) {
             float *w = &b[k][column];
             if (kind == POSITIVE) *w = fabsf(*w);
             if ((kind == RAW_FEATURES && k % 20 == 0) || (kind == SCALED_COLUMN && column == 70)) *w /= LARGE;
             if (kind == TWO_BLOCKS && k % 20 == 0 && column % 2) *w = 0;
+            if (is_one_of_few && column % 2) *w = kind == FEW_MASKED_FEATURES ? 0 : *w / LARGE;
+            if (kind == BF16_WEIGHTS) *w = to_eight_bits(*w);
             if (kind == HUGE_WEIGHTS) *w *= 1e30F;
         }
     }
@@ -69,8 +82,8 @@ static void distort(enum shape_of_data kind) {
 /* Each result is held to the size of its own terms, as plain sums are. */
 START_TEST(uneven_operands_lose_no_accuracy) {
     static float out[ROWS][COLUMNS];
-    static const bool is_crossed[KIND_COUNT] = {
-        [EVEN] = true, [SCALED_ROWS] = true, [POSITIVE] = true, [ONE_HOT] = true, [SCALED_COLUMN] = true};
+    static const bool is_crossed[KIND_COUNT] = {[EVEN] = true,    [SCALED_ROWS] = true,   [POSITIVE] = true,
+                                                [ONE_HOT] = true, [SCALED_COLUMN] = true, [BF16_WEIGHTS] = true};
     distort(_i);
     for (int i = 0; rig_isa(i); i++) {
         if (!rig_isa(i)->has_spare_adders()) continue;
