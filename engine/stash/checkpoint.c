@@ -199,8 +199,8 @@ static bool keeps_folded_tensors(const struct translation *work) {
 static bool refuse_change(const struct parameter *parameter, const char *name, struct error *err) {
     if (parameter->constant)
         return error_set(err, ERR_INVALID,
-                         "it changes '%s', from which the exporter may have computed the constant '%s'" SEND_THE_EXPORT,
-                         name, parameter->constant);
+                         "it changes '%s', from which the exporter %s computed the constant '%s'" SEND_THE_EXPORT, name,
+                         parameter->merely_suspected ? "may have" : "seems to have", parameter->constant);
     return error_set(err, ERR_INVALID,
                      "it changes '%s', which the exporter folded, merged or dropped" SEND_THE_EXPORT "%s", name,
                      parameter->content.uniform && shape_elements(&parameter->shape) > 1
@@ -208,12 +208,13 @@ static bool refuse_change(const struct parameter *parameter, const char *name, s
                          : "");
 }
 
-static bool check_fixed(const struct translation *work, struct error *err) {
+/* Those that are known to have to stay, or those that are merely suspected. */
+static bool check_fixed(const struct translation *work, bool suspected, struct error *err) {
     bool kept = keeps_folded_tensors(work);
     for (int i = 0; i < work->lesson->parameter_count; i++) {
         const struct parameter *parameter = &work->lesson->parameters[i];
         struct content content = {0};
-        if (!work->given[i] || !parameter_must_stay(parameter)) continue;
+        if (!work->given[i] || !parameter_must_stay(parameter) || parameter->merely_suspected != suspected) continue;
         bool same = kept && shape_equal(&work->given[i]->shape, &parameter->shape);
         if (same && !parameter_content(work->given[i], &content, err)) return false;
         if (!same || !digest_equal(content.digest, parameter->content.digest))
@@ -273,8 +274,8 @@ static bool map_tensor(const struct translation *work, const struct link links[]
 
 bool map_checkpoint(const struct mapping *mapping, struct error *err) {
     struct translation work;
-    if (!begin(&work, mapping, err) || !sort_items(&work, err) || !check_fixed(&work, err) ||
-        !check_complete(&work, err))
+    if (!begin(&work, mapping, err) || !sort_items(&work, err) || !check_fixed(&work, false, err) ||
+        (!mapping->options->waives_suspicion && !check_fixed(&work, true, err)) || !check_complete(&work, err))
         return false;
     const struct link *links = work.lesson->links;
     for (int first = 0, end = 0; first < work.lesson->link_count; first = end) {

@@ -1,41 +1,65 @@
 #include "engine/stash/excerpt.h"
+#include "engine/stash/line.h"
 #include <math.h>
 #include <stdlib.h>
 
 enum { NARROWEST = 4, ELEMENTS_AT_ONCE = 1 << 16 };
 
-/* The last row of a tensor, or of its transpose. */
+/* The last row of a tensor, or of its transpose. They are sorted by width and size. */
 struct excerpt {
-    const struct stored *tensor;
-    float *row;
     int64_t width;
-    bool found;
+    double size; /* of the first element */
+    float *row;
+    const struct stored *tensor;
+    bool *found;
 };
 
-struct shape shape_without_ones(const struct shape *shape) {
-    struct shape result = {0};
-    for (int i = 0; i < shape->rank; i++)
-        if (shape->dim[i] != 1) result.dim[result.rank++] = shape->dim[i];
-    return result;
-}
-
-static bool add_row(struct excerpts *excerpts, const struct stored *tensor, int64_t width, int64_t step,
-                    struct error *err) {
-    int64_t count = shape_elements(&tensor->shape), first = count - 1 - (width - 1) * step;
-    struct excerpt excerpt = {tensor, POOL_NEW(&excerpts->pool, float, width), width};
-    if (!excerpt.row) return error_no_memory(err);
+static bool add_row(struct excerpts *excerpts, struct excerpt excerpt, int64_t width, int64_t step, struct error *err) {
+    int64_t first = shape_elements(&excerpt.tensor->shape) - 1 - (width - 1) * step;
+    if (!(excerpt.row = POOL_NEW(&excerpts->pool, float, width))) return error_no_memory(err);
     for (int64_t at = 0, run = step == 1 ? width : 1; at < width; at += run)
-        if (!stored_fetch(tensor, first + at * step, run, DTYPE_F32, excerpt.row + at, err)) return false;
-    return POOL_APPEND(&excerpts->pool, excerpts->items, excerpts->count, excerpt) || error_no_memory(err);
+        if (!stored_fetch(excerpt.tensor, first + at * step, run, DTYPE_F32, excerpt.row + at, err)) return false;
+    excerpt.width = width;
+    excerpt.size = fabsf(*excerpt.row);
+    excerpts->sorted = false;
+    return !isfinite(excerpt.size) || POOL_APPEND(&excerpts->pool, excerpts->items, excerpts->count, excerpt) ||
+           error_no_memory(err);
 }
 
-bool excerpts_add(struct excerpts *excerpts, const struct stored *tensor, struct error *err) {
+bool excerpts_add(struct excerpts *excerpts, const struct stored *tensor, bool *found, struct error *err) {
+    const struct excerpt excerpt = {.tensor = tensor, .found = found};
     struct shape shape = shape_without_ones(&tensor->shape);
-    if (shape.rank == 0) return add_row(excerpts, tensor, 1, 1, err);
+    if (shape.rank == 0) return add_row(excerpts, excerpt, 1, 1, err);
     if (shape.rank > 2) return true;
     int64_t width = shape.dim[shape.rank - 1];
-    return (width < NARROWEST || add_row(excerpts, tensor, width, 1, err)) &&
-           (shape.rank == 1 || shape.dim[0] < NARROWEST || add_row(excerpts, tensor, shape.dim[0], width, err));
+    return (width < NARROWEST || add_row(excerpts, excerpt, width, 1, err)) &&
+           (shape.rank == 1 || shape.dim[0] < NARROWEST || add_row(excerpts, excerpt, shape.dim[0], width, err));
+}
+
+static int by_width_and_size(const void *left, const void *right) {
+    const struct excerpt *a = left, *b = right;
+    if (a->width != b->width) return a->width < b->width ? -1 : 1;
+    return (a->size > b->size) - (a->size < b->size);
+}
+
+/* The first of that width whose size is from `least` to `most`, or with `after` the next such. NULL if there is none.
+ */
+static const struct excerpt *next_within(const struct excerpts *excerpts, const struct excerpt *after, int64_t width,
+                                         double least, double most) {
+    int at = after ? (int)(after - excerpts->items) + 1 : 0;
+    for (int end = after ? at : excerpts->count; at < end;) {
+        int middle = at + (end - at) / 2;
+        if (by_width_and_size(&excerpts->items[middle], &(struct excerpt){width, least}) < 0)
+            at = middle + 1;
+        else
+            end = middle;
+    }
+    if (at == excerpts->count) return NULL;
+    return excerpts->items[at].width == width && excerpts->items[at].size <= most ? &excerpts->items[at] : NULL;
+}
+
+static bool has_width(const struct excerpts *excerpts, int64_t width) {
+    return next_within(excerpts, NULL, width, 0, INFINITY) != NULL;
 }
 
 /* Allows for an export in halves. Zeros prove nothing, and resemble nothing. */
@@ -45,13 +69,14 @@ static bool resembles(const float *row, const float *other, float factor, int64_
         size = MAX(size, fabsf(row[i]));
         if (!(fabsf(row[i] - factor * other[i]) <= size / 128 + 1e-7F)) return false;
     }
-    return size > 1e-5F;
+    return size > 1e-5F && isfinite(size);
 }
 
 static void find_row(struct excerpts *excerpts, const float *row, float factor, int64_t width) {
-    for (struct excerpt *each = excerpts->items; each < excerpts->items + excerpts->count; each++)
-        if (each->width == width && width > 1 && resembles(each->row, row, factor, width))
-            each->found = true, excerpts->latest = each->tensor;
+    double size = fabsf(factor * *row), slack = size / 100 + 2e-7; /* more than `resembles` allows */
+    for (const struct excerpt *each = NULL;
+         width > 1 && (each = next_within(excerpts, each, width, size - slack, size + slack));)
+        if (resembles(each->row, row, factor, width)) *each->found = true, excerpts->latest = each->tensor;
 }
 
 /* The sums of a matrix and of its squares along one axis, for each place on the other. */
@@ -61,7 +86,7 @@ struct totals {
 };
 
 /* Leaves the squares as their roots. */
-static void find_statistics(struct excerpts *excerpts, const struct totals *totals) {
+static void find_totals(struct excerpts *excerpts, const struct totals *totals) {
     const float factors[] = {1, 1 / (float)totals->terms, 0.5F, -0.5F, -1};
     for (size_t i = 0; i < COUNT(factors); i++) {
         find_row(excerpts, totals->sums, factors[i], totals->count);
@@ -92,19 +117,23 @@ static bool search_rows(struct excerpts *excerpts, const struct stored *paramete
         across.sums[row] = sum, across.squares[row] = squares;
         find_row(excerpts, x, 1, width);
     }
-    find_statistics(excerpts, &down);
-    find_statistics(excerpts, &across);
+    find_totals(excerpts, &down);
+    find_totals(excerpts, &across);
     free(band);
     return ok;
 }
 
-/* So many are compared that only a close likeness counts. */
-static void find_number(struct excerpts *excerpts, double number, double error) {
-    for (const struct excerpt *each = excerpts->items; each < excerpts->items + excerpts->count; each++) {
-        double x = fabsf(*each->row), size = fabs(number);
-        if (each->width == 1 && (fabs(x - size) <= error || (error && fabs(1 / x - size) <= error)))
-            excerpts->latest = each->tensor;
-    }
+static void find_number(struct excerpts *excerpts, double least, double most) {
+    const struct excerpt *found = next_within(excerpts, NULL, 1, least, most);
+    if (found) excerpts->latest = found->tensor;
+}
+
+/* Or its reciprocal. So many are compared that only a close likeness counts. */
+static void find_statistic(struct excerpts *excerpts, double number, double error) {
+    double least = fabs(number) - error, most = fabs(number) + error;
+    if (!isfinite(most)) return;
+    find_number(excerpts, least, most);
+    if (least > 0) find_number(excerpts, 1 / most, 1 / least);
 }
 
 static bool search_numbers(struct excerpts *excerpts, const struct stored *parameter, struct error *err) {
@@ -120,37 +149,31 @@ static bool search_numbers(struct excerpts *excerpts, const struct stored *param
             sum += x[i], sizes += fabsf(x[i]), squares += (double)x[i] * x[i];
             low = MIN(low, x[i]), high = MAX(high, x[i]);
         }
-        for (int64_t i = 0; total <= BAND && i < count; i++) find_number(excerpts, x[i], 0);
+        for (int64_t i = 0; total <= BAND && i < count; i++) find_number(excerpts, fabsf(x[i]), fabsf(x[i]));
     }
     const double n = (double)total, spread = squares - sum * sum / n, rounding = 1e-6;
     const double totals[] = {sizes, sizes / n, squares, squares / n, spread / n, spread / (n - 1), -low, high};
     for (size_t i = 0; i < COUNT(totals); i++) {
-        find_number(excerpts, totals[i], fabs(totals[i]) * rounding);
-        find_number(excerpts, sqrt(totals[i]), sqrt(totals[i]) * rounding);
+        find_statistic(excerpts, totals[i], fabs(totals[i]) * rounding);
+        find_statistic(excerpts, sqrt(totals[i]), sqrt(totals[i]) * rounding);
     }
-    find_number(excerpts, sum, (fabs(sum) + sqrt(squares)) * rounding);
-    find_number(excerpts, sum / n, (fabs(sum) + sqrt(squares)) / n * rounding);
+    find_statistic(excerpts, sum, (fabs(sum) + sqrt(squares)) * rounding);
+    find_statistic(excerpts, sum / n, (fabs(sum) + sqrt(squares)) / n * rounding);
     return true;
 }
 
 bool excerpts_search(struct excerpts *excerpts, const struct stored *parameter, const struct stored **out,
                      struct error *err) {
     const struct shape *shape = &parameter->shape;
-    bool rows = false, numbers = false;
-    for (int i = 0; dtype_is_real(parameter->dtype) && shape_elements(shape) && i < excerpts->count; i++) {
-        int64_t width = excerpts->items[i].width;
-        numbers |= width == 1;
-        rows |= width > 1 && shape->rank == 2 && (width == shape->dim[0] || width == shape->dim[1]);
-    }
-    excerpts->latest = NULL;
-    bool ok =
-        (!rows || search_rows(excerpts, parameter, err)) && (!numbers || search_numbers(excerpts, parameter, err));
+    *out = excerpts->latest = NULL;
+    if (!excerpts->count || !dtype_is_real(parameter->dtype) || !shape_elements(shape)) return true;
+    if (!excerpts->sorted) qsort(excerpts->items, (size_t)excerpts->count, sizeof *excerpts->items, by_width_and_size);
+    excerpts->sorted = true;
+    bool rows = false;
+    for (int axis = 0; shape->rank == 2 && axis < 2; axis++)
+        rows |= shape->dim[axis] > 1 && has_width(excerpts, shape->dim[axis]);
+    bool ok = (!rows || search_rows(excerpts, parameter, err)) &&
+              (!has_width(excerpts, 1) || search_numbers(excerpts, parameter, err));
     *out = excerpts->latest;
     return ok;
-}
-
-bool excerpts_explain(const struct excerpts *excerpts, const struct stored *tensor) {
-    for (int i = 0; i < excerpts->count; i++)
-        if (excerpts->items[i].tensor == tensor && excerpts->items[i].found) return true;
-    return false;
 }

@@ -8,14 +8,13 @@ struct excerpts { /* Starts zeroed. */
     struct pool pool;
     struct excerpt *items;
     int count;
+    bool sorted;
     const struct stored *latest; /* found by the search under way */
 };
 
-struct shape shape_without_ones(const struct shape *shape);
-/* Notes a tensor of the model that equals no tensor of the checkpoint. */
-MUST_USE bool excerpts_add(struct excerpts *excerpts, const struct stored *tensor, struct error *err);
+/* Notes a tensor of the model that equals no tensor of the checkpoint. A search that finds a row of it sets *found.
+ * One number is too little to settle where a tensor came from, so it sets nothing. */
+MUST_USE bool excerpts_add(struct excerpts *excerpts, const struct stored *tensor, bool *found, struct error *err);
 /* *out is one of them that seems to come from `parameter`, or NULL. */
 MUST_USE bool excerpts_search(struct excerpts *excerpts, const struct stored *parameter, const struct stored **out,
                               struct error *err);
-/* Whether a search has found where the tensor came from. One number is too little to settle that. */
-bool excerpts_explain(const struct excerpts *excerpts, const struct stored *tensor);

@@ -2,7 +2,7 @@
  * need a name too. Whatever stays in doubt is fixed, and a checkpoint that changes it is refused. */
 #include "engine/stash/lesson.h"
 #include "engine/base/log.h"
-#include "engine/stash/excerpt.h"
+#include "engine/stash/line.h"
 #include "engine/stash/study.h"
 #include <stdlib.h>
 #include <string.h>
@@ -33,8 +33,6 @@ void lesson_free(struct lesson *lesson) {
     free(lesson);
 }
 
-static bool is_matrix(const struct shape *shape) { return shape_without_ones(shape).rank >= 2; }
-
 static bool may_become(const struct shape *parameter, const struct shape *tensor, bool transposed) {
     if (shape_elements(parameter) != shape_elements(tensor)) return false;
     bool swapped = parameter->rank == 2 && shape_equal(tensor, &SHAPE(parameter->dim[1], parameter->dim[0]));
@@ -53,52 +51,81 @@ static bool sample(const struct stored *stored, int64_t index, enum dtype as, do
 
 static bool differ(double a, double b) { return a < b || a > b; }
 
-/* Finds the tensors that one parameter equals, as it is or transposed. */
-static bool match_parameter(struct study *study, int parameter, bool transposed, struct error *err) {
+/* Of its size and its last element as that type, which a transpose keeps. Only tensors with one key can be equal. */
+static bool key_of(const struct stored *stored, enum dtype as, struct digest *key, struct error *err) {
+    double last;
+    if (!sample(stored, MAX_ELEMENTS, as, &last, err)) return false;
+    *key = digest_of(&last, sizeof last);
+    digest_add_number(key, shape_elements(&stored->shape));
+    digest_add_number(key, as);
+    return true;
+}
+
+static bool index_tensors(struct study *study, struct error *err) {
+    for (int i = study->origin->tensor_count - 1; i >= 0; i--) {
+        const struct stored *own = &study->origin->tensors[i];
+        struct tensor_facts *facts = &study->tensors[i];
+        struct digest key;
+        if (!study_covers(study, i)) continue;
+        if (!sample(own, 1, own->dtype, &facts->second, err) || !key_of(own, own->dtype, &key, err)) return false;
+        facts->next = digest_table_find(&study->by_key, key);
+        study->dtypes |= 1U << own->dtype;
+        if (!(facts->name = parameter_name(&study->pool, study->origin->names[i])) ||
+            !digest_table_put(&study->by_key, key, facts))
+            return error_no_memory(err);
+    }
+    return true;
+}
+
+/* Finds those of the tensors with one key that a parameter equals, as it is or transposed. */
+static bool match_among(struct study *study, struct tensor_facts *first, int parameter, bool transposed,
+                        struct error *err) {
     const struct stored *stored = &study->archive.items[parameter].stored;
     struct source source = {0};
     struct content content;
-    double second = 0, last = 0;
+    double second = 0;
     bool hashed = false;
-    for (int tensor = 0; tensor < study->origin->tensor_count; tensor++) {
+    for (struct tensor_facts *facts = first; facts; facts = facts->next) {
+        int tensor = (int)(facts - study->tensors);
         const struct stored *own = &study->origin->tensors[tensor];
-        if (!may_become(&stored->shape, &own->shape, transposed) || !study_covers(study, tensor) ||
-            (own->dtype != stored->dtype && !(dtype_is_real(own->dtype) && dtype_is_real(stored->dtype))))
-            continue;
-        if (!source.stored || source.rounding != own->dtype || !shape_equal(&source.shape, &own->shape)) {
+        if (!may_become(&stored->shape, &own->shape, transposed)) continue;
+        if (!source.stored || !shape_equal(&source.shape, &own->shape)) {
             source = source_of(own);
             source.stored = stored;
             source.rounding = own->dtype;
             source.transposed = transposed;
             hashed = false;
             int64_t next = transposed && stored->shape.dim[0] > 1 ? stored->shape.dim[1] : 1;
-            if (!sample(stored, next, own->dtype, &second, err) ||
-                !sample(stored, MAX_ELEMENTS, own->dtype, &last, err))
-                return false;
+            if (!sample(stored, next, own->dtype, &second, err)) return false;
         }
-        if (differ(second, study->tensors[tensor].second) || differ(last, study->tensors[tensor].last)) continue;
+        if (differ(second, facts->second)) continue;
         if (!hashed && !source_content(&source, &content, err)) return false;
         hashed = true;
         if (!digest_equal(content.digest, study->origin->contents[tensor].digest)) continue;
         if (!POOL_APPEND(&study->pool, study->matches, study->match_count,
                          (struct match){{tensor, parameter, transposed}}))
             return error_no_memory(err);
-        study->tensors[tensor].matched = study->parameters[parameter].matched = true;
+        facts->matched = study->parameters[parameter].matched = true;
+    }
+    return true;
+}
+
+static bool match_parameter(struct study *study, int parameter, struct error *err) {
+    const struct stored *stored = &study->archive.items[parameter].stored;
+    for (enum dtype dtype = 0; shape_elements(&stored->shape) && study->dtypes >> dtype; dtype++) {
+        bool converts = dtype == stored->dtype || (dtype_is_real(dtype) && dtype_is_real(stored->dtype));
+        struct digest key;
+        if (!converts || !(study->dtypes >> dtype & 1)) continue;
+        if (!key_of(stored, dtype, &key, err)) return false;
+        struct tensor_facts *first = digest_table_find(&study->by_key, key);
+        if (!match_among(study, first, parameter, false, err) || !match_among(study, first, parameter, true, err))
+            return false;
     }
     return true;
 }
 
 static bool match_values(struct study *study, struct error *err) {
     struct lesson *lesson = study->lesson;
-    for (int i = 0; i < study->origin->tensor_count; i++) {
-        const struct stored *own = &study->origin->tensors[i];
-        struct tensor_facts *facts = &study->tensors[i];
-        if (!study_covers(study, i)) continue;
-        if (!(facts->name = parameter_name(&study->pool, study->origin->names[i]))) return error_no_memory(err);
-        if (!sample(own, 1, own->dtype, &facts->second, err) ||
-            !sample(own, MAX_ELEMENTS, own->dtype, &facts->last, err))
-            return false;
-    }
     for (int i = 0; i < lesson->parameter_count; i++) {
         const struct stored *stored = &study->archive.items[i].stored;
         struct parameter *parameter = &lesson->parameters[i];
@@ -108,7 +135,7 @@ static bool match_values(struct study *study, struct error *err) {
             return error_set(err, ERR_INVALID, "it has two tensors that stand for '%s'", parameter->name);
         if (!digest_table_put(&lesson->by_name, digest_of_text(parameter->name), parameter))
             return error_no_memory(err);
-        if (!match_parameter(study, i, false, err) || !match_parameter(study, i, true, err)) return false;
+        if (!match_parameter(study, i, err)) return false;
         if (!study->parameters[i].matched && !parameter_content(stored, &parameter->content, err)) return false;
     }
     return true;
@@ -136,9 +163,9 @@ static bool prefixes_of(const struct study *study, const struct link *link, stru
 static bool keep_prefixes(struct study *study, const struct link *link, const int lengths[2]) {
     /* Less the scope of a further file, which is not the exporter's. */
     const char *own = study->origin->tensors[link->tensor].name, *scoped = study->origin->names[link->tensor];
-    int length = lengths[0] - (int)(strlen(scoped) - strlen(own ? own : ""));
+    int length = lengths[0] - (int)(strlen(scoped) - strlen(own));
     const char *other = study->lesson->parameters[link->parameter].name;
-    return (study->model_prefix = pool_format(&study->pool, "%.*s", MAX(length, 0), own ? own : "")) &&
+    return (study->model_prefix = pool_format(&study->pool, "%.*s", MAX(length, 0), own)) &&
            (study->checkpoint_prefix = pool_format(&study->pool, "%.*s", lengths[1], other));
 }
 
@@ -191,14 +218,12 @@ static size_t idle_module(const struct study *study, const char *name) {
 
 /* With every weight of the model explained, a distinctive matrix that it lacks was not folded or dropped: the export
  * never ran that module. A matrix of zeros, as in a fresh low-rank adapter, can hide its neighbours, though. */
-static bool is_left_out(const struct study *study, int parameter) {
+static bool is_left_out(const struct study *study, const char *module, size_t length) {
     const struct parameter *all = study->lesson->parameters;
-    if (!study->lesson->complete || study->parameters[parameter].in_use) return false;
-    size_t length = idle_module(study, all[parameter].name);
     bool proved = false;
     for (int i = 0; i < study->lesson->parameter_count; i++) {
-        if (strncmp(all[i].name, all[parameter].name, length) != 0 || study->parameters[i].matched ||
-            !dtype_is_real(all[i].dtype) || !is_matrix(&all[i].shape))
+        if (strncmp(all[i].name, module, length) != 0 || study->parameters[i].matched || !dtype_is_real(all[i].dtype) ||
+            !shape_is_matrix(&all[i].shape))
             continue;
         if (all[i].content.uniform) return false;
         proved = true;
@@ -216,9 +241,18 @@ static void judge_parameters(struct study *study) {
         study->parameters[match->link.parameter].in_use |=
             match->by_name || (is_distinctive(study, tensor) && !study->tensors[tensor].named);
     }
-    for (int i = 0; i < lesson->parameter_count; i++)
-        if (name_ends_in(lesson->parameters[i].name, "num_batches_tracked") || is_left_out(study, i))
-            lesson->parameters[i].fate = FATE_IGNORED;
+    const char *module = NULL; /* the latest idle one, whose parameters tend to come together */
+    size_t length = 0;
+    bool left_out = false;
+    for (int i = 0; i < lesson->parameter_count; i++) {
+        const char *name = lesson->parameters[i].name;
+        bool idle = lesson->complete && !study->parameters[i].in_use;
+        if (idle && (!module || strncmp(name, module, length) != 0)) {
+            length = idle_module(study, module = name);
+            left_out = is_left_out(study, module, length);
+        }
+        if ((idle && left_out) || name_ends_in(name, "num_batches_tracked")) lesson->parameters[i].fate = FATE_IGNORED;
+    }
 }
 
 /* Whether the match may be how the tensor came about. Names rule it out when each side has a partner of its own. */
@@ -228,7 +262,7 @@ static bool is_plausible(const struct study *study, const struct match *match) {
     bool named = study->tensors[match->link.tensor].named;
     if (match->by_name) return true;
     if (named) return !study->parameters[match->link.parameter].named;
-    return is_distinctive(study, match->link.tensor) || is_matrix(&own->shape);
+    return is_distinctive(study, match->link.tensor) || shape_is_matrix(&own->shape);
 }
 
 static int by_tensor(const void *left, const void *right) {
@@ -257,7 +291,7 @@ static bool make_links(struct study *study, struct error *err) {
         if (!is_plausible(study, &study->matches[i]) || study->tensors[link->tensor].doubtful) continue;
         if (!POOL_APPEND(&lesson->pool, lesson->links, lesson->link_count, *link)) return error_no_memory(err);
         lesson->parameters[link->parameter].fate = FATE_LINKED;
-        study->tensors[link->tensor].linked = true;
+        study->tensors[link->tensor].parameter = &lesson->parameters[link->parameter];
     }
     if (lesson->link_count) qsort(lesson->links, (size_t)lesson->link_count, sizeof *lesson->links, by_tensor);
     return true;
@@ -296,7 +330,7 @@ static bool learn(struct study *study, const char *checkpoint, struct error *err
     study->parameters = POOL_NEW(&study->pool, struct parameter_facts, lesson->parameter_count + 1);
     study->tensors = POOL_NEW(&study->pool, struct tensor_facts, study->origin->tensor_count + 1);
     if (!lesson->parameters || !study->parameters || !study->tensors) return error_no_memory(err);
-    if (!match_values(study, err) || !match_names(study, err)) return false;
+    if (!index_tensors(study, err) || !match_values(study, err) || !match_names(study, err)) return false;
     judge_parameters(study);
     return make_links(study, err) && study_constants(study, err) && record_contents(study, err) &&
            find_root(lesson, err) && archive_check_unchanged(&study->archive, err);
@@ -308,6 +342,7 @@ bool lesson_learn(const struct schema *schema, const char *checkpoint, struct le
     if (!(*out = study.lesson)) return error_no_memory(err);
     bool ok = learn(&study, checkpoint, &problem);
     archive_close(&study.archive);
+    digest_table_free(&study.by_key);
     pool_free(&study.pool);
     if (ok && !study.lesson->link_count)
         log_warning("%s shares no weight with its model, which cannot have been exported from it", checkpoint);

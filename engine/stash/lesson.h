@@ -16,8 +16,9 @@ struct parameter {
     enum dtype dtype;
     struct shape shape;
     enum fate fate;
-    const char
-        *constant; /* one of the model's that may come from it, so that it has to stay as it is whatever its fate */
+    /* A constant of the model that may come from it, so that it has to stay as it is whatever its fate: */
+    const char *constant;
+    bool merely_suspected;  /* nothing shows that it does, but nothing rules it out */
     struct content content; /* from parameter_content; kept for those that have to stay */
 };
 

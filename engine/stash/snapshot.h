@@ -25,6 +25,7 @@ struct load_options {
     struct snapshot *over;   /* optional: supplies the variables that the file lacks */
     bool job_names;          /* the caller vouches that the file uses the job's names */
     bool may_change_outputs; /* for a tenant */
+    bool waives_suspicion;   /* a checkpoint is refused over a constant only if something shows that to go stale */
 };
 /* Checks, prepares and warms other weights for the model of `base`. `path` is a safetensors or ONNX file,
  * or a folder with shards, external data or OneFlow's variables. */

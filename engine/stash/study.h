@@ -11,9 +11,10 @@ struct match {
 
 struct tensor_facts {
     const char *name;
-    double second, last; /* elements, which with the first spare most comparisons */
+    struct tensor_facts *next; /* with the same key */
+    double second;             /* element, which spares most comparisons that the key does not */
     bool matched, named, doubtful;
-    bool linked;
+    const struct parameter *parameter; /* one that it is linked to, or NULL */
 };
 
 struct parameter_facts {
@@ -30,6 +31,8 @@ struct study {
     struct archive archive;
     struct lesson *lesson;
     struct tensor_facts *tensors;
+    struct digest_table by_key; /* to the first of the tensors that may equal a parameter */
+    unsigned dtypes;            /* a bit for each that a tensor has */
     struct parameter_facts *parameters;
     struct match *matches;
     int match_count;

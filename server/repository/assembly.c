@@ -1,4 +1,5 @@
 /* Makes the snapshots that a ledger describes, and checks each against its recorded hash. */
+#include "engine/base/log.h"
 #include "server/repository/records.h"
 #include <errno.h>
 #include <stdio.h>
@@ -29,6 +30,32 @@ bool snapshot_find(const struct version *version, const char *name, struct path 
     return true;
 }
 
+static bool is_recorded(const struct ledger *ledger, struct digest digest) {
+    for (int i = 0; i < ledger->layer_count; i++)
+        if (digest_equal(ledger->layers[i].digest, digest)) return true;
+    return false;
+}
+
+/* An earlier release may have taken a checkpoint that this one has doubts about. What the ledger recorded is kept in
+ * service unless it is shown to be wrong. */
+static bool load_or_restore(const struct assembly *assembly, const char *name, const char *path,
+                            struct load_options options, struct snapshot **out, struct error *err) {
+    struct snapshot *base = assembly->base->snapshot;
+    if (snapshot_load(base, path, &options, out, err)) return true;
+    if (err->code != ERR_INVALID || !ledger_named(assembly->ledger, name)) return false;
+    const struct error refusal = *err;
+    options.waives_suspicion = true;
+    if (!snapshot_load(base, path, &options, out, err)) return false;
+    if (!is_recorded(assembly->ledger, snapshot_digest(*out))) {
+        snapshot_release(*out);
+        *err = refusal;
+        return false;
+    }
+    log_warning("model '%s': snapshot '%s' was loaded before, so it is kept. As a new one it would be refused: %s",
+                assembly->version->model->name, name, refusal.message);
+    return true;
+}
+
 bool assemble_file(const struct assembly *assembly, const struct snapshot_layer *layer, struct resident *over,
                    struct resident **out, struct error *err) {
     *out = NULL;
@@ -41,7 +68,8 @@ bool assemble_file(const struct assembly *assembly, const struct snapshot_layer 
                          graph);
     struct load_options options = {.over = over ? over->snapshot : NULL, .job_names = layer->job_names};
     struct snapshot *base = assembly->base->snapshot, *snapshot;
-    if (!snapshot_load(base, path.text, &options, &snapshot, err)) return error_wrap(err, "snapshot '%s'", layer->name);
+    if (!load_or_restore(assembly, layer->name, path.text, options, &snapshot, err))
+        return error_wrap(err, "snapshot '%s'", layer->name);
     if (snapshot_job(snapshot) != snapshot_job(over ? over->snapshot : base) &&
         !model_settings_check(&assembly->profile->settings, snapshot, err)) {
         snapshot_release(snapshot);

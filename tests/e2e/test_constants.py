@@ -8,7 +8,15 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.harness import Server, make_model, relative_error, safetensors_bytes, save_model, save_safetensors
+from tests.harness import (
+    Server,
+    make_model,
+    relative_error,
+    safetensors_bytes,
+    save_model,
+    save_safetensors,
+    wait_until,
+)
 
 ROWS, WIDTH = 50, 48
 X = np.random.default_rng(0).standard_normal((3, ROWS), np.float32)
@@ -20,12 +28,13 @@ def checkpoint(seed):
     shapes = {"fc.weight": (ROWS, WIDTH), "fc.bias": (WIDTH,), "out.gain": (WIDTH,)}
     shapes |= {"pooler.weight": (WIDTH, WIDTH), "pooler.bias": (WIDTH,), "bn.running_var": (24,)}
     random = np.random.default_rng(seed)
-    return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    state = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    return state | {"debris.nans": np.full(WIDTH, np.nan, np.float32), "debris.none": np.zeros((0, WIDTH), np.float32)}
 
 
 BASE, TUNED = checkpoint(1), checkpoint(2)
 HELD = W, B, G = "fc.weight", "fc.bias", "out.gain"
-w, b, g, pooler, pooler_bias, variance = BASE.values()
+w, b, g, pooler, pooler_bias, variance, *_ = BASE.values()
 NOISE = np.random.default_rng(3).standard_normal((3, 24), np.float32)
 ANGLES = np.arange(40)[:, None] * 1e4 ** -(np.arange(12) / 12)
 
@@ -73,6 +82,8 @@ CASES = {
     "torchscript positions": ([np.sin(ANGLES).repeat(2, 1)], "onnx::Mul_", []),
     "torchscript mask": ([b > 0], "onnx::Where_", [B]),
     "torchscript literals": ([37.128461, NOISE, NOISE[0]], "node", []),
+    "a literal whose notes were dropped": ([37.128461], "val_", []),
+    "an item whose notes were dropped": ([b.mean()], "val_", [B]),
     "traced item": ([b.mean()], "node", [B]),
     "traced reciprocal": ([1 / np.linalg.norm(w)], "node", [W]),
     "traced function": ([np.exp(g)], "node", [G]),
@@ -104,6 +115,8 @@ CASES = {
     "from folded ones": ([1 + pooler_bias, pooler * np.resize(NOISE, (WIDTH, 1)), pooler[8:].T], "c", []),
     "a BatchNorm's scale and shift": (NOISE[:2], "onnx::Mul_", []),
     "more than a BatchNorm explains": (NOISE, "onnx::Mul_", HELD),
+    "NaNs": ([np.r_[np.full(WIDTH - 1, np.nan), 1.0]], "node", []),
+    "empty, infinite and huge": ([np.zeros((0, 4)), np.full((2, WIDTH), np.inf), NOISE * 1e38 / 4, np.nan], "node", []),
 }
 
 
@@ -152,3 +165,80 @@ def test_folded_zeros_stop_only_untrained_weights(tmp_path):
     with Server(tmp_path) as running:
         assert f"it changes '{B}'" in send(running, "m", untrained | {B: b}).error
         send(running, "m", untrained | {W: TUNED[W]}).ok()
+
+
+@pytest.mark.parametrize(
+    "notes", ["", "['", '["\'"]', "['', '_1', '.']", "'" * 100_001, repr(["x" * 100_000])], ids=len
+)
+def test_odd_notes_name_no_source(notes, tmp_path):
+    model = export([NOISE], ("view_", B))
+    model.graph.value_info[0].metadata_props[0].value = notes
+    model.graph.value_info.add().metadata_props.add()
+    save_model(model, tmp_path / "m" / "model.onnx")
+    save_safetensors(BASE, tmp_path / "m" / "model.safetensors")
+    with Server(tmp_path) as running:
+        send(running, "m", BASE | {W: TUNED[W]}).ok()
+
+
+@pytest.mark.parametrize(
+    ("lost", "read_after", "free"),
+    [
+        ("trunk.positions", "trunk.first", ["head"]),
+        ("trunk.pooler", "trunk.last", []),
+        ("other.table", "trunk.first", []),
+    ],
+)
+def test_an_unexplained_matrix_is_put_down_to_the_module_that_lost_one(lost, read_after, free, tmp_path):
+    layers = ["trunk.first", "trunk.last", "head"]
+    random = np.random.default_rng(4)
+    base = {f"{name}.weight": random.standard_normal((WIDTH, WIDTH), np.float32) for name in [*layers, lost]}
+    weights = {f"{name}.weight": base[f"{name}.weight"] for name in layers}
+    weights["c"] = np.tanh(base[f"{lost}.weight"] @ base["trunk.first.weight"] / WIDTH)
+    order = list(weights)[:-1]
+    order.insert(layers.index(read_after) + 1, "c")
+    values = ["x", "h1", "h2", "h3", "y"]
+    nodes = [helper.make_node("MatMul", [values[i], name], [values[i + 1]]) for i, name in enumerate(order)]
+    model = make_model(nodes, {"x": (np.float32, ["batch", WIDTH])}, {"y": (np.float32, None)}, weights)
+    save_model(model, tmp_path / "m" / "model.onnx")
+    save_safetensors(base, tmp_path / "m" / "model.safetensors")
+    with Server(tmp_path) as running:
+        for layer in layers:
+            reply = send(running, "m", base | {f"{layer}.weight": pooler})
+            assert reply.status == 200 if layer in free else "may have computed the constant 'c'" in reply.error
+
+
+def upgraded(constant, tmp_path, wait="ready"):
+    """A server with the state that 0.1.0 left: it took these checkpoints, as this release does given harmless notes."""
+    folder = tmp_path / "models" / "m"
+    save_model(export([constant], ("c", "features.mean")), folder / "model.onnx")
+    save_safetensors(BASE, folder / "model.safetensors")
+    with Server(folder.parent, state=tmp_path / "state") as running:
+        for name, changed in ("previous", W), ("live", B), ("canary", G):
+            running.upload("m", name, safetensors_bytes(BASE | {changed: TUNED[changed]})).ok()
+            running.load("m", name, traffic=0.5 if name == "canary" else 1).ok()
+    save_model(export([constant], "c"), folder / "model.onnx")
+    return Server(folder.parent, state=tmp_path / "state", wait=wait)
+
+
+def test_recorded_snapshots_outlast_a_doubt(tmp_path):
+    with upgraded(NOISE, tmp_path) as running:
+        assert "snapshot 'live' was loaded before, so it is kept" in running.log
+        assert "may have computed the constant 'c0'" in send(running, "m", BASE | {W: -w}).error
+        running.load("m", "canary").ok()
+        for changed in G, B, W:
+            state = BASE | {changed: TUNED[changed]}
+            assert relative_error(running.infer("m", {"x": X})["y"], (X @ state[W] + state[B]) * state[G]) < 1e-5
+            running.rollback("m").ok()
+
+
+def test_a_recorded_name_does_not_vouch_for_other_weights(tmp_path):
+    with upgraded(NOISE, tmp_path) as running:
+        [file] = running.state.glob("models/m/1/uploads/live/*")
+        save_safetensors(BASE | {B: -b}, file)
+        assert "may have computed the constant 'c0'" in running.load("m", "live").error
+
+
+def test_a_recorded_snapshot_that_is_shown_to_be_stale_is_not_served(tmp_path):
+    with upgraded(abs(b).max(), tmp_path, wait="live") as running:
+        wait_until(lambda: running.index()[0]["state"] == "UNAVAILABLE" and running.index()[0].get("reason"))
+        assert f"changes '{B}', from which the exporter seems to have computed" in running.index()[0]["reason"]

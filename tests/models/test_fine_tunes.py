@@ -156,13 +156,31 @@ def small(class_name, inputs, output="last_hidden_state", **config):
 
 
 LAYERS = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 80}
-# Each has constants of its own: buckets' logarithms, rotary frequencies, ALiBi's slopes, folded BatchNorms.
+# Each has constants of its own: buckets' logarithms, rotary frequencies, ALiBi's slopes, folded BatchNorms, and
+# positions that were projected or resized.
 WITH_CONSTANTS = {
     "mpnet": (small("MPNetModel", MASKED_INPUTS, vocab_size=30000, **LAYERS), ""),
     "llama": (small("LlamaModel", MASKED_INPUTS, use_cache=False, **LAYERS), ""),
     "bloom": (small("BloomModel", MASKED_INPUTS, vocab_size=30000, hidden_size=48, n_head=12, use_cache=False), ""),
     "resnet's head": (
         small("ResNetForImageClassification", IMAGE_INPUTS, "logits", hidden_sizes=[32, 64], depths=[1, 1]),
+        "classifier",
+    ),
+    "deberta's head": (
+        small(
+            "DebertaV2ForTokenClassification",
+            MASKED_INPUTS,
+            "logits",
+            vocab_size=30000,
+            relative_attention=True,
+            pos_att_type=["p2c", "c2p"],
+            share_att_key=True,
+            **LAYERS,
+        ),
+        "classifier",
+    ),
+    "dino's head": (
+        small("Dinov2ForImageClassification", IMAGE_INPUTS, "logits", image_size=70, **LAYERS),
         "classifier",
     ),
 }

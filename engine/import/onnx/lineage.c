@@ -62,9 +62,8 @@ static enum descent descent_of(const struct survey *survey, const struct stored 
     const char *name = stored->name;
     if (find_note(survey, name, FOLDED_FROM)) return DESCENT_TRACED;
     if (find_note(survey, name, ORIGINAL_NAME)) return DESCENT_NAMED;
-    /* Releases that did not yet note their folding still name a result after its op, and a Python number so. */
-    if (survey->notes.count && shape_elements(&stored->shape) == 1 && MATCHES(name, "val_[0-9]*", "scalar_tensor*"))
-        return DESCENT_WRITTEN;
+    /* Even without notes, the default exporter's names tell a Python number from the result of an op. */
+    if (shape_elements(&stored->shape) == 1 && MATCHES(name, "val_[0-9]*", "scalar_tensor*")) return DESCENT_WRITTEN;
     if (is_node) return survey->notes.count ? DESCENT_UNKNOWN : DESCENT_WRITTEN;
     if (MATCHES(name, "*/Constant_*output_0")) return DESCENT_WRITTEN;
     /* A quantised weight's scale has no source that the weight itself lacks. */
