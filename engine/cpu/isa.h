@@ -191,6 +191,8 @@ enum { DOT_MOST_FILTERS = 4 };
     X(floats_to_bytes, (void *to, const float *from, int64_t count))                                                  \
     X(wrap_floats, (bool is_signed, float *to, const float *from, int64_t count))                                     \
     X(quantize, (const struct byte_scale *as, bool as_bytes, void *to, const float *from, int64_t count))             \
+    /* Quantises the sum of two runs of bytes. `as` is theirs, and then the result's. */                              \
+    X(add_bytes, (const struct byte_scale as[3], void *to, const void *a, const void *b, int64_t count))              \
     /* As dtype_convert, for packed elements. */                                                                      \
     X(convert, (enum dtype to, void *out, enum dtype from, const void *in, int64_t count))                            \
     /* Brings integers that are held in 64 bits within their type. */                                                 \

@@ -207,6 +207,22 @@ static uint32_t run_load(const struct execution *execution, const struct extent 
     return 1U << chain.x;
 }
 
+static void add_bytes(const struct execution *execution, const struct extent *block, const struct progress *progress,
+                      void *destination) {
+    const struct map *map = execution->step->state;
+    const struct map_attributes *program = &execution->step->as->map;
+    const struct map_chain *chains = map->bytes.chains, *result = &chains[program->count - 1];
+    struct byte_scale as[3] = {[2] = scale_of(result, program->code[program->count - 1].dtype, progress)};
+    const char *terms[2];
+    for (int i = 0; i < 2; i++) {
+        const struct map_chain *term = &chains[program->code[result->x].operand[i]];
+        const struct instruction *load = &program->code[term->x];
+        as[i] = scale_of(term, load->dtype, progress);
+        terms[i] = (const char *)execution->launch->in[load->operand[0]] + strided_offset(map->tensors, block->corner);
+    }
+    isa_of(execution->step->task)->add_bytes(as, destination, terms[0], terms[1], block->rows * block->columns);
+}
+
 static void map_block(const struct execution *execution, const struct extent *block, struct progress *progress,
                       void *destination) {
     const struct step *step = execution->step;
@@ -230,7 +246,9 @@ static void map_block(const struct execution *execution, const struct extent *bl
         }
         if (!afresh && !(moved & map->loads[i]) && i != last) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? destination : &progress->values[i];
-        if (bytes->quantizes >> i & 1) {
+        if (i == last && bytes->is_sum) {
+            add_bytes(execution, block, progress, to = destination);
+        } else if (bytes->quantizes >> i & 1) {
             const struct byte_scale as = scale_of(&bytes->chains[i], code[i].dtype, progress);
             if (i == last && dtype_size(out->dtype) == 1) to = destination;
             isa->quantize(&as, to == destination, to, progress->results[bytes->chains[i].x], count);

@@ -47,6 +47,25 @@ static void find_dequantizing(struct chain chain, struct map_bytes *found) {
     found->chains[end] = (struct map_chain){(int8_t)chain.at, (int8_t)zero, (int8_t)scale};
 }
 
+/* A residual connection, where the operands lie as the result does. */
+static void find_sum(const struct step *step, const int uses[], struct map_bytes *found) {
+    const struct instruction *code = step->as->map.code;
+    const int last = (int)step->as->map.count - 1, sum = found->chains[last].x;
+    if (!(found->quantizes >> last & 1) || dtype_size(step->out.dtype) != 1 || code[sum].formula != FORMULA_ADD ||
+        uses[sum] > 1)
+        return;
+    uint32_t passed = 1U << sum;
+    for (int i = 0; i < 2; i++) {
+        const int term = code[sum].operand[i];
+        if (!(found->dequantizes >> term & 1) || uses[term] > 1) return;
+        const struct strided *input = &step->in[code[found->chains[term].x].operand[0]];
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (input->shape.dim[axis] > 1 && input->stride[axis] != step->out.stride[axis]) return;
+        passed |= 1U << term;
+    }
+    found->is_sum = true, found->absorbed |= passed;
+}
+
 struct map_bytes map_find_bytes(const struct step *step, uint32_t varying) {
     const struct instruction *code = step->as->map.code;
     struct map_bytes found = {0};
@@ -66,5 +85,6 @@ struct map_bytes map_find_bytes(const struct step *step, uint32_t varying) {
         if (found.floating >> i & 1 && code[i].formula == FORMULA_CAST) find_quantizing(chain, &found);
         if (code[i].formula == FORMULA_MULTIPLY) find_dequantizing(chain, &found);
     }
+    find_sum(step, uses, &found);
     return found;
 }

@@ -13,6 +13,7 @@ struct map_bytes {
     struct map_chain {
         int8_t x, zero, scale; /* instructions; the last two may be -1 for none */
     } chains[MAP_MAX_INSTRUCTIONS];
+    bool is_sum; /* it only quantises the sum of two dequantised inputs, which lie as the output does */
 };
 
 /* `varying` marks the instructions whose elements are not all the same. */

@@ -11,13 +11,20 @@
         if (part) __VA_ARGS__;                                                        \
     } while (0)
 
+/* The product is rounded by itself, as the model's own steps would. */
+INLINE vec dequantized(struct byte_scale as, const uint8_t *from, int64_t count) {
+    vec x = load_bytes(from, count);
+    if (as.is_signed) x = choose(x > INT8_MAX, x - 256, x);
+    x = (x - as.zero) * as.scale;
+#ifdef __FMA__
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 void OWN(bytes_to_floats)(const struct byte_scale *as, float *to, const void *from, int64_t count) {
-    const float zero = as->zero, scale = as->scale;
-    if (as->is_signed) {
-        EACH(to[i] = ((float)((const int8_t *)from)[i] - zero) * scale;)
-    } else {
-        EACH_VECTOR(store_part(to + at, (load_bytes((const uint8_t *)from + at, part) - zero) * scale, part));
-    }
+    const struct byte_scale own = *as;
+    EACH_VECTOR(store_part(to + at, dequantized(own, (const uint8_t *)from + at, part), part));
 }
 
 void OWN(floats_to_bytes)(void *to, const float *from, int64_t count) {
@@ -31,6 +38,13 @@ void OWN(quantize)(const struct byte_scale *as, bool as_bytes, void *to, const f
         EACH_VECTOR(store_bytes((uint8_t *)to + at, WORDS, part));
     else
         EACH_VECTOR(store_part((float *)to + at, __builtin_convertvector(WORDS, vec), part));
+}
+
+void OWN(add_bytes)(const struct byte_scale as[3], void *to, const void *a, const void *b, int64_t count) {
+    const struct byte_scale left = as[0], right = as[1], out = as[2];
+#define SUM (dequantized(left, (const uint8_t *)a + at, part) + dequantized(right, (const uint8_t *)b + at, part))
+    EACH_VECTOR(
+        store_bytes((uint8_t *)to + at, quantized(SUM / out.scale, out.zero, out.is_signed ? INT8_MIN : 0), part));
 }
 
 void OWN(wrap_floats)(bool is_signed, float *to, const float *from, int64_t count) {

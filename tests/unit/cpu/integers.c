@@ -183,7 +183,30 @@ START_TEST(quantizing_is_exact) {
 }
 END_TEST
 
+/* Each of the three types signed or not; and the second term lying as the first, or repeated down its rows. */
+static void build_sum(struct trial *trial, const void *context) {
+    const int variant = *(const int *)context;
+    struct graph *graph = trial->graph;
+    struct node *terms[2], *zero = NULL, *scale = NULL;
+    enum dtype dtype = DTYPE_U8;
+    for (int i = 0; i < 3; i++) {
+        dtype = variant >> i & 1 ? DTYPE_I8 : DTYPE_U8;
+        zero = build_cast(graph, bytes(trial, (struct shape){0}, dtype, false), DTYPE_F32);
+        scale = trial_weight(trial, (struct shape){0}, 0.02, 0.01);
+        if (i == 2) break;
+        struct node *term = trial_input(trial, dtype, i && variant & 8 ? SHAPE(-2) : SHAPE(-1, -2));
+        terms[i] = build_binary(graph, FORMULA_MULTIPLY, centered(graph, term, zero), scale);
+    }
+    trial_output(trial, quantize(graph, build_binary(graph, FORMULA_ADD, terms[0], terms[1]), scale, zero, dtype));
+}
+
+START_TEST(quantized_sums_are_exact) {
+    rig_run(&(struct experiment){build_sum, &_i, "map", {301, 77}, 256, .tolerance = 1e-30});
+}
+END_TEST
+
 TEST_CASE(integers) {
+    tcase_add_loop_test(tests, quantized_sums_are_exact, 0, 16);
     tcase_add_loop_test(tests, quantizing_is_exact, 0, 12);
     tcase_add_loop_test(tests, a_layer_quantizes_its_result_for_the_next, 0, 2);
     tcase_add_loop_test(tests, integer_layers_match_their_spelling, 0, COUNT(layers));
