@@ -4,6 +4,7 @@
 #include "engine/cpu/kernels.h"
 #include "engine/ops/op.h"
 #include <math.h>
+#include <string.h>
 
 /* Threads part at whole cache lines. */
 enum { BLOCK = 512, LINE = 16, STRETCH = 8192 };
@@ -22,7 +23,8 @@ static bool accepts(const struct device *device, const struct node *node) {
     (void)device;
     const enum dtype dtype = node->inputs[0]->dtype;
     const int64_t reduction = node->as.reduce.reduction;
-    if (dtype_is_real(dtype) || dtype == DTYPE_U64) return dtype == DTYPE_F32;
+    if (dtype_is_half(dtype) || dtype == DTYPE_U64) return false;
+    if (dtype == DTYPE_F32 || (dtype == DTYPE_F64 && reduction == REDUCE_MEAN)) return true;
     return reduction == REDUCE_SUM || reduction == REDUCE_MAX || reduction == REDUCE_MIN;
 }
 
@@ -103,27 +105,54 @@ static enum formula formula_of(enum reduction folded) {
     return folded == REDUCE_MAX ? FORMULA_MAXIMUM : folded == REDUCE_MIN ? FORMULA_MINIMUM : FORMULA_ADD;
 }
 
-/* Along, the totals are those of every BLOCK-th element at first, and are then folded in halves. */
-static void reduce_integers(const struct step *step, const char *in, char *out, int64_t count) {
-    const struct isa *isa = isa_of(step->task);
+/* Writes real totals as the output's type, or their means. */
+static void store_totals(const struct step *step, double totals[], void *out, int64_t count) {
+    const struct reduce *reduce = step->state;
+    const int64_t stride = last_stride(&reduce->kept[1]);
+    const double terms = (double)MAX(shape_elements(&reduce->reduced.shape), 1);
+    for (int64_t i = 0; reduce->folded == REDUCE_MEAN && i < count; i++) totals[i] /= terms;
+    if (stride == 1 || count == 1)
+        isa_of(step->task)->convert(step->out.dtype, out, DTYPE_F64, totals, count);
+    else
+        dtype_convert(step->out.dtype, out, stride, DTYPE_F64, totals, 1, count);
+}
+
+union wide_values {
+    int64_t integer[BLOCK];
+    double real[BLOCK];
+};
+
+static void combine(const struct step *step, union wide_values *totals, const void *terms, int64_t count) {
+    const enum formula formula = formula_of(((const struct reduce *)step->state)->folded);
+    if (step->out.dtype == DTYPE_F64)
+        isa_of(step->task)->double_formula(formula, totals->real, totals->real, terms, count);
+    else
+        isa_of(step->task)->integer_formula(formula, totals->integer, totals->integer, terms, count);
+}
+
+/* Integers and FP64. Along, the totals are those of every BLOCK-th element at first, and are then folded in halves. */
+static void reduce_wide(const struct step *step, const char *in, char *out, int64_t count) {
     const struct reduce *reduce = step->state;
     const struct strided *reduced = &reduce->reduced;
-    const enum formula formula = formula_of(reduce->folded);
+    const enum dtype held = reduced->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_I64;
     const int64_t size = (int64_t)dtype_size(reduced->dtype), length = last_dim(reduced);
     const int64_t stride = last_stride(reduce->across ? &reduce->kept[0] : reduced);
-    int64_t totals[BLOCK], terms[BLOCK], width = 0;
+    union wide_values totals, terms;
+    int64_t width = 0;
     for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
         for (int64_t i = 0; i < length; i += reduce->across ? 1 : BLOCK) {
             const char *from =
                 in + (offset_at(reduced, reduced->shape.rank - 1, row) + i * last_stride(reduced)) * size;
             const int64_t part = reduce->across ? count : MIN(BLOCK, length - i);
-            dtype_convert(DTYPE_I64, width ? terms : totals, 1, reduced->dtype, from, stride, part);
-            if (width) isa->integer_formula(formula, totals, totals, terms, part);
+            dtype_convert(held, width ? &terms : &totals, 1, reduced->dtype, from, stride, part);
+            if (width) combine(step, &totals, &terms, part);
             width = MAX(width, part);
         }
-    for (; width > count; width -= width / 2)
-        isa->integer_formula(formula, totals, totals, totals + width - width / 2, width / 2);
-    dtype_convert(reduced->dtype, out, last_stride(&reduce->kept[1]), DTYPE_I64, totals, 1, count);
+    for (; width > count; width -= width / 2) combine(step, &totals, totals.integer + width - width / 2, width / 2);
+    if (held == DTYPE_F64)
+        store_totals(step, totals.real, out, count);
+    else
+        dtype_convert(reduced->dtype, out, last_stride(&reduce->kept[1]), held, &totals, 1, count);
 }
 
 /* An extreme is NaN if any element is. */
@@ -133,42 +162,44 @@ static int64_t position_of(float extreme, const float *in, const struct strided 
     return at;
 }
 
+static void store_positions(const struct step *step, const double extremes[], const float *in, int64_t *out,
+                            int64_t count) {
+    const struct reduce *reduce = step->state;
+    const struct strided *reduced = &reduce->reduced;
+    const int64_t stride = last_stride(&reduce->kept[0]);
+    const bool last = step->as->reduce.reduction >= REDUCE_LAST_MAX, located = count >= LINE && stride == 1;
+    int64_t positions[BLOCK];
+    if (located)
+        isa_of(step->task)
+            ->locate_across(last, memset(positions, 0, sizeof positions), extremes, in, last_dim(reduced),
+                            last_stride(reduced), count);
+    for (int64_t i = 0; i < count; i++)
+        out[i * last_stride(&reduce->kept[1])] =
+            located ? positions[i] : position_of((float)extremes[i], in + i * stride, reduced, last);
+}
+
 static void reduce_item(const void *context, int64_t item, struct worker *worker) {
-    const struct execution *execution = context;
-    const struct reduce *reduce = execution->step->state;
+    const struct step *step = ((const struct execution *)context)->step;
+    const struct launch *launch = ((const struct execution *)context)->launch;
+    const struct reduce *reduce = step->state;
     const struct strided *in = &reduce->kept[0], *out = &reduce->kept[1];
-    const int64_t reduction = execution->step->as->reduce.reduction, total = shape_elements(&out->shape);
-    const int64_t unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
+    const int64_t total = shape_elements(&out->shape), unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
     const int64_t end = MIN(share_start(units, reduce->items, item + 1) * unit, total);
-    const double divisor = (double)MAX(shape_elements(&reduce->reduced.shape), 1);
     double totals[BLOCK];
-    int64_t positions[BLOCK] = {0};
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
-        const int64_t size = (int64_t)dtype_size(in->dtype);
         const int64_t offset = offset_at(in, in->shape.rank, first);
+        char *to = (char *)launch->out + offset_at(out, out->shape.rank, first) * (int64_t)dtype_size(out->dtype);
         count = reduce->across ? MIN(MIN(end - first, BLOCK), last_dim(in) - first % last_dim(in)) : 1;
         if (in->dtype != DTYPE_F32) {
-            reduce_integers(execution->step, (const char *)execution->launch->in[0] + offset * size,
-                            (char *)execution->launch->out + offset_at(out, out->shape.rank, first) * size, count);
+            reduce_wide(step, (const char *)launch->in[0] + offset * (int64_t)dtype_size(in->dtype), to, count);
             continue;
         }
-        const float *from =
-            feed_read(execution->step, execution->launch, worker, offset, offset + last_dim(&reduce->reduced));
-        fold(execution->step, from, totals, count);
-        const bool located = out->dtype == DTYPE_I64 && count >= LINE && last_stride(in) == 1;
-        if (located)
-            isa_of(execution->step->task)
-                ->locate_across(reduction >= REDUCE_LAST_MAX, positions, totals, from, last_dim(&reduce->reduced),
-                                last_stride(&reduce->reduced), count);
-        for (int64_t i = 0, to = offset_at(out, out->shape.rank, first); i < count; i++, to += last_stride(out))
-            if (located)
-                ((int64_t *)execution->launch->out)[to] = positions[i];
-            else if (out->dtype == DTYPE_F32)
-                ((float *)execution->launch->out)[to] =
-                    (float)(reduction == REDUCE_MEAN ? totals[i] / divisor : totals[i]);
-            else
-                ((int64_t *)execution->launch->out)[to] = position_of((float)totals[i], from + i * last_stride(in),
-                                                                      &reduce->reduced, reduction >= REDUCE_LAST_MAX);
+        const float *from = feed_read(step, launch, worker, offset, offset + last_dim(&reduce->reduced));
+        fold(step, from, totals, count);
+        if (out->dtype == DTYPE_F32)
+            store_totals(step, totals, to, count);
+        else
+            store_positions(step, totals, from, (int64_t *)to, count);
     }
 }
 
@@ -191,8 +222,7 @@ static void reduce_whole(const struct step *step, const struct launch *launch) {
     team_split(step, launch, fold_stretches, &(struct execution){step, launch}, reduce->stretches);
     const enum formula formula = formula_of(reduce->folded);
     for (int64_t i = 1; i < reduce->stretches; i++) totals[0] = formula_apply(formula, totals[0], totals[i]);
-    *(float *)launch->out =
-        (float)(totals[0] / (reduce->folded == REDUCE_MEAN ? (double)last_dim(&reduce->reduced) : 1));
+    store_totals(step, totals, launch->out, 1);
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {

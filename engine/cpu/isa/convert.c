@@ -21,6 +21,8 @@ void OWN(convert)(enum dtype to, void *out, enum dtype from, const void *in, int
     case PAIR(DTYPE_I64, DTYPE_U8): CONVERT(int64_t, uint8_t, x);
     case PAIR(DTYPE_I64, DTYPE_I32): CONVERT(int64_t, int32_t, x);
     case PAIR(DTYPE_I64, DTYPE_F32): CONVERT(int64_t, float, (double)x);
+    case PAIR(DTYPE_F32, DTYPE_F64): CONVERT(float, double, x);
+    case PAIR(DTYPE_F64, DTYPE_F32): CONVERT(double, float, x);
     case PAIR(DTYPE_F32, DTYPE_I64):
         CONVERT(float, int64_t, x >= 0x1p63F ? INT64_MAX : (int64_t)(x >= -0x1p63F ? x : x < 0 ? -0x1p63F : 0));
     default: dtype_convert(to, out, 1, from, in, 1, count);

@@ -2,7 +2,29 @@
 #include "engine/cpu/isa/loops.h"
 #include "engine/ops/formulas_libm.h"
 
+WITH_VECTOR_FORM(exp)
+WITH_VECTOR_FORM(log)
+WITH_LATER_VECTOR_FORM(tanh)
+WITH_LATER_VECTOR_FORM(erf)
+
+typedef double doubles __attribute__((vector_size(sizeof(vec))));
+enum { DOUBLE_LANES = LANES / 2 };
+
+static bool is_real_only(enum formula formula) {
+#define X(id, operands, expression) formula == FORMULA_##id ||
+    return REAL_FORMULAS(X) false;
+#undef X
+}
+
 void OWN(double_formula)(enum formula formula, void *out, const double *left, const double *right, int64_t count) {
+    /* As for FP32: the last few elements also go through the vector form. */
+    const int64_t rest = count % DOUBLE_LANES;
+    if (rest && is_real_only(formula) && formula_operands(formula) == 1) {
+        double last[DOUBLE_LANES] = {0};
+        count -= rest;
+        OWN(double_formula)(formula, last, memcpy(last, left + count, (size_t)rest * sizeof *last), NULL, DOUBLE_LANES);
+        memcpy((double *)out + count, last, (size_t)rest * sizeof *last);
+    }
     switch (formula) {
 #define X(id, operands, expression) LOOP(id, operands, expression, double, double)
         NUMERIC_FORMULAS(X)
@@ -14,9 +36,6 @@ void OWN(double_formula)(enum formula formula, void *out, const double *left, co
     default: break;
     }
 }
-
-typedef double doubles __attribute__((vector_size(sizeof(vec))));
-enum { DOUBLE_LANES = LANES / 2 };
 
 /* Each of the vectors has `part` columns. */
 INLINE void double_tile(int rows, int vectors, int64_t part, double *out, const double *a, const double *b,

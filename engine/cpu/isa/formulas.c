@@ -2,19 +2,13 @@
 #include "engine/cpu/isa/loops.h"
 #include "engine/cpu/isa/maths.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-/* glibc has vector forms of some functions, in libmvec, but declares them only under -ffast-math. */
-#define WITH_VECTOR_FORM(function) extern __typeof__(function) function __attribute__((simd("notinbranch")));
 WITH_VECTOR_FORM(sinf)
 WITH_VECTOR_FORM(cosf)
 WITH_VECTOR_FORM(powf)
-#if __GLIBC_PREREQ(2, 35)
-WITH_VECTOR_FORM(tanf)
-WITH_VECTOR_FORM(asinf)
-WITH_VECTOR_FORM(acosf)
-WITH_VECTOR_FORM(atanf)
-#endif
-#endif
+WITH_LATER_VECTOR_FORM(tanf)
+WITH_LATER_VECTOR_FORM(asinf)
+WITH_LATER_VECTOR_FORM(acosf)
+WITH_LATER_VECTOR_FORM(atanf)
 
 #define K(x) x##F
 #define DIVIDE(a, b) ((a) / (b))

@@ -69,16 +69,46 @@ static void transpose(float *to, int64_t to_stride, const float *from, int64_t s
             }
 }
 
-#define SPREAD(i, half) ((half)*LANES / 2 + (i) / 2)
+enum { MOST_WOVEN = 4 };
 
-/* As when an image is enlarged. */
-static void repeat_twice(float *to, const float *from, int64_t count) {
+/* Replaces the wanted lanes of `into` with those of `from` that `lanes` names. */
+INLINE vec take_lanes(vec into, vec_mask wanted, vec from, vec_mask lanes) {
+#if defined(__AVX512F__)
+    return choose(wanted, _mm512_permutexvar_ps((__m512i)lanes, from), into);
+#elif defined(__AVX2__)
+    return choose(wanted, _mm256_permutevar8x32_ps(from, (__m256i)lanes), into);
+#else
+    UNROLLED for (int lane = 0; lane < LANES; lane++) if (wanted[lane]) into[lane] = from[lanes[lane]];
+    return into;
+#endif
+}
+
+/* Between `count` pixels of a few channels, and as many planes `stride` apart. */
+INLINE void weave_as(int channels, bool to_pixels, float *to, const float *from, int64_t stride, int64_t count) {
     for (int64_t next = 0; next < count; next += LANES) {
         const int64_t at = MIN(next, count - LANES);
-        const vec some = load(from + at);
-        store(to + 2 * at, SHUFFLE(some, some, SPREAD, 0));
-        store(to + 2 * at + LANES, SHUFFLE(some, some, SPREAD, 1));
+        vec in[MOST_WOVEN];
+        UNROLLED for (int i = 0; i < channels; i++) in[i] =
+            load(from + (to_pixels ? i * stride + at : at * channels + i * LANES));
+        UNROLLED for (int i = 0; i < channels; i++) {
+            const vec_mask place = to_pixels ? i * LANES + lane_numbers() : lane_numbers() * channels + i;
+            const vec_mask source = to_pixels ? place % channels : place / LANES;
+            vec out = {0};
+            UNROLLED for (int j = 0; j < channels; j++) out =
+                take_lanes(out, source == j, in[j], to_pixels ? place / channels : place % LANES);
+            store(to + (to_pixels ? at * channels + i * LANES : i * stride + at), out);
+        }
     }
+}
+
+INLINE void weave(int64_t channels, bool to_pixels, float *to, const float *from, int64_t stride, int64_t count) {
+    if (channels == 2) weave_as(2, to_pixels, to, from, stride, count);
+    if (channels == 3) weave_as(3, to_pixels, to, from, stride, count);
+    if (channels == 4) weave_as(4, to_pixels, to, from, stride, count);
+}
+
+static bool can_weave(int64_t channels, int64_t pixel_stride, int64_t count) {
+    return channels >= 2 && channels <= MOST_WOVEN && pixel_stride == channels && count >= LANES;
 }
 
 void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t row_stride, int64_t column_stride,
@@ -99,8 +129,11 @@ void OWN(copy_matrix)(float *to, int64_t to_stride, const float *from, int64_t r
             for (int64_t column = 0; column < columns - LANES; column += LANES) store(to + column, same);
             store(to + columns - LANES, same);
         }
-    } else if (column_stride == 0 && columns == 2 && to_stride == 2 && row_stride == 1 && rows >= LANES) {
-        repeat_twice(to, from, rows);
+
+    } else if (row_stride == 1 && can_weave(columns, to_stride, rows)) {
+        weave(columns, true, to, from, column_stride, rows);
+    } else if (row_stride == 1 && can_weave(rows, column_stride, columns)) {
+        weave(rows, false, to, from, to_stride, columns);
     } else if (row_stride == 1 && rows >= 4 && columns >= LANES) {
         transpose(to, to_stride, from, column_stride, rows, columns);
     } else if (columns < 8) {

@@ -38,11 +38,13 @@ INLINE vec choose(vec_mask mask, vec a, vec b) { return (vec)((mask & (vec_mask)
 
 INLINE vec_mask nan_lanes(vec x) { return x != x; } /* NOLINT(misc-redundant-expression) */
 
-INLINE vec_mask first_lanes(int64_t count) {
+INLINE vec_mask lane_numbers(void) {
     vec_mask index;
     UNROLLED for (int lane = 0; lane < LANES; lane++) index[lane] = lane;
-    return index < (int32_t)count;
+    return index;
 }
+
+INLINE vec_mask first_lanes(int64_t count) { return lane_numbers() < (int32_t)count; }
 
 /* These two touch only the first `count` elements, if that is less than a vector. The other lanes load as 0. */
 INLINE vec load_part(const float *from, int64_t count) {

@@ -97,6 +97,24 @@ START_TEST(integer_reductions_are_exact) {
 }
 END_TEST
 
+static void build_wide_reductions(struct trial *trial, const void *context) {
+    static const enum reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN};
+    const struct reduced *reduced = context;
+    struct node *x = build_cast(trial->graph, trial_input(trial, DTYPE_F32, SHAPE(-1, -2, -3)), DTYPE_F64);
+    x = build_unary(trial->graph, FORMULA_EXPONENTIAL, build_transpose(trial->graph, x, reduced->order));
+    for (size_t i = 0; i < COUNT(reductions); i++)
+        trial_output(trial, build_reduce(trial->graph, reductions[i], x, reduced->axes, true));
+}
+
+START_TEST(fp64_reductions_keep_their_precision) {
+    struct reduced reduced = {.axes = (unsigned)_i, orders[_i % 6]};
+    rig_run(&(struct experiment){
+        build_wide_reductions, &reduced, "reduce", {7, 5, 601}, .adjust = _i % 2 ? poison : NULL, .tolerance = 1e-13});
+    rig_run(&(struct experiment){build_wide_reductions, &reduced, "reduce", {31, 2, 3}, .tolerance = 1e-13});
+    rig_run(&(struct experiment){build_wide_reductions, &reduced, NULL, {2, 0, 3}, .tolerance = 1e-13});
+}
+END_TEST
+
 START_TEST(products_match_the_reference) {
     struct reduced reduced = {REDUCE_PRODUCT, 1U << _i % 3, orders[_i]};
     rig_run(&(struct experiment){build_reduction, &reduced, "reduce", {7, 19, 31}, .adjust = _i % 2 ? poison : NULL});
@@ -132,7 +150,8 @@ static void build_permutation(struct trial *trial, const void *context) {
 }
 
 START_TEST(copies_are_exact) {
-    static const int64_t sizes[][3] = {{2, 3, 5}, {3, 131, 77}, {1, 3, 9000}, {1, 9000, 3}};
+    static const int64_t sizes[][3] = {{2, 3, 5},  {3, 131, 77}, {1, 3, 9000}, {1, 9000, 3},
+                                       {2, 37, 4}, {4, 2, 37},   {3, 17, 2}};
     for (size_t i = 0; i < COUNT(sizes); i++)
         rig_run(&(struct experiment){
             build_permutation, orders[_i], "copy", {sizes[i][0], sizes[i][1], sizes[i][2]}, 200, .tolerance = 1e-30});
@@ -143,6 +162,7 @@ TEST_CASE(rows) {
     tcase_add_loop_test(tests, rows_match_the_reference, 0, 4 * COUNT(row_sizes));
     tcase_add_loop_test(tests, reductions_match_the_reference, 1, 8);
     tcase_add_loop_test(tests, integer_reductions_are_exact, 1, 8);
+    tcase_add_loop_test(tests, fp64_reductions_keep_their_precision, 1, 8);
     tcase_add_loop_test(tests, products_match_the_reference, 0, COUNT(orders));
     tcase_add_loop_test(tests, positions_of_extremes_are_exact, REDUCE_FIRST_MAX, REDUCE_LAST_MIN + 1);
     tcase_add_loop_test(tests, copies_are_exact, 0, COUNT(orders));
