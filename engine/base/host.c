@@ -90,7 +90,7 @@ enum { CACHE_LINE = 64, SMALL_PAGE = 4096, HUGE_PAGE = 2 << 20, SMALLEST_MAPPING
 #define __has_feature(name) 0
 #endif
 
-static bool is_mapped(size_t bytes) {
+bool host_is_mapped(size_t bytes) {
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
     (void)bytes;
     return false; /* The sanitizer only guards the heap. */
@@ -101,7 +101,7 @@ static bool is_mapped(size_t bytes) {
 
 void *host_allocate(size_t bytes) {
     if (bytes > SIZE_MAX / 2) return NULL;
-    if (!is_mapped(bytes)) return aligned_alloc(CACHE_LINE, ROUND_UP(MAX(bytes, 1), CACHE_LINE));
+    if (!host_is_mapped(bytes)) return aligned_alloc(CACHE_LINE, ROUND_UP(MAX(bytes, 1), CACHE_LINE));
     size_t length = ROUND_UP(bytes, SMALL_PAGE), slack = length >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *mapping = mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
@@ -117,17 +117,13 @@ void *host_allocate_filled(size_t bytes) {
 #ifdef MADV_POPULATE_WRITE
     /* What lies past the last huge page would take a fault every 4 KiB. */
     size_t tail = bytes % HUGE_PAGE;
-    if (data && is_mapped(tail)) madvise(data + bytes - tail, tail, MADV_POPULATE_WRITE);
+    if (data && host_is_mapped(tail)) madvise(data + bytes - tail, tail, MADV_POPULATE_WRITE);
 #endif
     return data;
 }
 
-bool host_disown(void *data, size_t bytes) {
-    return data && is_mapped(bytes) && madvise(data, ROUND_UP(bytes, SMALL_PAGE), MADV_FREE) == 0;
-}
-
 void host_free(void *data, size_t bytes) {
-    if (!is_mapped(bytes))
+    if (!host_is_mapped(bytes))
         free(data);
     else if (data)
         munmap(data, ROUND_UP(bytes, SMALL_PAGE));

@@ -12,7 +12,7 @@ size_t host_memory_available(void);
 void *host_allocate(size_t bytes);
 /* The same, for memory that is about to be written whole. */
 void *host_allocate_filled(size_t bytes);
-/* Lets the kernel take a large block's pages until they are next written. False if the block is not of that kind. */
-bool host_disown(void *data, size_t bytes);
+/* Whether a block of this size comes from the kernel, and goes straight back to it. */
+bool host_is_mapped(size_t bytes);
 /* Takes the size that was allocated. Accepts NULL. */
 void host_free(void *data, size_t bytes);

@@ -20,7 +20,7 @@ bool budget_claim(struct device *device, struct memory_use need, struct error *e
     pthread_mutex_lock(&lock);
     for (;;) {
         size_t host = need.host > NEGLIGIBLE ? host_memory_available() : SIZE_MAX;
-        if (claimed.host + need.host > host && spare_release(0)) continue; /* a cgroup counts it as used */
+        if (claimed.host + need.host > host && spare_release(0)) continue;
         size_t on_device = device && need.device ? device_memory_available(device) : SIZE_MAX;
         if (need.host > host) ok = refuse("host", need.host, host, err);
         if (need.device > on_device) ok = refuse(device_name(device), need.device, on_device, err);

@@ -16,11 +16,13 @@ struct spare {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, spare) spares = TAILQ_HEAD_INITIALIZER(spares);
 static struct digest_table newest_of_size;
+static _Atomic size_t spare_bytes;
 
 static struct digest size_key(size_t bytes) { return digest_of(&bytes, sizeof bytes); }
 
 static void unlist(struct spare *spare) {
     TAILQ_REMOVE(&spares, spare, by_age);
+    spare_bytes -= spare->bytes;
     if (spare->older) spare->older->newer = spare->newer;
     if (spare->newer)
         spare->newer->older = spare->older;
@@ -40,7 +42,7 @@ void *spare_allocate(size_t bytes) {
 }
 
 void spare_free(void *data, size_t bytes) {
-    struct spare *spare = host_disown(data, bytes) ? malloc(sizeof *spare) : NULL;
+    struct spare *spare = data && host_is_mapped(bytes) ? malloc(sizeof *spare) : NULL;
     if (spare) {
         pthread_mutex_lock(&lock);
         *spare = (struct spare){.older = digest_table_find(&newest_of_size, size_key(bytes)),
@@ -49,7 +51,10 @@ void spare_free(void *data, size_t bytes) {
                                 .freed_ns = clock_ns()};
         bool listed = digest_table_put(&newest_of_size, size_key(bytes), spare);
         if (listed && spare->older) spare->older->newer = spare;
-        if (listed) TAILQ_INSERT_TAIL(&spares, spare, by_age);
+        if (listed) {
+            TAILQ_INSERT_TAIL(&spares, spare, by_age);
+            spare_bytes += bytes;
+        }
         pthread_mutex_unlock(&lock);
         if (listed) return;
     }
@@ -69,4 +74,10 @@ bool spare_release(int64_t age_ns) {
         host_free(spare->data, spare->bytes);
         free(spare);
     }
+}
+
+/* MADV_FREE would leave this to the kernel, but then it counts the pages as available even once they hold weights
+ * again. */
+void spare_release_if_scarce(void) {
+    if (spare_bytes && spare_bytes > host_memory_available() / 4) spare_release(0);
 }

@@ -7,6 +7,7 @@ static uint64_t destroy_all(struct remains *remains, const struct activity *acti
         next = remains->next;
         remains->destroy(remains);
     }
+    spare_release_if_scarce();
     pace_end();
     return count;
 }

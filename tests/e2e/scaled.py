@@ -1,11 +1,13 @@
 """A model whose answers tell which weights made them: with weights of scale k, y = k * (x @ WEIGHT + 1), exactly."""
 
+import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx import helper
 
 from tests.harness import Server, linear_model, make_model, safetensors_bytes, save_model, wait_until
@@ -144,3 +146,14 @@ def clients(count: int, step: Callable[[int], None]) -> Iterator[list[BaseExcept
             thread.join()
     if failures:
         raise failures[0]
+
+
+def seeing_cgroup(folder, files):
+    """A launcher whose process alone sees these files in place of its cgroup."""
+    for name, text in files.items():
+        write(folder / "cgroup" / name, text + "\n")
+    script = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+    container = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder / "cgroup"]
+    if subprocess.run([*container, "true"], capture_output=True).returncode:
+        pytest.skip("this user cannot make a mount namespace")
+    return container

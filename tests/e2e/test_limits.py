@@ -2,14 +2,13 @@
 
 import gzip
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.e2e.media import add_colour_model, add_text_model, encode, photograph
-from tests.e2e.scaled import refused, write
+from tests.e2e.scaled import refused, seeing_cgroup
 from tests.e2e.serving import BODY, ECHO, LINEAR, add_model, begin, finish, tensor, work
 from tests.harness import SANITIZED, Server, wait_until
 
@@ -152,14 +151,8 @@ def test_threads_follow_the_cores_that_are_allowed(models):
 
 
 def test_threads_and_memory_follow_a_containers_quota(models, tmp_path):
-    """The server alone sees a folder of ours in place of its cgroup."""
-    for name, text in {"cpu.max": "150000 100000", "memory.max": str(400 * MIB)}.items():
-        write(tmp_path / "cgroup" / name, text + "\n")
-    script = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
-    container = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / "cgroup"]
-    if subprocess.run([*container, "true"], capture_output=True).returncode:
-        pytest.skip("this user cannot make a mount namespace")
     add_model(models, "slow")
+    container = seeing_cgroup(tmp_path, {"cpu.max": "150000 100000", "memory.max": str(400 * MIB)})
     with Server(models, launcher=container) as server:
         check_threads_for_one_core(server)
         refused(finish(begin(server, LINEAR, Content_Length=101 * MIB)), 413, f"max_request_memory is {100 * MIB}")

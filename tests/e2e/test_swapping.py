@@ -10,7 +10,17 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.e2e.scaled import X, clients, make_repository, model, refused, scale_of, served, table_model, wait_to_serve
+from tests.e2e.scaled import (
+    X,
+    clients,
+    make_repository,
+    model,
+    refused,
+    scale_of,
+    served,
+    table_model,
+    wait_to_serve,
+)
 from tests.harness import (
     SANITIZED,
     Server,
@@ -121,11 +131,13 @@ def test_memory_descriptors_and_threads_level_off(tmp_path):
 
 
 @pytest.mark.skipif(SANITIZED, reason="sanitizers hold on to freed memory")
-def test_swaps_keep_one_snapshots_worth_of_spare_memory_and_an_unload_none(tmp_path):
+@pytest.mark.parametrize("scarce", [False, True])
+def test_swaps_keep_one_snapshots_worth_of_spare_memory_and_an_unload_none(tmp_path, scarce):
     matrices = np.random.default_rng(0).standard_normal((4, 2048, 2048), np.float32)
     size, bias, x = matrices[0].nbytes, np.zeros(2048, np.float32), np.eye(1, 2048, 5, np.float32)
     save_model(linear_model(matrices[0], bias), tmp_path / "models/m/1/model.onnx")
-    with Server(tmp_path / "models") as server:
+    launcher = seeing_cgroup(tmp_path, {"memory.max": str(size * 15 // 4)}) if scarce else []
+    with Server(tmp_path / "models", launcher=launcher) as server:
         for number in range(1, 4):
             save_safetensors(
                 {"weight": matrices[number], "bias": bias}, tmp_path / f"models/m/1/snapshots/s{number}.safetensors"
@@ -135,6 +147,8 @@ def test_swaps_keep_one_snapshots_worth_of_spare_memory_and_an_unload_none(tmp_p
             server.load("m", f"s{number}").ok()
             np.testing.assert_array_equal(server.infer("m", {"x": x})["y"][0], matrices[number, 5])
             assert server.status()["resident"] < alone + 3.5 * size
+        if scarce:  # Well before the ten seconds that it would otherwise be kept.
+            wait_until(lambda: server.status()["resident"] < alone + 2.5 * size, timeout=5)
         server.admin("POST", "m/snapshots/s2/unload").ok()
         assert server.status()["resident"] < alone + 1.5 * size
 
