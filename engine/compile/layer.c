@@ -78,6 +78,14 @@ static bool absorb_bound(struct activation *activation, enum formula formula, st
     return true;
 }
 
+/* A slope that was learned stays a variable. */
+static bool absorb_slope(struct activation *activation, const struct node *operand) {
+    double slope;
+    if (operand->stage != STAGE_CONSTANT || !node_scalar(operand, &slope)) return false;
+    *activation = (struct activation){ACTIVATION_FORMULA, FORMULA_LEAKY_RELU, (float)slope};
+    return true;
+}
+
 /* `side` is where the layer stands among the formula's operands. */
 static bool absorb(struct graph *graph, struct layer *layer, enum formula formula, int side, struct node *other) {
     if (formula == FORMULA_MAXIMUM || formula == FORMULA_MINIMUM)
@@ -88,6 +96,7 @@ static bool absorb(struct graph *graph, struct layer *layer, enum formula formul
     case FORMULA_SUBTRACT: return side == 0 && absorb_shift(graph, layer, formula, other);
     case FORMULA_MULTIPLY: return absorb_scale(graph, layer, formula, other);
     case FORMULA_QUOTIENT: return side == 0 && absorb_scale(graph, layer, formula, other);
+    case FORMULA_LEAKY_RELU: return side == 0 && absorb_slope(layer->activation, other);
     case FORMULA_RELU:
     case FORMULA_GELU:
     case FORMULA_GELU_TANH:

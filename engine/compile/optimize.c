@@ -68,9 +68,9 @@ void graph_use_integers(struct graph *graph) {
 }
 
 void graph_fuse(struct graph *graph, bool keeps_recasts) {
-    static rewrite_rule *const rules[] = {fuse_attention,       join_reshapes,   fuse_norm,
-                                          recognize_activation, fuse_into_layer, fuse_quantizing,
-                                          fuse_norm_residual,   cast_after_view, separate_maximum};
+    static rewrite_rule *const rules[] = {fuse_attention,   join_reshapes,   fuse_norm,          recognize_activation,
+                                          fuse_into_layer,  fuse_quantizing, fuse_norm_residual, cast_after_view,
+                                          separate_maximum, join_parts};
     if (graph_failed(graph)) return;
     if (!keeps_recasts) rewrite(graph, drop_recast);
     pin_selected_scalars(graph);
@@ -79,6 +79,10 @@ void graph_fuse(struct graph *graph, bool keeps_recasts) {
 
 void graph_use_blends(struct graph *graph) {
     if (!graph_failed(graph)) rewrite(graph, fuse_blend);
+}
+
+void graph_spell_group_norms(struct graph *graph) {
+    if (!graph_failed(graph)) rewrite(graph, spell_group_norm);
 }
 
 void graph_specialize(struct graph *graph, const struct specialization targets[]) {

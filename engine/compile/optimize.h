@@ -14,6 +14,9 @@ void graph_fuse(struct graph *graph, bool keeps_recasts);
 /* For devices with a kernel for BLEND. It has no SBP rule, so it follows the proof and the sharding. */
 void graph_use_blends(struct graph *graph);
 
+/* For the CPU, whose reductions are quicker than two transpositions, and which squares activations in FP32. */
+void graph_spell_group_norms(struct graph *graph);
+
 struct specialization {
     enum dtype matrix_type; /* what FP32 matrix products are stored in: FP32, FP16 or BF16 */
     bool merges_projections;

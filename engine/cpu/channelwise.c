@@ -71,7 +71,6 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
     const struct isa *isa = isa_of(step->task);
     const struct channelwise *plan = step->state;
     const struct geometry *geometry = &plan->geometry;
-    const int64_t filters = step->out.shape.dim[1];
     int64_t *pixel = worker->scratch, *weight = plan->most_taps ? pixel + plan->most_taps : NULL;
     while (first < end) {
         struct stretch stretch = geometry_stretch(geometry, first, end);
@@ -81,18 +80,19 @@ static void slide(const void *context, int64_t first, int64_t end, struct worker
                             .windows = stretch.count,
                             .channels = geometry->channels,
                             .in = (const float *)launch->in[0] + stretch.image * geometry->image_pitch,
-                            .in_step = geometry->axis[AXIS_X].stride * geometry->channels,
-                            .out = (float *)launch->out + first * filters};
-        const float *residual = optional_at(launch->in[LAYER_RESIDUAL], first * filters);
+                            .in_step = geometry->axis[AXIS_X].stride * geometry->axis[AXIS_X].pitch,
+                            .out_step = geometry->out_pitch,
+                            .out = (float *)launch->out + first * geometry->out_pitch};
+        const float *residual = optional_at(launch->in[LAYER_RESIDUAL], first * geometry->out_pitch);
         if (is_narrow(step)) {
-            isa->dot_taps(&taps, (int)filters, geometry->taps * geometry->channels, launch->in[LAYER_WEIGHT],
-                          launch->in[LAYER_BIAS], residual, &step->as->conv.activation);
+            isa->dot_taps(&taps, (int)step->out.shape.dim[1], geometry->taps * geometry->channels,
+                          launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS], residual, &step->as->conv.activation);
         } else if (step->task->node->op == OP_CONV) {
             isa->filter_taps(&taps, launch->in[LAYER_WEIGHT], launch->in[LAYER_BIAS], residual,
                              &step->as->conv.activation);
         } else {
             /* Neighbouring windows pool like further channels of one, which fills the vectors. */
-            if (taps.in_step == taps.channels && taps.channels % isa->lanes)
+            if (taps.in_step == taps.channels && taps.out_step == taps.channels && taps.channels % isa->lanes)
                 taps.channels *= taps.windows, taps.windows = 1;
             int64_t pooling = step->as->pool.pooling;
             double count = pooling == POOL_MEAN_WITH_PADDING ? padded_taps(geometry, &stretch) : (double)taps.count;
@@ -130,7 +130,7 @@ static void filter_bands(const void *context, int64_t first, int64_t end, struct
     const float *in_zero = launch->in[LAYER_X_ZERO] || !is_integer(step) ? launch->in[LAYER_X_ZERO] : &no_zero;
     for (; first < end; first++) {
         int64_t row = first / pieces, column = first % pieces * LONGEST_BAND,
-                start = (row * x->out + column) * channels;
+                start = (row * x->out + column) * geometry->out_pitch;
         struct reach down = axis_reach(y, row % y->out);
         const int64_t top = row / y->out * geometry->image_pitch + (down.origin + down.first * y->dilation) * y->pitch;
         const void *in = step->runs_source && down.end > down.first
@@ -145,6 +145,8 @@ static void filter_bands(const void *context, int64_t first, int64_t end, struct
                             .width = x->in,
                             .windows = MIN(LONGEST_BAND, x->out - column),
                             .channels = channels,
+                            .in_pitch = x->pitch,
+                            .out_pitch = geometry->out_pitch,
                             .in = in,
                             .weights = weights + down.first * x->size * channels,
                             .out = (char *)launch->out + out_size * start,
@@ -200,7 +202,7 @@ static bool compile_filters(struct task *task, struct error *err) {
     (void)err;
     const struct shape *filters = &task->node->inputs[LAYER_WEIGHT]->shape;
     const int axis = task->kernel == &cpu_narrow_conv;
-    geometry_request_layout(task);
+    geometry_accept_slices(task);
     task->packing[LAYER_WEIGHT] =
         (struct packing){.name = "taps",
                          .variant = (uint64_t)(filters->dim[axis] << 1 | axis),
@@ -253,7 +255,7 @@ const struct kernel cpu_integer_depthwise = {.name = "depthwise",
 
 static bool compile_pool(struct task *task, struct error *err) {
     (void)err;
-    geometry_request_layout(task);
+    geometry_accept_slices(task);
     return true;
 }
 

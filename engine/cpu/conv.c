@@ -18,7 +18,7 @@ struct conv {
 
 static bool compile(struct task *task, struct error *err) {
     (void)err;
-    geometry_request_layout(task);
+    geometry_accept_slices(task);
     if (task->node->inputs[LAYER_WEIGHT]->stage != STAGE_RUN)
         panels_request(task, task->node->as.conv.groups);
     else
@@ -176,12 +176,12 @@ static struct factors factors_of(const struct step *step, const struct launch *l
     const struct conv *conv = step->state;
     return (struct factors){.context = step,
                             .first = {.a = launch->in[LAYER_X],
-                                      .a_stride = conv->geometry.channels,
+                                      .a_stride = conv->geometry.axis[AXIS_X].pitch,
                                       .b = launch->in[LAYER_WEIGHT],
                                       .bias = launch->in[LAYER_BIAS],
                                       .residual = launch->in[LAYER_RESIDUAL],
                                       .out = launch->out,
-                                      .out_stride = step->out.shape.dim[1],
+                                      .out_stride = conv->geometry.out_pitch,
                                       .activation = &step->as->conv.activation,
                                       .paired = conv->paired},
                             .locate = locate,

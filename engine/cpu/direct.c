@@ -27,7 +27,7 @@ static void list_segments(const struct geometry *geometry, const struct reach re
                           struct gemm *block) {
     const struct axis *z = &geometry->axis[AXIS_Z], *y = z + 1, *x = z + 2;
     const struct reach *deep = reach, *down = reach + 1, *across = reach + 2;
-    const int64_t together = x->dilation == 1 ? across->end - across->first : 1;
+    const int64_t together = x->dilation * x->pitch == geometry->channels ? across->end - across->first : 1;
     block->segments = segments, block->segment_count = 0, block->segment_terms = together * geometry->channels;
     for (int64_t k = deep->first; k < deep->end; k++)
         for (int64_t j = down->first; j < down->end; j++)
@@ -50,14 +50,15 @@ static void convolve_rectangle(const struct convolving *job, const struct stretc
     const struct geometry *geometry = &job->direct->geometry;
     const struct axis *y = &geometry->axis[AXIS_Y], *x = y + 1;
     const int64_t filters = job->direct->filters, counts[] = {rows, stretch->count};
-    const int64_t in_steps[] = {y->stride * y->pitch, x->stride * x->pitch}, out_steps[] = {x->out * filters, filters};
+    const int64_t in_steps[] = {y->stride * y->pitch, x->stride * x->pitch},
+                  out_steps[] = {x->out * geometry->out_pitch, geometry->out_pitch};
     const int along = stretch->count >= MIN(rows, BAND_ROWS);
     struct gemm block = *job->whole;
     list_segments(geometry, stretch->reach, segments, &block);
     block.rows = counts[along], block.columns = filters, block.depth = geometry->taps * geometry->channels;
     block.a_stride = in_steps[along], block.out_stride = out_steps[along];
     for (int64_t line = 0; line < counts[!along]; line++) {
-        const int64_t start = pixel * filters + line * out_steps[!along];
+        const int64_t start = pixel * geometry->out_pitch + line * out_steps[!along];
         block.a = job->whole->a + stretch->image * geometry->image_pitch + line * in_steps[!along];
         block.out = job->whole->out + start, block.residual = optional_at(job->whole->residual, start);
         job->isa->multiply(&block);

@@ -2,7 +2,9 @@
 
 struct geometry geometry_of(const struct step *step, const struct window *window) {
     const struct shape *in = &step->in[0].shape, *out = &step->out.shape;
-    struct geometry geometry = {in->dim[0], in->dim[1], .taps = 1, .image_pitch = in->dim[1], .pixels = 1};
+    struct geometry geometry = {in->dim[0],  in->dim[1],
+                                .taps = 1,   .image_pitch = layout_pixel_pitch(&step->in[0]),
+                                .pixels = 1, .out_pitch = layout_pixel_pitch(&step->out)};
     for (int at = AXIS_X, i = in->rank - 3; at >= 0; at--, i--) {
         struct axis *axis = &geometry.axis[at];
         *axis = i < 0 ? (struct axis){1, 1, 1, 1, 1}
@@ -24,6 +26,13 @@ bool geometry_is_pointwise(const struct geometry *geometry) {
 
 void geometry_request_layout(struct task *task) {
     task->input_layout[LAYER_X] = task->input_layout[LAYER_RESIDUAL] = task->output_layout = LAYOUT_CHANNELS_LAST;
+}
+
+void geometry_accept_slices(struct task *task) {
+    const struct node *node = task->node;
+    geometry_request_layout(task);
+    task->input_layout[LAYER_X] = LAYOUT_PIXELS;
+    task->fills_slices = node->input_count <= LAYER_RESIDUAL || !node->inputs[LAYER_RESIDUAL];
 }
 
 struct stretch geometry_stretch(const struct geometry *geometry, int64_t pixel, int64_t end) {

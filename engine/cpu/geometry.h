@@ -13,6 +13,7 @@ struct axis {
 struct geometry {
     int64_t batch, channels, taps;
     int64_t image_pitch, pixels; /* elements in an input image, and pixels in an output image */
+    int64_t out_pitch;           /* elements from one output pixel to the next, in the residual too */
     struct axis axis[MAX_SPACE];
 };
 
@@ -21,6 +22,8 @@ struct geometry geometry_of(const struct step *step, const struct window *window
 bool geometry_is_pointwise(const struct geometry *geometry);
 /* For `compile`: asks for the image, the residual and the output to be channels-last. */
 void geometry_request_layout(struct task *task);
+/* Likewise, for a kernel that goes by the pitches: the image and the output may be slices of wider ones. */
+void geometry_accept_slices(struct task *task);
 
 /* The taps `first` to `end` - 1 of a window lie inside the image. Tap 0 is at coordinate `origin`. */
 struct reach {

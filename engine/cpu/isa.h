@@ -100,8 +100,8 @@ struct taps {
     const int64_t *pixel, *weight; /* for each tap, its offset from `in`, and from a filter's `weights` */
     int64_t windows, channels;
     const float *in;
-    int64_t in_step;
-    float *out; /* [windows][channels] */
+    int64_t in_step, out_step; /* from one window to the next */
+    float *out;
 };
 
 /* The windows of a band that are worked at once. With the longest row of taps, they fill sixteen registers. */
@@ -112,8 +112,8 @@ struct band {
     int size, stride;        /* along a row. The stride is 1 or 2 */
     int64_t rows, row_pitch; /* of the taps that lie inside the image */
     int64_t origin, width;   /* the column of the first window's first tap, and how many the image has */
-    int64_t windows, channels;
-    const void *in; /* at the start of the first of those rows, as are the weights */
+    int64_t windows, channels, in_pitch, out_pitch; /* the last two from pixel to pixel */
+    const void *in;                                 /* at the start of the first of those rows, as are the weights */
     const float *weights;
     void *out;
     /* With `in_zero` the input is unsigned bytes, and with `out_zero` so is the output. `scale` is for each channel. */
@@ -201,6 +201,8 @@ enum { DOT_MOST_FILTERS = 4 };
     X(activate, (const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride))    \
     /* A comparison writes int64_t. The output may be a real operand. */                                              \
     X(real_formula, (enum formula formula, void *out, const float *a, const float *b, int64_t count))                 \
+    X(scale_and_shift,                                                                                                \
+      (bool rectifies, float *out, const float *x, const float *scale, const float *shift, int64_t count))            \
     X(double_formula, (enum formula formula, void *out, const double *a, const double *b, int64_t count))             \
     X(integer_formula, (enum formula formula, int64_t * out, const int64_t *a, const int64_t *b, int64_t count))      \
     X(select, (enum dtype dtype, void *out, const int64_t *condition, const void *a, const void *b, int64_t count))   \

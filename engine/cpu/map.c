@@ -3,7 +3,7 @@
  * its operands are those of the block before, so literals and broadcast rows cost nothing. */
 #include "engine/cpu/feed.h"
 #include "engine/cpu/kernels.h"
-#include "engine/cpu/map_bytes.h"
+#include "engine/cpu/map_idioms.h"
 #include <string.h>
 
 enum { BLOCK = 1024 };
@@ -19,7 +19,7 @@ struct map {
     /* A block is part of one row, or several whole rows. */
     int64_t rows, columns;
     struct shape blocks;
-    struct map_bytes bytes;
+    struct map_idioms idioms;
     /* Masks, with a bit for each instruction: */
     uint32_t loads[MAP_MAX_INSTRUCTIONS]; /* those that each one's result comes from */
     uint32_t varying;                     /* those whose result may differ between blocks */
@@ -30,7 +30,7 @@ struct progress {
     const void *results[MAP_MAX_INSTRUCTIONS];
     const char *sources[MAP_MAX_INSTRUCTIONS]; /* of a load */
     int64_t count;                             /* that many elements of each result hold good */
-    _Alignas(64) union values values[];
+    _Alignas(64) union values values[];        /* and one more, for rows that lie apart in the output */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -46,6 +46,7 @@ static bool compile(struct task *task, struct error *err) {
     (void)err;
     for (int i = 0; i < task->node->input_count; i++) task->input_layout[i] = LAYOUT_ANY;
     task->output_layout = LAYOUT_ANY;
+    task->fills_slices = task->node->dtype == DTYPE_F32;
     return true;
 }
 
@@ -86,8 +87,8 @@ static bool plan(struct step *step, struct error *err) {
     map->columns = MIN(*across, BLOCK), map->rows = MIN(BLOCK / map->columns, *down);
     *down = CEIL_DIV(*down, map->rows), *across = CEIL_DIV(*across, map->columns);
     trace_loads(program, map);
-    map->bytes = map_find_bytes(step, map->varying);
-    const size_t bytes = sizeof(struct progress) + sizeof(union values) * (size_t)program->count;
+    map->idioms = map_find_idioms(step, map->varying);
+    const size_t bytes = sizeof(struct progress) + sizeof(union values) * (size_t)(program->count + 1);
     share_scratch(step, 0, bytes);
     feed_offer(step, produce, 1, bytes);
     return true;
@@ -192,7 +193,7 @@ static uint32_t run_load(const struct execution *execution, const struct extent 
                          struct progress *progress) {
     const struct map *map = execution->step->state;
     const struct map_chain chain =
-        map->bytes.dequantizes >> at & 1 ? map->bytes.chains[at] : (struct map_chain){(int8_t)at, -1, -1};
+        map->idioms.dequantizes >> at & 1 ? map->idioms.chains[at] : (struct map_chain){(int8_t)at, -1, -1};
     const struct instruction *instruction = &execution->step->as->map.code[chain.x];
     const struct isa *isa = isa_of(execution->step->task);
     const struct strided *input = map->tensors + 1 + instruction->operand[0];
@@ -201,7 +202,7 @@ static uint32_t run_load(const struct execution *execution, const struct extent 
     if (!afresh && source == progress->sources[at]) return 0;
     progress->sources[at] = source;
     const struct byte_scale as = scale_of(&chain, input->dtype, progress);
-    progress->results[at] = map->bytes.floating >> chain.x & 1
+    progress->results[at] = map->idioms.floating >> chain.x & 1
                                 ? load_bytes(isa, input, source, &as, block, &progress->values[at])
                                 : load(isa, input, source, instruction->dtype, block, &progress->values[at]);
     return 1U << chain.x;
@@ -211,7 +212,7 @@ static void add_bytes(const struct execution *execution, const struct extent *bl
                       void *destination) {
     const struct map *map = execution->step->state;
     const struct map_attributes *program = &execution->step->as->map;
-    const struct map_chain *chains = map->bytes.chains, *result = &chains[program->count - 1];
+    const struct map_chain *chains = map->idioms.chains, *result = &chains[program->count - 1];
     struct byte_scale as[3] = {[2] = scale_of(result, program->code[program->count - 1].dtype, progress)};
     const char *terms[2];
     for (int i = 0; i < 2; i++) {
@@ -230,28 +231,32 @@ static void map_block(const struct execution *execution, const struct extent *bl
     const struct strided *out = map->tensors;
     const struct instruction *code = step->as->map.code;
     const struct isa *isa = isa_of(step->task);
-    const struct map_bytes *bytes = &map->bytes;
-    const uint32_t floating = bytes->floating;
+    const struct map_idioms *idioms = &map->idioms;
+    const uint32_t floating = idioms->floating;
     const int last = (int)step->as->map.count - 1;
     const int64_t count = block->rows * block->columns;
     const bool afresh = count > progress->count;
 
-    uint32_t moved = 0, pending = (afresh ? (2U << last) - 1 : map->varying) & ~bytes->absorbed;
+    uint32_t moved = 0, pending = (afresh ? (2U << last) - 1 : map->varying) & ~idioms->absorbed;
     pending |= 1U << last;
     for (; pending; pending &= pending - 1) {
         const int i = __builtin_ctz(pending);
-        if (code[i].formula == FORMULA_LOAD || bytes->dequantizes >> i & 1) {
+        if (code[i].formula == FORMULA_LOAD || idioms->dequantizes >> i & 1) {
             moved |= run_load(execution, block, i, afresh, progress);
             continue;
         }
         if (!afresh && !(moved & map->loads[i]) && i != last) continue;
         void *to = i == last && out->dtype == held_as(code[i].dtype) ? destination : &progress->values[i];
-        if (i == last && bytes->is_sum) {
+        if (i == last && idioms->is_sum) {
             add_bytes(execution, block, progress, to = destination);
-        } else if (bytes->quantizes >> i & 1) {
-            const struct byte_scale as = scale_of(&bytes->chains[i], code[i].dtype, progress);
+        } else if (idioms->shifts >> i & 1) {
+            const struct map_chain *chain = &idioms->chains[i];
+            isa->scale_and_shift(idioms->rectifies >> i & 1, to, progress->results[chain->x],
+                                 progress->results[chain->scale], progress->results[chain->zero], count);
+        } else if (idioms->quantizes >> i & 1) {
+            const struct byte_scale as = scale_of(&idioms->chains[i], code[i].dtype, progress);
             if (i == last && dtype_size(out->dtype) == 1) to = destination;
-            isa->quantize(&as, to == destination, to, progress->results[bytes->chains[i].x], count);
+            isa->quantize(&as, to == destination, to, progress->results[idioms->chains[i].x], count);
         } else if (floating >> i & 1)
             isa->wrap_floats(code[i].dtype == DTYPE_I8, to, progress->results[code[i].operand[0]], count);
         else if (code[i].formula == FORMULA_CAST && floating >> code[i].operand[0] & 1)
@@ -269,7 +274,8 @@ static void map_block(const struct execution *execution, const struct extent *bl
 }
 
 static void map_span(const void *context, int64_t first, int64_t end, struct worker *worker) {
-    const struct map *map = ((const struct execution *)context)->step->state;
+    const struct step *step = ((const struct execution *)context)->step;
+    const struct map *map = step->state;
     const int down = map->blocks.rank - 2, across = down + 1;
     struct progress *progress = worker->scratch;
     char *out = ((const struct execution *)context)->launch->out;
@@ -283,8 +289,12 @@ static void map_span(const void *context, int64_t first, int64_t end, struct wor
         block.corner[down] *= map->rows, block.corner[across] *= map->columns;
         block.rows = MIN(map->rows, map->tensors[0].shape.dim[down] - block.corner[down]);
         block.columns = MIN(map->columns, map->tensors[0].shape.dim[across] - block.corner[across]);
-        map_block(context, &block, progress,
-                  out + strided_offset(map->tensors, block.corner) * (int64_t)dtype_size(map->tensors->dtype));
+        char *to = out + strided_offset(map->tensors, block.corner) * (int64_t)dtype_size(map->tensors->dtype);
+        const int64_t pitch = map->tensors->stride[down];
+        float *apart = block.rows > 1 && pitch != block.columns ? progress->values[step->as->map.count].real : NULL;
+        map_block(context, &block, progress, apart ? (void *)apart : to);
+        if (apart)
+            isa_of(step->task)->copy_matrix((float *)to, pitch, apart, block.columns, 1, block.rows, block.columns);
     }
 }
 

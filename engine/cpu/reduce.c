@@ -3,11 +3,12 @@
 #include "engine/cpu/feed.h"
 #include "engine/cpu/kernels.h"
 #include "engine/ops/op.h"
+#include "engine/runtime/layout.h"
 #include <math.h>
 #include <string.h>
 
 /* Threads part at whole cache lines. */
-enum { BLOCK = 512, LINE = 16, STRETCH = 8192 };
+enum { BLOCK = 512, LINE = 16, CHUNK = 8192, MOST_STRETCHES = 16 };
 
 struct reduce {
     struct share share;
@@ -15,8 +16,10 @@ struct reduce {
     struct strided reduced;
     enum reduction folded; /* for a position, the extreme that is looked for */
     int64_t items;
-    int64_t stretches; /* of a whole tensor, which threads share; or 0 */
-    bool across;       /* vectors run along the last kept axis, and not the last reduced one */
+    /* Where the input is packed matrices that are each reduced down its columns, threads may share each in stretches of
+     * rows, and read them as they were written. */
+    int64_t stretches, columns, chunk_rows;
+    bool across; /* vectors run along the last kept axis, and not the last reduced one */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -30,12 +33,29 @@ static bool accepts(const struct device *device, const struct node *node) {
 
 static bool compile(struct task *task, struct error *err) {
     (void)err;
-    task->input_layout[0] = LAYOUT_ANY;
+    task->input_layout[0] = task->output_layout = LAYOUT_ANY;
     return true;
 }
 
 static int64_t last_stride(const struct strided *tensor) { return tensor->stride[tensor->shape.rank - 1]; }
 static int64_t last_dim(const struct strided *tensor) { return tensor->shape.dim[tensor->shape.rank - 1]; }
+
+/* The stretches depend on a matrix's size alone, so the threads and the batch do not change a sum's order. */
+static void plan_stretches(struct step *step, struct reduce *reduce) {
+    const struct strided *kept = reduce->kept;
+    const int64_t rows = last_dim(&reduce->reduced), columns = last_stride(&reduce->reduced),
+                  outputs = shape_elements(&step->out.shape);
+    if (reduce->reduced.shape.rank > 1 || step->out.dtype != DTYPE_F32 || reduce->folded == REDUCE_PRODUCT ||
+        !layout_holds(LAYOUT_DENSE, &step->in[0]) || (columns == 1 && outputs > 1) ||
+        (columns > 1 && (last_dim(kept) != columns || last_stride(&kept[1]) != 1)))
+        return;
+    const int64_t stretches = MIN(MIN(rows / (2 * LINE), rows * columns / (2 * CHUNK)), MOST_STRETCHES);
+    if (stretches < 2) return;
+    reduce->stretches = stretches, reduce->columns = columns,
+    reduce->chunk_rows = ROUND_UP(CEIL_DIV(CHUNK, columns), LINE);
+    feed_accept(step, reduce->chunk_rows * columns);
+    share_scratch(step, sizeof(double) * (size_t)(stretches * outputs), 0);
+}
 
 static bool plan(struct step *step, struct error *err) {
     struct reduce *reduce = share_plan(step, sizeof *reduce, 0.3 * (double)shape_elements(&step->in[0].shape), err);
@@ -48,18 +68,18 @@ static bool plan(struct step *step, struct error *err) {
     int64_t kept = last_dim(&reduce->kept[0]), reduced = last_dim(&reduce->reduced),
             outputs = shape_elements(&step->out.shape);
     reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, LINE));
-    /* Each output then comes from one stretch of the input, and these follow each other. */
-    const bool is_along_rows = !reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1;
-    if (is_along_rows && outputs == 1 && step->out.dtype == DTYPE_F32 && step->as->reduce.reduction != REDUCE_PRODUCT)
-        reduce->stretches = CEIL_DIV(reduced, STRETCH);
-    if (is_along_rows) feed_accept(step, reduce->stretches ? STRETCH : reduced);
-    share_scratch(step, sizeof(double) * (size_t)reduce->stretches, 0);
-    /* Across, a narrow item would read a little of each of many rows. */
-    int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
-    reduce->items = MIN(items, reduce->across ? CEIL_DIV(outputs, LINE) : outputs);
     reduce->folded = (enum reduction)step->as->reduce.reduction;
     if (reduce->folded == REDUCE_FIRST_MAX || reduce->folded == REDUCE_LAST_MAX) reduce->folded = REDUCE_MAX;
     if (reduce->folded == REDUCE_FIRST_MIN || reduce->folded == REDUCE_LAST_MIN) reduce->folded = REDUCE_MIN;
+    plan_stretches(step, reduce);
+    if (reduce->stretches) return true;
+    /* Each output then comes from one stretch of the input, and these follow each other. */
+    if (!reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1)
+        feed_accept(step, reduced);
+    share_scratch(step, 0, 0);
+    /* Across, a narrow item would read a little of each of many rows. */
+    int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
+    reduce->items = MIN(items, reduce->across ? CEIL_DIV(outputs, LINE) : outputs);
     return true;
 }
 
@@ -204,25 +224,39 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
 }
 
 static void fold_stretches(const void *context, int64_t first, int64_t end, struct worker *worker) {
-    const struct execution *execution = context;
-    const struct reduce *reduce = execution->step->state;
-    double *totals = execution->launch->scratch;
-    for (int64_t i = first; i < end; i++) {
-        const int64_t start = i * STRETCH, stop = MIN(start + STRETCH, last_dim(&reduce->reduced));
-        totals[i] = first_total(reduce->folded);
-        isa_of(execution->step->task)
-            ->reduce_along(reduce->folded, &totals[i],
-                           feed_read(execution->step, execution->launch, worker, start, stop), stop - start);
+    const struct step *step = ((const struct execution *)context)->step;
+    const struct launch *launch = ((const struct execution *)context)->launch;
+    const struct reduce *reduce = step->state;
+    const int64_t rows = last_dim(&reduce->reduced), columns = reduce->columns;
+    for (int64_t item = first; item < end; item++) {
+        double *totals = (double *)launch->scratch + item * columns;
+        const int64_t top = item / reduce->stretches * rows, stretch = item % reduce->stretches;
+        const int64_t stop = top + share_start(rows, reduce->stretches, stretch + 1);
+        for (int64_t i = 0; i < columns; i++) totals[i] = first_total(reduce->folded);
+        for (int64_t row = top + share_start(rows, reduce->stretches, stretch), count; row < stop; row += count) {
+            count = MIN(reduce->chunk_rows, stop - row);
+            const float *in = feed_read(step, launch, worker, row * columns, (row + count) * columns);
+            if (columns == 1)
+                isa_of(step->task)->reduce_along(reduce->folded, totals, in, count);
+            else
+                isa_of(step->task)->reduce_across(reduce->folded, totals, in, count, columns, columns);
+        }
     }
 }
 
-static void reduce_whole(const struct step *step, const struct launch *launch) {
+static void reduce_by_stretches(const struct step *step, const struct launch *launch) {
     const struct reduce *reduce = step->state;
-    double *totals = launch->scratch;
-    team_split(step, launch, fold_stretches, &(struct execution){step, launch}, reduce->stretches);
-    const enum formula formula = formula_of(reduce->folded);
-    for (int64_t i = 1; i < reduce->stretches; i++) totals[0] = formula_apply(formula, totals[0], totals[i]);
-    store_totals(step, totals, launch->out, 1);
+    const int64_t columns = reduce->columns, matrices = shape_elements(&step->out.shape) / columns;
+    team_split(step, launch, fold_stretches, &(struct execution){step, launch}, matrices * reduce->stretches);
+    for (int64_t matrix = 0; matrix < matrices; matrix++) {
+        double *totals = (double *)launch->scratch + matrix * reduce->stretches * columns;
+        for (int64_t i = 1; i < reduce->stretches; i++)
+            isa_of(step->task)
+                ->double_formula(formula_of(reduce->folded), totals, totals, totals + i * columns, columns);
+        store_totals(step, totals,
+                     (float *)launch->out + offset_at(&reduce->kept[1], reduce->kept[1].shape.rank, matrix * columns),
+                     columns);
+    }
 }
 
 static bool run(const struct step *step, const struct launch *launch, struct error *err) {
@@ -232,7 +266,7 @@ static bool run(const struct step *step, const struct launch *launch, struct err
         return op_reference(OP_REDUCE, &(struct operands){step->as, 1, &in, &out}, err);
     const struct reduce *reduce = step->state;
     if (reduce->stretches)
-        reduce_whole(step, launch);
+        reduce_by_stretches(step, launch);
     else
         team_run(step, launch, reduce_item, &(struct execution){step, launch}, reduce->items);
     return true;

@@ -1,13 +1,16 @@
 /* 3 x 3 convolutions by Winograd's method, which needs a quarter to four ninths of the multiplications.
  *
  * The image is cut into tiles. Each tile's inputs are transformed; for each position in the transformed tile, one
- * matrix product takes channels to filters; and the results are transformed back. With many tiles, a thread does all
- * three for a block of them, in its own cache. With few, the threads share each stage, and so share out the weights. */
+ * matrix product for each group takes channels to filters; and the results are transformed back. With many tiles, a
+ * thread does all three for a block of them, in its own cache. With few, the threads share each stage, and so share out
+ * the weights. */
 #include "engine/cpu/geometry.h"
 #include "engine/cpu/product.h"
 
 enum {
     FEWEST_CHANNELS = 16,
+    /* Narrower groups are as quick in `grouped`. Their filters must also fill whole vectors. */
+    FEWEST_GROUP_FILTERS = 64,
     /* The larger tile makes weights four times their size. Past this many filters by channels, images are small, and
      * reading such weights takes longer than the arithmetic saved. */
     MOST_FOR_LARGE_TILE = 256 * 256,
@@ -22,7 +25,7 @@ struct winograd {
     struct share share;
     struct geometry geometry;
     int size, positions;
-    int64_t filters, tiles_down, tiles_across, tiles;
+    int64_t filters, groups, tiles_down, tiles_across, tiles;
     int64_t in_width, out_width, plane; /* floats in a transformed pixel, and in one position's matrix */
     int64_t blocks;                     /* 0 if the stages are shared */
     struct product product;
@@ -31,13 +34,14 @@ struct winograd {
 static bool accepts(const struct device *device, const struct node *node) {
     const struct window *window = &node->as.conv.window;
     const struct node *weight = node->inputs[LAYER_WEIGHT];
-    if (!cpu_accepts_floats(device, node) || node->shape.rank != 4 || node->as.conv.groups != 1 ||
-        weight->stage == STAGE_RUN)
-        return false;
+    if (!cpu_accepts_floats(device, node) || node->shape.rank != 4 || weight->stage == STAGE_RUN) return false;
     for (int i = 0; i < 2; i++)
         if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || node->shape.dim[2 + i] < 3)
             return false;
-    return MIN(weight->shape.dim[0], weight->shape.dim[1]) >= FEWEST_CHANNELS;
+    const int64_t groups = node->as.conv.groups, filters = weight->shape.dim[0] / groups;
+    return MIN(filters, weight->shape.dim[1]) >= FEWEST_CHANNELS &&
+           (groups == 1 ||
+            (filters >= FEWEST_GROUP_FILTERS && filters % ((const struct isa *)device->state)->lanes == 0));
 }
 
 static bool suits(const struct node *node, enum precision precision) {
@@ -51,22 +55,26 @@ static int tile_size(const struct node *node) {
     return filters->dim[0] * filters->dim[1] <= MOST_FOR_LARGE_TILE ? 4 : 2;
 }
 
+/* Each position has the panels of all the groups, one after another. */
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
     (void)input, (void)err;
     enum { TAPS = 9, MOST_FLOATS = 256 };
     const struct isa *isa = isa_of(task);
     const int64_t filters = weight->shape.dim[0], channels = weight->shape.dim[1], most = MOST_FLOATS / isa->panel;
+    const int64_t group_filters = filters / task->node->as.conv.groups;
     float taps[TAPS * MOST_FLOATS];
-    for (int64_t filter = 0; filter < filters; filter += isa->panel)
+    for (int64_t filter = 0, count; filter < filters; filter += count) {
+        count = MIN(isa->panel, group_filters - filter % group_filters);
         for (int64_t channel = 0; channel < channels; channel += most) {
             struct strided part = *weight;
-            part.shape.dim[0] = MIN(isa->panel, filters - filter), part.shape.dim[1] = MIN(most, channels - channel);
+            part.shape.dim[0] = count, part.shape.dim[1] = MIN(most, channels - channel);
             part.data = (float *)weight->data + filter * weight->stride[0] + channel * weight->stride[1];
             panels_pack_filters(isa, taps, &part, 1);
-            int64_t width = ROUND_UP(part.shape.dim[0], isa->lanes);
+            int64_t width = ROUND_UP(count, isa->lanes);
             isa->winograd_filters(tile_size(task->node), (float *)packed + filter * channels + channel * width,
                                   panels_floats(isa, channels, filters), taps, part.shape.dim[1] * width);
         }
+    }
     return true;
 }
 
@@ -75,10 +83,10 @@ static bool compile(struct task *task, struct error *err) {
     const struct isa *isa = isa_of(task);
     const struct shape *filters = &task->node->inputs[LAYER_WEIGHT]->shape;
     int64_t side = tile_size(task->node) + 2;
-    geometry_request_layout(task);
+    geometry_accept_slices(task);
     task->packing[LAYER_WEIGHT] = (struct packing){
         .name = "winograd",
-        .variant = (uint64_t)(filters->dim[0] << 16 | side << 8 | isa->panel),
+        .variant = (uint64_t)(task->node->as.conv.groups << 40 | filters->dim[0] << 16 | side << 8 | isa->panel),
         .bytes = sizeof(float) * (size_t)(side * side * panels_floats(isa, filters->dim[1], filters->dim[0])),
         .pack = pack};
     return true;
@@ -88,19 +96,20 @@ static bool plan(struct step *step, struct error *err) {
     const struct isa *isa = isa_of(step->task);
     struct winograd w = {.geometry = geometry_of(step, &step->as->conv.window), .size = tile_size(step->task->node)};
     w.positions = (w.size + 2) * (w.size + 2);
-    w.filters = step->out.shape.dim[1];
+    w.filters = step->out.shape.dim[1], w.groups = step->as->conv.groups;
     w.tiles_down = CEIL_DIV(w.geometry.axis[AXIS_Y].out, w.size);
     w.tiles_across = CEIL_DIV(w.geometry.axis[AXIS_X].out, w.size);
     w.tiles = w.geometry.batch * w.tiles_down * w.tiles_across;
     w.in_width = ROUND_UP(w.geometry.channels, isa->lanes), w.out_width = ROUND_UP(w.filters, isa->lanes);
-    w.product = (struct product){w.positions, w.tiles, w.out_width, w.geometry.channels};
+    w.product =
+        (struct product){w.positions * w.groups, w.tiles, w.out_width / w.groups, w.geometry.channels / w.groups};
     struct winograd *state = share_plan(step, sizeof w, product_cycles(isa, &w.product), err);
     if (!state) return false;
     w.share = state->share;
 
     int64_t width = MAX(w.in_width, w.out_width), threads = w.share.threads;
     /* Each block reads all the weights, so large weights call for large blocks. */
-    int64_t weight_bytes = w.positions * w.in_width * w.out_width * (int64_t)sizeof(float);
+    int64_t weight_bytes = w.positions * w.in_width * w.product.columns * (int64_t)sizeof(float);
     int64_t fewest = weight_bytes > 2 * cpu_cache_bytes() ? 2 * FEWEST_BLOCK_TILES : FEWEST_BLOCK_TILES;
     if (w.tiles >= threads * FEWEST_BLOCK_TILES) {
         int64_t fitting = cpu_cache_bytes() / 2 / (w.positions * width * (int64_t)sizeof(float));
@@ -160,11 +169,11 @@ static void transform_outputs(const void *context, int64_t first, int64_t end, s
     const struct launch *launch = planes->launch;
     const struct winograd *w = planes->step->state;
     const int64_t height = w->geometry.axis[AXIS_Y].out, width = w->geometry.axis[AXIS_X].out;
-    struct patch patch = {w->size, w->filters, w->plane, width * w->filters, w->filters};
+    struct patch patch = {w->size, w->filters, w->plane, width * w->geometry.out_pitch, w->geometry.out_pitch};
     for (int64_t tile = first; tile < end; tile++) {
         struct corner corner = corner_of(w, tile);
         patch.bottom = clamp(height - corner.y, w->size), patch.right = clamp(width - corner.x, w->size);
-        int64_t start = ((corner.image * height + corner.y) * width + corner.x) * w->filters;
+        int64_t start = ((corner.image * height + corner.y) * width + corner.x) * w->geometry.out_pitch;
         isa_of(planes->step->task)
             ->winograd_output(&patch, (float *)launch->out + start, planes->out + (tile - planes->first) * w->out_width,
                               launch->in[LAYER_BIAS], optional_at(launch->in[LAYER_RESIDUAL], start),
@@ -174,8 +183,8 @@ static void transform_outputs(const void *context, int64_t first, int64_t end, s
 
 static struct gemm first_position(const struct winograd *w, const struct planes *planes, int64_t tiles) {
     return (struct gemm){.rows = tiles,
-                         .columns = w->out_width,
-                         .depth = w->geometry.channels,
+                         .columns = w->product.columns,
+                         .depth = w->product.depth,
                          .a = planes->in,
                          .a_stride = w->in_width,
                          .b = planes->launch->in[LAYER_WEIGHT],
@@ -184,11 +193,12 @@ static struct gemm first_position(const struct winograd *w, const struct planes 
                          .streams = true};
 }
 
-static void advance(const void *context, int64_t positions, struct gemm *block) {
+static void locate(const void *context, int64_t number, struct gemm *block) {
     const struct winograd *w = context;
-    block->a += positions * w->plane;
-    block->b += positions * w->geometry.channels * w->out_width;
-    block->out += positions * w->plane;
+    const int64_t position = number / w->groups, group = number % w->groups;
+    block->a += position * w->plane + group * w->product.depth;
+    block->b += number * w->product.depth * w->product.columns;
+    block->out += position * w->plane + group * w->product.columns;
 }
 
 static void convolve_block(const void *context, int64_t item, struct worker *worker) {
@@ -199,9 +209,11 @@ static void convolve_block(const void *context, int64_t item, struct worker *wor
     /* Each position's result replaces the inputs of the one before. */
     planes.out = worker->scratch, planes.in = planes.out + w->plane;
     transform_inputs(&planes, planes.first, end, worker);
-    struct gemm block = first_position(w, &planes, end - planes.first);
-    for (int position = 0; position < w->positions; position++, advance(w, 1, &block))
+    for (int64_t number = 0; number < w->product.batches; number++) {
+        struct gemm block = first_position(w, &planes, end - planes.first);
+        locate(w, number, &block);
         isa_of(planes.step->task)->multiply(&block);
+    }
     transform_outputs(&planes, planes.first, end, worker);
 }
 
@@ -215,7 +227,7 @@ static bool run(const struct step *step, const struct launch *launch, struct err
     }
     planes.in = launch->scratch, planes.out = planes.in + w->positions * w->plane;
     team_split(step, launch, transform_inputs, &planes, w->tiles);
-    product_run(step, launch, &w->product, &(struct factors){w, first_position(w, &planes, w->tiles), advance});
+    product_run(step, launch, &w->product, &(struct factors){w, first_position(w, &planes, w->tiles), locate});
     team_split(step, launch, transform_outputs, &planes, w->tiles);
     return true;
 }

@@ -85,7 +85,10 @@ struct node *build_cast(struct graph *graph, struct node *x, enum dtype dtype) {
 
 struct node *build_activation(struct graph *graph, struct node *x, struct activation activation) {
     if (!usable(graph, x) || activation.kind == ACTIVATION_NONE) return x;
-    if (activation.kind == ACTIVATION_FORMULA) return build_unary(graph, activation.formula, x);
+    if (activation.kind == ACTIVATION_FORMULA)
+        return formula_operands(activation.formula) == 1
+                   ? build_unary(graph, activation.formula, x)
+                   : build_binary(graph, activation.formula, x, build_scalar(graph, x->dtype, activation.low));
     struct node *raised = build_binary(graph, FORMULA_MAXIMUM, x, build_scalar(graph, x->dtype, activation.low));
     return build_binary(graph, FORMULA_MINIMUM, raised, build_scalar(graph, x->dtype, activation.high));
 }

@@ -100,7 +100,7 @@ double formula_apply(enum formula formula, double a, double b) {
 }
 
 double activation_apply(const struct activation *activation, double x) {
-    if (activation->kind == ACTIVATION_FORMULA) return formula_apply(activation->formula, x, 0);
+    if (activation->kind == ACTIVATION_FORMULA) return formula_apply(activation->formula, x, activation->low);
     if (activation->kind == ACTIVATION_NONE) return x;
     return formula_apply(FORMULA_MINIMUM, formula_apply(FORMULA_MAXIMUM, x, activation->low), activation->high);
 }

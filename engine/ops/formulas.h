@@ -25,7 +25,8 @@
     X(NEGATE, 1, -a)                                                                                        \
     X(ABSOLUTE, 1, a <= 0 ? 0 - a : a)                                                                      \
     X(SIGN, 1, a > 0 ? 1 : a < 0 ? -1 : a)                                                                  \
-    X(RELU, 1, a < 0 ? 0 : a)
+    X(RELU, 1, a < 0 ? 0 : a)                                                                               \
+    X(LEAKY_RELU, 2, (a < 0 ? a * b : a))
 
 /* Reals and integers, giving BOOL. */
 #define COMPARISON_FORMULAS(X) \

@@ -20,6 +20,7 @@ enum layout {
     LAYOUT_PACKED,        /* row-major */
     LAYOUT_CHANNELS_LAST, /* packed, with axis 1 innermost */
     LAYOUT_HEADS_INSIDE,  /* packed, with axes 1 and 2 swapped, so that merging attention heads is free */
+    LAYOUT_PIXELS,        /* inputs only: as CHANNELS_LAST, or some of the channels of such a tensor */
     LAYOUT_ROWS,          /* inputs only: the last axis has stride 1, the others any that is not negative */
     LAYOUT_MATRIX,        /* inputs only: as ROWS, with the leading axes evenly spaced and not overlapping */
     LAYOUT_DENSE,         /* inputs only: packed, in any order of axes */
@@ -59,8 +60,9 @@ struct task {
     const struct kernel *kernel;
     struct device *device;
     enum precision precision; /* never PRECISION_AUTO */
-    /* Set by `compile`. They start as LAYOUT_PACKED, unpacked and NULL. */
+    /* Set by `compile`. They start as LAYOUT_PACKED, false, unpacked and NULL. */
     enum layout input_layout[MAX_OPERANDS], output_layout;
+    bool fills_slices; /* where its output would be channels-last, it may instead be as LAYOUT_PIXELS */
     struct packing packing[MAX_OPERANDS];
     void *state;
 };
@@ -231,3 +233,5 @@ MUST_USE bool run_steps(const struct run *run, int first, int end, struct error 
 void packing_page_table(struct task *task);
 /* The order of axes, outermost first, of one of the three packed layouts. */
 void layout_order(enum layout layout, int rank, int order[MAX_RANK]);
+/* The elements from one pixel to the next, in LAYOUT_PIXELS. */
+int64_t layout_pixel_pitch(const struct strided *image);

@@ -13,6 +13,8 @@ struct compiled_node {
     int weight;                      /* of the node as a row-major tensor, or -1 */
     int packed_weight[MAX_OPERANDS]; /* of each input that its kernel packs, or -1 */
     enum layout wanted;              /* by the last kernel that reads it */
+    const struct node *whole;        /* the concatenation of channels in which it may be made, or NULL */
+    int part, nesting;               /* its place among that one's inputs, and how many such enclose it */
 };
 
 /* A job on one member of its device. */

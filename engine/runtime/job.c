@@ -125,6 +125,12 @@ static struct job *find_or_enter(struct digest key, struct job *fresh) {
 }
 
 /* Whether every member of the device has one. */
+static bool is_on_host(const struct device *device) {
+    for (int rank = 0; rank < device->member_count; rank++)
+        if (!device->members[rank]->backend->host_memory) return false;
+    return true;
+}
+
 static bool has_kernel_for(const struct device *device, enum op_kind op) {
     for (int rank = 0; rank < device->member_count; rank++) {
         const struct kernel *const *kernel = device->members[rank]->backend->kernels;
@@ -148,6 +154,7 @@ static bool optimize(struct job *job, struct error *err) {
     job->row_by_row = rows_fixed(graph) == 1;
     if (group && group->sharded) graph_shard(graph, &group->sharding);
     if (has_kernel_for(job->device, OP_BLEND)) graph_use_blends(graph);
+    if (!graph->sharded && is_on_host(job->device)) graph_spell_group_norms(graph);
     struct specialization targets[MAX_RANKS];
     for (int rank = 0; rank < job->device->member_count; rank++) {
         const struct backend *backend = job->device->members[rank]->backend;

@@ -3,7 +3,7 @@
 
 void layout_order(enum layout layout, int rank, int order[MAX_RANK]) {
     for (int i = 0; i < MAX_RANK; i++) order[i] = i;
-    if (layout == LAYOUT_CHANNELS_LAST)
+    if (layout == LAYOUT_CHANNELS_LAST || layout == LAYOUT_PIXELS)
         for (int i = 1; i < rank; i++) order[i] = i == rank - 1 ? 1 : i + 1;
     if (layout == LAYOUT_HEADS_INSIDE && rank > 2) {
         order[1] = 2;
@@ -28,7 +28,22 @@ static bool is_matrix(const struct strided *tensor) {
            (rows <= 1 || matrix.stride[0] >= columns);
 }
 
+int64_t layout_pixel_pitch(const struct strided *image) {
+    for (int axis = image->shape.rank - 1; axis >= 0 && shape_elements(&image->shape) > 0; axis--)
+        if (axis != 1 && image->shape.dim[axis] > 1) return image->stride[axis];
+    return image->shape.dim[1];
+}
+
+static bool has_pixels(const struct strided *image) {
+    struct strided whole = *image;
+    int order[MAX_RANK];
+    whole.shape.dim[1] = layout_pixel_pitch(image);
+    layout_order(LAYOUT_PIXELS, image->shape.rank, order);
+    return whole.shape.dim[1] >= image->shape.dim[1] && strided_is_packed(&whole, order);
+}
+
 bool layout_holds(enum layout layout, const struct strided *tensor) {
+    if (layout == LAYOUT_PIXELS) return has_pixels(tensor);
     if (layout == LAYOUT_ANY) return true;
     if (layout == LAYOUT_ROWS) return has_rows(tensor);
     if (layout == LAYOUT_MATRIX) return is_matrix(tensor);

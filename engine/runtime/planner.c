@@ -23,7 +23,7 @@ struct planner {
     const struct region *region;
     struct planned_node {
         struct value own, copy; /* its last copy in another layout, which further readers share */
-        bool copied;
+        bool copied, placed;    /* the second of a concatenation, whose parts may come before it */
     } * nodes;
     int node_count, *slots; /* by node index: its place in `nodes`, plus 1 */
     struct block *blocks;
@@ -65,6 +65,44 @@ static bool add_value(struct planner *planner, enum dtype dtype, const struct sh
                       struct value *out) {
     out->tensor = strided_packed(dtype, shape, order, NULL);
     return add_block(planner, (size_t)shape_elements(shape) * dtype_size(dtype), &out->home);
+}
+
+static struct shape actual_shape(const struct planner *planner, const struct node *node) {
+    return shape_evaluate(planner->job->graph->dims, &node->shape, planner->plan->symbols);
+}
+
+/* Whether the node is best made within its concatenation, given the order of axes that it would have by itself. */
+static bool goes_in_whole(const struct planner *planner, const struct node *node, const struct shape *shape,
+                          const int order[]) {
+    const struct node *whole = planner->site->nodes[node->index].whole;
+    if (!whole || shape->dim[1] < 2 || shape_elements(shape) == 0) return false;
+    const struct strided alone = strided_packed(node->dtype, shape, order, NULL);
+    const struct shape joined = actual_shape(planner, whole);
+    return layout_holds(LAYOUT_CHANNELS_LAST, &alone) && shape_check(&joined, &(struct error){0});
+}
+
+static struct value slice_of(const struct value *whole, int axis, int64_t start, const struct shape *shape) {
+    struct view_attributes slice = view_identity(shape->rank);
+    slice.start[axis] = start;
+    return (struct value){view_apply(&whole->tensor, &slice, shape), whole->home};
+}
+
+/* Gives the node a block of its own, or if it can, its slice of a concatenation. That is placed with its first part. */
+static bool place_node(struct planner *planner, const struct node *node, const int order[], bool fills_slices) {
+    const struct compiled_node *compiled = &planner->site->nodes[node->index];
+    struct planned_node *planned = planned_node(planner, node);
+    const struct shape shape = actual_shape(planner, node);
+    if (planned->placed) return true;
+    planned->placed = true;
+    if (!fills_slices || !goes_in_whole(planner, node, &shape, order))
+        return add_value(planner, node->dtype, &shape, order, &planned->own);
+    int channels_last[MAX_RANK];
+    layout_order(LAYOUT_CHANNELS_LAST, shape.rank, channels_last);
+    if (!place_node(planner, compiled->whole, channels_last, true)) return false;
+    int64_t start = 0;
+    for (int i = 0; i < compiled->part; i++) start += actual_shape(planner, compiled->whole->inputs[i]).dim[1];
+    planned->own = slice_of(value_of(planner, compiled->whole), 1, start, &shape);
+    return true;
 }
 
 static size_t staged_bytes(const struct strided *tensor) {
@@ -145,7 +183,8 @@ static bool add_copy(struct planner *planner, const struct node *node, struct va
 static void tidy_strides(struct strided *tensor, enum layout layout) {
     int order[MAX_RANK], rank = tensor->shape.rank;
     layout_order(layout, rank, order);
-    for (int i = rank - 1; i >= 0 && layout != LAYOUT_ANY && layout != LAYOUT_DENSE; i--)
+    if (layout == LAYOUT_ANY || layout == LAYOUT_DENSE || layout == LAYOUT_PIXELS) return;
+    for (int i = rank - 1; i >= 0; i--)
         if (tensor->shape.dim[order[i]] <= 1)
             tensor->stride[order[i]] =
                 i == rank - 1 ? 1 : tensor->stride[order[i + 1]] * tensor->shape.dim[order[i + 1]];
@@ -174,12 +213,13 @@ static bool plan_concat(struct planner *planner, const struct node *node, const 
     for (int i = 0; i < node->input_count; i++) parts[i] = value_of(planner, node->inputs[i])->tensor;
     int order[MAX_RANK];
     layout_order_like(parts, node->input_count, shape->rank, order);
-    if (!add_value(planner, node->dtype, shape, order, out)) return false;
-    struct view_attributes slice = view_identity(shape->rank);
-    for (int i = 0; i < node->input_count; i++) {
-        struct value slot = {view_apply(&out->tensor, &slice, &parts[i].shape), out->home};
-        if (!add_step(planner, node, &planner->site->copy, value_of(planner, node->inputs[i]), 1, &slot)) return false;
-        slice.start[node->as.along.axis] += parts[i].shape.dim[node->as.along.axis];
+    if (!place_node(planner, node, order, true)) return false;
+    const int axis = (int)node->as.along.axis;
+    for (int64_t i = 0, start = 0; i < node->input_count; start += parts[i++].shape.dim[axis]) {
+        const struct value *part = value_of(planner, node->inputs[i]),
+                           slot = slice_of(out, axis, start, &parts[i].shape);
+        const bool is_there = part->home == slot.home && part->tensor.data == slot.tensor.data;
+        if (!is_there && !add_step(planner, node, &planner->site->copy, part, 1, &slot)) return false;
     }
     return true;
 }
@@ -193,16 +233,21 @@ static bool plan_copied_reshape(struct planner *planner, const struct node *node
     struct strided channels_last = strided_packed(node->dtype, &x->tensor.shape, order, NULL);
     bool keeps = rank > 2 && x->tensor.shape.dim[1] > 1 && x->tensor.stride[1] == 1 &&
                  strided_reshape(&channels_last, shape, &channels_last);
-    return (keeps ? add_copy(planner, node, *x, node->dtype, order, out)
-                  : obtain(planner, node, node->inputs[0], LAYOUT_PACKED, out)) &&
-           strided_reshape(&out->tensor, shape, &out->tensor);
+    if (!keeps)
+        return obtain(planner, node, node->inputs[0], LAYOUT_PACKED, out) &&
+               strided_reshape(&out->tensor, shape, &out->tensor);
+    layout_order_for(LAYOUT_ANY, &channels_last, order);
+    if (!place_node(planner, node, order, node->uses == 1 && shape->dim[1] == x->tensor.shape.dim[1])) return false;
+    struct value before = *out;
+    return strided_reshape(&out->tensor, &x->tensor.shape, &before.tensor) &&
+           add_step(planner, node, &planner->site->copy, x, 1, &before);
 }
 
 static bool plan_movement(struct planner *planner, const struct node *node, const struct shape *shape,
                           struct value *out) {
+    if (node->op == OP_CONCAT) return plan_concat(planner, node, shape, out);
     const struct value *x = value_of(planner, node->inputs[0]);
     *out = *x;
-    if (node->op == OP_CONCAT) return plan_concat(planner, node, shape, out);
     if (node->op == OP_RESHAPE)
         return strided_reshape(&x->tensor, shape, &out->tensor) || plan_copied_reshape(planner, node, shape, out);
     if (node->op == OP_VIEW) {
@@ -239,13 +284,13 @@ static bool plan_computation(struct planner *planner, const struct node *node, c
         layout_order_like(tensors, node->input_count, shape->rank, order);
     else
         layout_order(task->output_layout, shape->rank, order);
-    return add_value(planner, node->dtype, shape, order, out) &&
+    return place_node(planner, node, order, task->fills_slices) &&
            add_step(planner, node, task, in, node->input_count, out);
 }
 
 static bool plan_node(struct planner *planner, const struct node *node) {
     struct value *out = value_of(planner, node);
-    struct shape shape = shape_evaluate(planner->job->graph->dims, &node->shape, planner->plan->symbols);
+    struct shape shape = actual_shape(planner, node);
     bool ok = shape_check(&shape, planner->err) &&
               (node_is_import(node, planner->plan->region) ? add_value(planner, node->dtype, &shape, NULL, out)
                : node_is_movement(node)                    ? plan_movement(planner, node, &shape, out)

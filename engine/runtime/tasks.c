@@ -110,6 +110,22 @@ static const struct kernel *choose_kernel(const struct device *device, enum prec
     return NULL;
 }
 
+/* From the last node back, so that the outermost comes first, and the earliest of several has the last word. */
+static void link_parts(const struct graph *graph, struct site *site) {
+    enum { MOST_PARTS = 64, DEEPEST = 64 }; /* finding a part's place takes a step for each */
+    for (int at = graph->node_count - 1; at >= 0; at--) {
+        const struct node *whole = graph->nodes[at];
+        const int nesting = site->nodes[at].nesting + 1;
+        if (whole->op != OP_CONCAT || whole->as.along.axis != 1 || whole->shape.rank < 3 ||
+            whole->input_count > MOST_PARTS || nesting > DEEPEST)
+            continue;
+        for (int i = 0; i < whole->input_count; i++) {
+            struct compiled_node *part = &site->nodes[whole->inputs[i]->index];
+            if (whole->inputs[i]->region == whole->region) part->whole = whole, part->part = i, part->nesting = nesting;
+        }
+    }
+}
+
 static bool bind_site(struct job *job, int rank, struct error *err) {
     struct graph *graph = job->graph;
     struct site *site = &job->sites[rank];
@@ -133,6 +149,7 @@ static bool bind_site(struct job *job, int rank, struct error *err) {
             if (node->inputs[i]) site->nodes[node->inputs[i]->index].wanted = task->input_layout[i];
         pace();
     }
+    link_parts(graph, site);
     return list_weights(job, rank) || error_no_memory(err);
 }
 

@@ -1,25 +1,11 @@
 /* 8-bit integers that are held as floats. */
 #include "engine/cpu/isa/bytes.h"
+#include "engine/cpu/isa/loops.h"
 
-#define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
-/* Whole vectors and then the rest, each of `part` elements from `at`. */
-#define EACH_VECTOR(...)                                                              \
-    do {                                                                              \
-        int64_t at = 0;                                                               \
-        for (const int64_t part = LANES; at + part <= count; at += part) __VA_ARGS__; \
-        const int64_t part = count - at;                                              \
-        if (part) __VA_ARGS__;                                                        \
-    } while (0)
-
-/* The product is rounded by itself, as the model's own steps would. */
 INLINE vec dequantized(struct byte_scale as, const uint8_t *from, int64_t count) {
     vec x = load_bytes(from, count);
     if (as.is_signed) x = choose(x > INT8_MAX, x - 256, x);
-    x = (x - as.zero) * as.scale;
-#ifdef __FMA__
-    __asm__("" : "+v"(x));
-#endif
-    return x;
+    return lone_product(x - as.zero, splat(as.scale));
 }
 
 void OWN(bytes_to_floats)(const struct byte_scale *as, float *to, const void *from, int64_t count) {

@@ -109,6 +109,13 @@ void OWN(real_formula)(enum formula formula, void *out, const float *left, const
     }
 }
 
+void OWN(scale_and_shift)(bool rectifies, float *out, const float *x, const float *scale, const float *shift,
+                          int64_t count) {
+    const vec low = splat(rectifies ? 0 : -INFINITY);
+#define PRODUCT lone_product(load_part(x + at, part), load_part(scale + at, part))
+    EACH_VECTOR(store_part(out + at, larger(low, PRODUCT + load_part(shift + at, part)), part));
+}
+
 void OWN(activate)(const struct activation *activation, float *data, int64_t rows, int64_t columns, int64_t stride) {
     /* Short rows are brought together, since a formula's steps wait on one another unless many vectors are in flight.
      */
@@ -122,6 +129,14 @@ void OWN(activate)(const struct activation *activation, float *data, int64_t row
             for (int64_t at = 0; at < columns; at += LANES)
                 store_part(row + at, clip(load_part(row + at, columns - at), splat(bounds.low), splat(bounds.high)),
                            columns - at);
+        return;
+    }
+    if (formula == FORMULA_LEAKY_RELU) {
+        for (float *row = data; rows > 0; rows--, row += stride)
+            for (int64_t at = 0; at < columns; at += LANES) {
+                const vec x = load_part(row + at, columns - at);
+                store_part(row + at, choose(x < 0, x * activation->low, x), columns - at);
+            }
         return;
     }
     if (is_gate(formula)) {

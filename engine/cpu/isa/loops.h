@@ -15,6 +15,14 @@
 #endif
 
 #define EACH(...) VECTORIZED for (int64_t i = 0; i < count; i++) __VA_ARGS__
+/* Whole vectors and then the rest, each of `part` elements from `at`. */
+#define EACH_VECTOR(...)                                                              \
+    do {                                                                              \
+        int64_t at = 0;                                                               \
+        for (const int64_t part = LANES; at + part <= count; at += part) __VA_ARGS__; \
+        const int64_t part = count - at;                                              \
+        if (part) __VA_ARGS__;                                                        \
+    } while (0)
 /* One case of a switch on the formula, over operands `left` and `right`. */
 #define LOOP(id, operands, expression, operand_type, result_type)                                \
     case FORMULA_##id:                                                                           \

@@ -19,7 +19,7 @@ INLINE void combine_tile(enum operation operation, int windows, int vectors, int
     EACH_SUM sums[w][v] = operation == LARGEST ? splat(-INFINITY)
                           : extras->bias       ? load_part(extras->bias + channel + v * LANES, part)
                                                : splat(0);
-    const int64_t step = taps->in_step, channels = taps->channels;
+    const int64_t step = taps->in_step, pitch = taps->out_step;
     for (int64_t tap = 0; tap < taps->count; tap++) {
         const float *in = taps->in + (window * step + channel + taps->pixel[tap]);
         EACH_SUM {
@@ -31,13 +31,13 @@ INLINE void combine_tile(enum operation operation, int windows, int vectors, int
             if (operation == LARGEST) sums[w][v] = (vec)((vec_mask)larger(x, sums[w][v]) | nan_lanes(x));
         }
     }
-    int64_t first = window * channels + channel;
-    if (extras->residual) EACH_SUM sums[w][v] += load_part(extras->residual + first + w * channels + v * LANES, part);
+    int64_t first = window * pitch + channel;
+    if (extras->residual) EACH_SUM sums[w][v] += load_part(extras->residual + first + w * pitch + v * LANES, part);
     if (operation == FILTER)
         EACH_SUM sums[w][v] = clip(sums[w][v], splat(extras->bounds.low), splat(extras->bounds.high));
     if (operation == SUM) EACH_SUM sums[w][v] *= extras->factor;
     float *out = taps->out + first;
-    EACH_SUM store_part(out + w * channels + v * LANES, sums[w][v], part);
+    EACH_SUM store_part(out + w * pitch + v * LANES, sums[w][v], part);
 }
 
 INLINE void combine_channels(enum operation operation, int windows, int vectors, const struct taps *taps,
@@ -64,7 +64,7 @@ void OWN(filter_taps)(const struct taps *taps, const float *weights, const float
                       const struct activation *activation) {
     struct bounds bounds = bounds_of(activation);
     combine(FILTER, *taps, (struct extras){weights, bias, residual, bounds});
-    if (bounds.formula_left) OWN(activate)(activation, taps->out, taps->windows, taps->channels, taps->channels);
+    if (bounds.formula_left) OWN(activate)(activation, taps->out, taps->windows, taps->channels, taps->out_step);
 }
 
 void OWN(pool_taps)(const struct taps *taps, bool largest, float factor) {
@@ -90,7 +90,7 @@ INLINE void dot_tile(int windows, int vectors, int64_t stride, const struct taps
                                    load_part(weights + v * stride + at, taps->channels - at);
     }
     EACH_SUM {
-        const int64_t at = (window + w) * vectors + v;
+        const int64_t at = (window + w) * taps->out_step + v;
         taps->out[at] = sum_of_lanes(sums[w][v]) + (extras->bias ? extras->bias[v] : 0) +
                         (extras->residual ? extras->residual[at] : 0);
     }
@@ -113,7 +113,7 @@ void OWN(dot_taps)(const struct taps *taps, int filters, int64_t stride, const f
     case 3: dot_windows(3, stride, *taps, extras); break;
     default: dot_windows(DOT_MOST_FILTERS, stride, *taps, extras);
     }
-    OWN(activate)(activation, taps->out, taps->windows, filters, filters);
+    OWN(activate)(activation, taps->out, taps->windows, filters, taps->out_step);
 }
 
 enum { MOST_BAND_TAPS = 7 };
@@ -132,7 +132,8 @@ INLINE void band_tile(bool bytes, int size, int stride, int64_t part, const stru
     for (int64_t left = band->rows; left > 0; left--, row += band->row_pitch * in_size) {
         UNROLLED for (int t = 0; t < size; t++, weights += channels) taps[t] = load_part(weights, part);
         const char *in = row;
-        UNROLLED for (int column = 0; column < (BAND_WINDOWS - 1) * stride + size; column++, in += channels * in_size) {
+        UNROLLED for (int column = 0; column < (BAND_WINDOWS - 1) * stride + size;
+                      column++, in += band->in_pitch * in_size) {
             /* One pointer that steps, since there are too few registers for one to each column. */
             __asm__("" : "+r"(in), "+r"(inside));
             if (__builtin_expect(!(inside >> column & 1), false)) continue;
@@ -146,7 +147,7 @@ INLINE void band_tile(bool bytes, int size, int stride, int64_t part, const stru
     const vec low = splat(extras->bounds.low), high = splat(extras->bounds.high);
     const vec scale = bytes && band->scale ? load_part(band->scale + channel, part) : splat(1);
     const float out_zero = bytes && band->out_zero ? *band->out_zero : 0;
-    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++, channel += channels) {
+    UNROLLED for (int w = 0; w < BAND_WINDOWS; w++, channel += band->out_pitch) {
         if (w >= windows) break;
         if (bytes) sums[w] = sums[w] * scale + bias;
         if (extras->residual) sums[w] += load_part(extras->residual + channel, part);
@@ -158,7 +159,7 @@ INLINE void band_tile(bool bytes, int size, int stride, int64_t part, const stru
 }
 
 INLINE void filter_band(bool bytes, int size, int stride, struct band band, struct extras extras) {
-    const int64_t in_pixel = band.channels * (bytes ? 1 : 4), out_pixel = band.channels * (band.out_zero ? 1 : 4);
+    const int64_t in_pixel = band.in_pitch * (bytes ? 1 : 4), out_pixel = band.out_pitch * (band.out_zero ? 1 : 4);
     const int columns = (BAND_WINDOWS - 1) * stride + size;
     for (band.in = (const char *)band.in + band.origin * in_pixel;; band.windows -= BAND_WINDOWS) {
         int64_t first = MIN(MAX(-band.origin, 0), columns), end = MIN(MAX(band.width - band.origin, 0), columns),
@@ -172,7 +173,7 @@ INLINE void filter_band(bool bytes, int size, int stride, struct band band, stru
         band.origin += BAND_WINDOWS * stride;
         band.in = (const char *)band.in + BAND_WINDOWS * stride * in_pixel;
         band.out = (char *)band.out + BAND_WINDOWS * out_pixel;
-        if (extras.residual) extras.residual += BAND_WINDOWS * band.channels;
+        if (extras.residual) extras.residual += BAND_WINDOWS * band.out_pitch;
     }
 }
 
@@ -194,5 +195,6 @@ void OWN(filter_band)(const struct band *band, const float *bias, const float *r
         filter_any_band(true, band, extras);
     else
         filter_any_band(false, band, extras);
-    if (extras.bounds.formula_left) OWN(activate)(activation, band->out, band->windows, band->channels, band->channels);
+    if (extras.bounds.formula_left)
+        OWN(activate)(activation, band->out, band->windows, band->channels, band->out_pitch);
 }

@@ -97,6 +97,15 @@ INLINE vec multiply_then_add(vec a, vec b, vec addend) {
 #endif
 }
 
+/* It is not contracted into a later sum, so it rounds as a step of its own would. */
+INLINE vec lone_product(vec a, vec b) {
+    a *= b;
+#ifdef __FMA__
+    __asm__("" : "+v"(a));
+#endif
+    return a;
+}
+
 /* These two give b where either is NaN. */
 INLINE vec larger(vec a, vec b) {
 #if defined(__AVX512F__)

@@ -59,7 +59,10 @@ static uint32_t bits_of(float value) {
 }
 
 void source_activation(struct source *source, const struct activation *activation) {
-    source_add(source, "DEVICE float activate(float a) { return ");
+    source_add(source, "DEVICE float activate(float a) { ");
+    if (activation->formula == FORMULA_LEAKY_RELU)
+        source_add(source, "float b = __uint_as_float(%uU); ", bits_of(activation->low));
+    source_add(source, "return ");
     if (activation->kind == ACTIVATION_CLIP)
         source_add(source, "smaller_or_nan(larger_or_nan(a, __uint_as_float(%uU)), __uint_as_float(%uU))",
                    bits_of(activation->low), bits_of(activation->high));

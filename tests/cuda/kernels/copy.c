@@ -15,6 +15,18 @@ static void repeats(struct trial *trial, const void *context) {
     trial_output(trial, build_expand(trial->graph, x, &SHAPE(1, 2, 3, 16)));
 }
 
+/* A channels-last image, enlarged straight into its place among the channels of another. */
+static void upsamples(struct trial *trial, const void *context) {
+    const enum dtype dtype = ((const struct setting *)context)->dtype;
+    struct graph *graph = trial->graph;
+    struct node *small =
+        build_transpose(graph, trial_input(trial, dtype, SHAPE(2, 3, 1, 5, 1, 8)), (int[]){0, 5, 1, 2, 3, 4});
+    struct node *parts[] = {
+        build_transpose(graph, trial_input(trial, dtype, SHAPE(2, 6, 10, 3)), (int[]){0, 3, 1, 2}),
+        build_reshape(graph, build_expand(graph, small, &SHAPE(2, 8, 3, 2, 5, 2)), &SHAPE(2, 8, 6, 10))};
+    trial_output(trial, build_concat(graph, parts, 2, 1));
+}
+
 static void all_axes(struct trial *trial, const void *context) {
     struct node *x = trial_input(trial, ((const struct setting *)context)->dtype, SHAPE(2, 3, 2, 3, 2, 9, 2, 10));
     trial_output(trial, build_transpose(trial->graph, x, (int[]){7, 6, 1, 4, 3, 2, 0, 5}));
@@ -42,6 +54,7 @@ static const struct kernel_case copies[] = {
     PAIR(BF16, F64),
     PAIR(F64, BF16),
     {repeats, FP16, {0}, {{3}}},
+    {upsamples, FP16},
     {all_axes, FP32},
 };
 KERNEL_CASES(copies, "copy", "cooperative")

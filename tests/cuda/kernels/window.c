@@ -31,8 +31,8 @@ static void depthwise(struct trial *trial, const void *context) {
     struct node *bias = choice[OPTION] ? NULL : trial_weight(trial, SHAPE(choice[CHANNELS]), 1, 1);
     struct node *y = build_conv(graph, x, weight, bias, &window, choice[CHANNELS]);
     if (choice[OPTION]) y = build_binary(graph, FORMULA_ADD, y, x);
-    struct activation activation = {choice[KIND] ? ACTIVATION_FORMULA : ACTIVATION_CLIP, (int32_t)choice[KIND], 0,
-                                    choice[KIND] ? 0 : 6};
+    struct activation activation = {choice[KIND] ? ACTIVATION_FORMULA : ACTIVATION_CLIP, (int32_t)choice[KIND],
+                                    choice[KIND] == FORMULA_LEAKY_RELU ? 0.125F : 0, choice[KIND] ? 0 : 6};
     trial_output(trial, build_activation(graph, y, activation));
 }
 
@@ -40,6 +40,7 @@ static const struct kernel_case depthwises[] = {
     {depthwise, FP16, {16, 2, 3, 1, 1, 1}, {{2, 7, 7}, {1, 1, 2}}, {8, 112, 112}},
     {depthwise, BF16, {24, 2, 3, 2, 1, 1}, {{1, 9, 14}}, {8, 57, 56}},
     {depthwise, FP32, {6, 2, 7, 1, 2, 6, FORMULA_SILU}, {{1, 5, 13}}, {4, 28, 28}},
+    {depthwise, FP16, {8, 2, 3, 1, 1, 1, FORMULA_LEAKY_RELU}, {{1, 5, 6}}},
     {depthwise, FP32, {5, 1, 5, 1, 1, 2, FORMULA_RELU, true}, {{3, 11}}, {4, 1000}},
     {depthwise, FP16, {8, 3, 2, 2, 1, 1, FORMULA_HARD_SWISH}, {{2, 3, 5}}},
 };

@@ -12,6 +12,7 @@ static struct node *finish_layer(struct trial *trial, struct node *y) {
     const struct activation activations[] = {{ACTIVATION_NONE},
                                              {ACTIVATION_FORMULA, FORMULA_RELU},
                                              {ACTIVATION_FORMULA, FORMULA_GELU},
+                                             {ACTIVATION_FORMULA, FORMULA_LEAKY_RELU, 0.125F},
                                              {ACTIVATION_CLIP, 0, -0.5F, 1}};
     ck_assert_msg(y, "%s", trial->graph->error.message);
     if (trial_below(trial, 2)) y = build_binary(trial->graph, FORMULA_ADD, y, trial_input(trial, DTYPE_F32, y->shape));

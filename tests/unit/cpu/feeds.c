@@ -78,22 +78,35 @@ static void build_whole(struct trial *trial, const void *context) {
     trial_output(trial, build_reduce(trial->graph, *(const enum reduction *)context, x, 3, false));
 }
 
-static void poison(struct tensor inputs[], const void *context) {
-    (void)context;
-    rig_poison(inputs);
-}
-
 START_TEST(threads_share_the_reduction_of_a_whole_tensor) {
     static const enum reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN};
     rig_run(&(struct experiment){build_whole,
                                  &reductions[_i % 4],
                                  "map+reduce",
                                  {rows_to_outgrow_caches(1001)},
-                                 .adjust = _i >= 4 ? poison : NULL});
+                                 .adjust = _i >= 4 ? rig_poison_first : NULL});
+}
+END_TEST
+
+static void build_columns(struct trial *trial, const void *context) {
+    struct node *x = trial_input(trial, DTYPE_F32, SHAPE(3, -1, -2));
+    x = build_binary(trial->graph, FORMULA_MULTIPLY, x, x);
+    trial_output(trial, build_reduce(trial->graph, *(const enum reduction *)context, x, 1U << 1, false));
+}
+
+START_TEST(threads_share_the_rows_of_a_reduction_down_columns) {
+    static const enum reduction reductions[] = {REDUCE_SUM, REDUCE_MEAN, REDUCE_MAX, REDUCE_MIN};
+    static const int64_t columns[] = {3, 77, 1000};
+    rig_run(&(struct experiment){build_columns,
+                                 &reductions[_i % 4],
+                                 "map+reduce",
+                                 {rows_to_outgrow_caches(columns[_i % 3]), columns[_i % 3]},
+                                 .adjust = _i >= 8 ? rig_poison_first : NULL});
 }
 END_TEST
 
 TEST_CASE(feeds) {
+    tcase_add_loop_test(tests, threads_share_the_rows_of_a_reduction_down_columns, 0, 12);
     tcase_add_loop_test(tests, threads_share_the_reduction_of_a_whole_tensor, 0, 8);
     tcase_add_loop_test(tests, a_depthwise_layer_makes_its_own_rows, 0, COUNT(chains));
     tcase_add_test(tests, a_pointwise_layer_makes_its_own_rows);

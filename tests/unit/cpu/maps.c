@@ -151,7 +151,25 @@ START_TEST(repeated_blocks_are_right) {
 }
 END_TEST
 
+/* The product on either side of the sum, with or without a ReLU, and read again or not. */
+static void build_shift(struct trial *trial, const void *context) {
+    const int variant = *(const int *)context;
+    struct graph *graph = trial->graph;
+    struct node *x = trial_input(trial, DTYPE_F32, SHAPE(-1, -2)), *shift = trial_input(trial, DTYPE_F32, SHAPE(-1, 1));
+    struct node *product = build_binary(graph, FORMULA_MULTIPLY, x, trial_input(trial, DTYPE_F32, SHAPE(-2)));
+    struct node *sum = build_binary(graph, FORMULA_ADD, variant & 1 ? shift : product, variant & 1 ? product : shift);
+    struct node *y = variant & 2 ? build_unary(graph, FORMULA_RELU, sum) : sum;
+    trial_output(
+        trial, variant & 4 ? build_binary(graph, FORMULA_ADD, y, build_binary(graph, FORMULA_MULTIPLY, y, shift)) : y);
+}
+
+START_TEST(a_product_and_a_sum_round_as_two_steps) {
+    rig_run(&(struct experiment){build_shift, &_i, "map", {70, 45}, 0, rig_poison_first, 1e-30});
+}
+END_TEST
+
 TEST_CASE(maps) {
+    tcase_add_loop_test(tests, a_product_and_a_sum_round_as_two_steps, 0, 8);
     tcase_add_loop_test(tests, functions_are_accurate_everywhere, 0, COUNT(functions));
     tcase_add_loop_test(tests, formulas_match_the_reference, FORMULA_SELECT + 1, FORMULA_COUNT);
     tcase_add_test(tests, whole_powers_are_exact);

@@ -49,18 +49,13 @@ static void build_layer(struct trial *trial, const void *context) {
                                   &(union attributes){.linear = {layer->activation}}));
 }
 
-static void poison(struct tensor inputs[], const void *context) {
-    (void)context;
-    rig_poison(&inputs[0]);
-}
-
 START_TEST(linear_matches_the_reference) {
     const struct layer *layer = &layers[_i];
     rig_run(&(struct experiment){build_layer,
                                  layer,
                                  layer->rows ? "linear" : NULL,
                                  {layer->rows},
-                                 .adjust = layer->poisoned ? poison : NULL,
+                                 .adjust = layer->poisoned ? rig_poison_first : NULL,
                                  .in_bf16 = true});
 }
 END_TEST

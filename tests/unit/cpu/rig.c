@@ -66,3 +66,8 @@ void rig_poison(struct tensor *tensor) {
     data[count / 2] = INFINITY;
     data[count - 1] = -INFINITY;
 }
+
+void rig_poison_first(struct tensor inputs[], const void *context) {
+    (void)context;
+    rig_poison(&inputs[0]);
+}

@@ -23,3 +23,5 @@ struct experiment {
 void rig_run(const struct experiment *experiment);
 /* Writes NaN and both infinities over a few elements of an FP32 tensor. */
 void rig_poison(struct tensor *tensor);
+/* Does that to the first input, as an experiment's `adjust`. */
+void rig_poison_first(struct tensor inputs[], const void *context);

@@ -6,6 +6,9 @@
 #define SILU \
     { ACTIVATION_FORMULA, FORMULA_SILU }
 
+#define LEAKY \
+    { ACTIVATION_FORMULA, FORMULA_LEAKY_RELU, 0.125F }
+
 /* The window is the same along each axis, but for `skew` more padding after the last. */
 struct sweep {
     int64_t batch, channels, space[MAX_SPACE], size, stride, dilation, padding, skew;
@@ -36,11 +39,6 @@ static void run_sweep(trial_builder *build, const struct sweep *sweep, const cha
                                  {sweep->batch, sweep->space[0], sweep->space[1], sweep->space[2]},
                                  .adjust = adjust,
                                  .in_bf16 = true});
-}
-
-static void poison(struct tensor inputs[], const void *context) {
-    (void)context;
-    rig_poison(&inputs[0]);
 }
 
 static const struct conv {
@@ -96,6 +94,11 @@ static const struct conv {
     {{1, 16, {4, 5}, 3, 1, 1, 7}, "winograd", 20, 1},
     {{1, 264, {5, 7}, 3, 1, 1, 1}, "winograd", 270, 1, RELU, true},
     {{2, 17, {13, 12}, 3, 1, 1, 1}, "winograd", 3900, 1},
+    {{2, 51, {29, 31}, 3, 1, 1, 1}, "winograd", 240, 3, RELU, true},
+    {{1, 40, {6, 7}, 3, 1, 1, 1}, "winograd", 128, 2, LEAKY},
+    {{1, 520, {5, 7}, 3, 1, 1, 1}, "winograd", 288, 2},
+    {{2, 40, {9, 11}, 1, 1, 1}, "conv", 70, 1, LEAKY, true, .poisoned = true},
+    {{1, 20, {11, 17}, 3, 1, 1, 1}, "depthwise", 20, 20, LEAKY},
     {{2, 37, {19, 23}, 3, 1, 1, 1}, "depthwise", 37, 37, {ACTIVATION_CLIP, 0, 0, 0.5F}, true},
     {{1, 96, {30, 31}, 3, 2, 1, 1}, "depthwise", 96, 96, RELU},
     {{1, 144, {7, 7}, 3, 1, 1, 1}, "depthwise", 144, 144, RELU, .poisoned = true},
@@ -129,7 +132,7 @@ static void build_convolution(struct trial *trial, const void *context) {
 }
 
 START_TEST(convolution_matches_the_reference) {
-    run_sweep(build_convolution, &convs[_i].sweep, convs[_i].kernel, convs[_i].poisoned ? poison : NULL);
+    run_sweep(build_convolution, &convs[_i].sweep, convs[_i].kernel, convs[_i].poisoned ? rig_poison_first : NULL);
 }
 END_TEST
 
@@ -158,7 +161,7 @@ static void build_pooling(struct trial *trial, const void *context) {
 }
 
 START_TEST(pooling_matches_the_reference) {
-    run_sweep(build_pooling, &pools[_i].sweep, "pool", pools[_i].poisoned ? poison : NULL);
+    run_sweep(build_pooling, &pools[_i].sweep, "pool", pools[_i].poisoned ? rig_poison_first : NULL);
 }
 END_TEST
 

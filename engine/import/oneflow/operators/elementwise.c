@@ -102,7 +102,7 @@ static struct node *composite(struct flow_step *step) {
                         build_unary(graph, FORMULA_HYPERBOLIC_TANGENT, build_unary(graph, FORMULA_SOFTPLUS, x)));
     case HARD_SIGMOID: return between(graph, shifted(graph, scaled(graph, x, 1.0 / 6), 0.5), 0, 1);
     case HARD_TANH: return between(graph, x, flow_real(step, "min_val", -1), flow_real(step, "max_val", 1));
-    case LEAKY: return if_positive(graph, x, scaled(graph, x, flow_real(step, "alpha", 0)));
+    case LEAKY: return build_binary(graph, FORMULA_LEAKY_RELU, x, scalar_like(graph, x, flow_real(step, "alpha", 0)));
     case ELU: return if_positive(graph, x, scaled(graph, exponential_less_one(graph, x), flow_real(step, "alpha", 1)));
     case SELU:
         return scaled(graph, if_positive(graph, x, scaled(graph, exponential_less_one(graph, x), 1.6732632423543772)),
@@ -115,7 +115,7 @@ static struct node *composite(struct flow_step *step) {
 static struct node *parametric_relu(struct flow_step *step) {
     struct node *x = step->in[0], *slopes = step->in[1];
     if (rank_of(slopes) == 1) slopes = along_axis(step->graph, slopes, 1, rank_of(x));
-    return if_positive(step->graph, x, multiply(step->graph, x, slopes));
+    return build_binary(step->graph, FORMULA_LEAKY_RELU, x, slopes);
 }
 
 enum { LOW = 1, HIGH = 2 };

@@ -5,10 +5,6 @@ static struct node *by_sign(struct graph *graph, struct node *x, struct node *ne
     return build_select(graph, less(graph, x, scalar_like(graph, x, 0)), negative, otherwise);
 }
 
-static struct node *leaky_relu(struct graph *graph, struct node *x, struct node *slope) {
-    return by_sign(graph, x, multiply(graph, x, slope), x);
-}
-
 static struct node *hard_sigmoid(struct graph *graph, struct node *x, double alpha, double beta) {
     struct node *line = shifted(graph, scaled(graph, x, alpha), beta);
     return clamp(graph, line, scalar_like(graph, x, 0), scalar_like(graph, x, 1));
@@ -33,10 +29,13 @@ static struct node *gelu(struct step *step) {
 
 static struct node *leaky(struct step *step) {
     struct node *x = step->in[0];
-    return leaky_relu(step->graph, x, scalar_like(step->graph, x, real_attribute(step, "alpha", 0.01)));
+    return build_binary(step->graph, FORMULA_LEAKY_RELU, x,
+                        scalar_like(step->graph, x, real_attribute(step, "alpha", 0.01)));
 }
 
-static struct node *parametric(struct step *step) { return leaky_relu(step->graph, step->in[0], step->in[1]); }
+static struct node *parametric(struct step *step) {
+    return build_binary(step->graph, FORMULA_LEAKY_RELU, step->in[0], step->in[1]);
+}
 
 static struct node *thresholded(struct step *step) {
     struct graph *graph = step->graph;

@@ -1,4 +1,4 @@
-#include "engine/cpu/map_bytes.h"
+#include "engine/cpu/map_idioms.h"
 
 struct chain {
     const struct instruction *code;
@@ -25,7 +25,7 @@ static bool is_bounded(struct chain *chain, enum formula formula, double bound) 
     return other >= 0 && chain->code[other].formula == FORMULA_LITERAL && chain->code[other].literal.real == bound;
 }
 
-static void find_quantizing(struct chain chain, struct map_bytes *found) {
+static void find_quantizing(struct chain chain, struct map_idioms *found) {
     const int cast = chain.at;
     const double lowest = chain.code[cast].dtype == DTYPE_I8 ? INT8_MIN : 0;
     chain.at = chain.code[cast].operand[0];
@@ -38,7 +38,7 @@ static void find_quantizing(struct chain chain, struct map_bytes *found) {
     found->chains[cast] = (struct map_chain){(int8_t)chain.at, (int8_t)zero, (int8_t)scale};
 }
 
-static void find_dequantizing(struct chain chain, struct map_bytes *found) {
+static void find_dequantizing(struct chain chain, struct map_idioms *found) {
     const int end = chain.at, scale = step_back(&chain, FORMULA_MULTIPLY), zero = step_back(&chain, FORMULA_SUBTRACT);
     if (scale < 0 || step_back(&chain, FORMULA_CAST) < 0) return;
     const struct instruction *load = &chain.code[chain.at];
@@ -48,7 +48,7 @@ static void find_dequantizing(struct chain chain, struct map_bytes *found) {
 }
 
 /* A residual connection, where the operands lie as the result does. */
-static void find_sum(const struct step *step, const int uses[], struct map_bytes *found) {
+static void find_sum(const struct step *step, const int uses[], struct map_idioms *found) {
     const struct instruction *code = step->as->map.code;
     const int last = (int)step->as->map.count - 1, sum = found->chains[last].x;
     if (!(found->quantizes >> last & 1) || dtype_size(step->out.dtype) != 1 || code[sum].formula != FORMULA_ADD ||
@@ -66,9 +66,28 @@ static void find_sum(const struct step *step, const int uses[], struct map_bytes
     found->is_sum = true, found->absorbed |= passed;
 }
 
-struct map_bytes map_find_bytes(const struct step *step, uint32_t varying) {
+static void find_shift(const struct instruction code[], int at, const int uses[], struct map_idioms *found) {
+    const uint8_t *operand = code[at].operand;
+    if (code[at].dtype != DTYPE_F32 || found->absorbed >> at & 1) return;
+    if (code[at].formula == FORMULA_RELU && (found->shifts & ~found->rectifies) >> operand[0] & 1 &&
+        uses[operand[0]] == 1) {
+        found->shifts |= 1U << at, found->rectifies |= 1U << at, found->absorbed |= 1U << operand[0];
+        found->chains[at] = found->chains[operand[0]];
+    }
+    for (int i = 0; code[at].formula == FORMULA_ADD && i < 2; i++) {
+        const struct instruction *product = &code[operand[i]];
+        if (product->formula != FORMULA_MULTIPLY || uses[operand[i]] > 1 || found->dequantizes >> operand[i] & 1)
+            continue;
+        found->shifts |= 1U << at, found->absorbed |= 1U << operand[i];
+        found->chains[at] =
+            (struct map_chain){(int8_t)product->operand[0], (int8_t)operand[!i], (int8_t)product->operand[1]};
+        return;
+    }
+}
+
+struct map_idioms map_find_idioms(const struct step *step, uint32_t varying) {
     const struct instruction *code = step->as->map.code;
-    struct map_bytes found = {0};
+    struct map_idioms found = {0};
     int uses[MAP_MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < step->as->map.count; i++) {
         const struct instruction *at = &code[i];
@@ -86,5 +105,6 @@ struct map_bytes map_find_bytes(const struct step *step, uint32_t varying) {
         if (code[i].formula == FORMULA_MULTIPLY) find_dequantizing(chain, &found);
     }
     find_sum(step, uses, &found);
+    for (int i = 0; i < step->as->map.count; i++) find_shift(code, i, uses, &found);
     return found;
 }
