@@ -26,6 +26,7 @@ bool geometry_is_pointwise(const struct geometry *geometry) {
 
 void geometry_request_layout(struct task *task) {
     task->input_layout[LAYER_X] = task->input_layout[LAYER_RESIDUAL] = task->output_layout = LAYOUT_CHANNELS_LAST;
+    task->fills_slices = false;
 }
 
 void geometry_accept_slices(struct task *task) {

@@ -17,6 +17,7 @@ from tests.e2e.scaled import (
     model,
     refused,
     scale_of,
+    seeing_cgroup,
     served,
     table_model,
     wait_to_serve,

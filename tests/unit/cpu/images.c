@@ -20,7 +20,7 @@ static struct node *any_layer(struct trial *trial, struct node *x) {
     struct graph *graph = trial->graph;
     const int64_t channels = x->shape.dim[1], filters = 1 + trial_below(trial, 40);
     const struct window window = square(3);
-    switch (trial_below(trial, 10)) {
+    switch (trial_below(trial, 12)) {
     case 0: return convolve(trial, x, filters, 1, 1);
     case 1: return build_unary(graph, FORMULA_SILU, convolve(trial, x, filters, 1, 3));
     case 2: return convolve(trial, x, filters, 1, 5);
@@ -30,6 +30,8 @@ static struct node *any_layer(struct trial *trial, struct node *x) {
     case 6: return build_pool(graph, x, trial_below(trial, 2) ? POOL_MAX : POOL_MEAN, &window, false);
     case 7: return build_binary(graph, FORMULA_ADD, x, convolve(trial, x, channels, 1, 1));
     case 8: return build_slice(graph, x, 1, channels / 2, 1, channels - channels / 2);
+    case 9:
+    case 10: return channels % 2 ? convolve(trial, x, 16, 1, 1) : convolve(trial, x, 16, 2, 3);
     default: return build_unary(graph, FORMULA_HYPERBOLIC_TANGENT, x);
     }
 }

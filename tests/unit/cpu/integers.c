@@ -205,7 +205,27 @@ START_TEST(quantized_sums_are_exact) {
 }
 END_TEST
 
+static void build_sliced_depthwise(struct trial *trial, const void *context) {
+    (void)context;
+    struct graph *graph = trial->graph;
+    const struct window window = {{1, 1}, {1, 1}, {3, 3}, {1, 1}, {1, 1}};
+    struct node *x = build_transpose(graph, trial_input(trial, DTYPE_U8, SHAPE(-1, 6, 17, 50)), (int[]){0, 3, 1, 2}),
+                *parts[2];
+    for (int i = 0; i < 2; i++)
+        parts[i] =
+            build_conv(graph, centered(graph, build_slice(graph, x, 1, 3 + 25 * i, 1, 21), NULL),
+                       centered(graph, bytes(trial, SHAPE(21, 1, 3, 3), DTYPE_I8, false), NULL), NULL, &window, 21);
+    trial_output(trial, build_concat(graph, parts, 2, 1));
+}
+
+START_TEST(a_depthwise_layer_reads_and_writes_slices_of_channels) {
+    rig_run(
+        &(struct experiment){build_sliced_depthwise, NULL, "depthwise depthwise copy", {2}, 256, .tolerance = 1e-30});
+}
+END_TEST
+
 TEST_CASE(integers) {
+    tcase_add_test(tests, a_depthwise_layer_reads_and_writes_slices_of_channels);
     tcase_add_loop_test(tests, quantized_sums_are_exact, 0, 16);
     tcase_add_loop_test(tests, quantizing_is_exact, 0, 12);
     tcase_add_loop_test(tests, a_layer_quantizes_its_result_for_the_next, 0, 2);
