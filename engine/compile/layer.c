@@ -101,6 +101,7 @@ static bool absorb(struct graph *graph, struct layer *layer, enum formula formul
     case FORMULA_GELU:
     case FORMULA_GELU_TANH:
     case FORMULA_SILU:
+    case FORMULA_MISH:
     case FORMULA_HARD_SWISH:
     case FORMULA_SIGMOID:
     case FORMULA_HYPERBOLIC_TANGENT: *layer->activation = (struct activation){ACTIVATION_FORMULA, formula}; return true;

@@ -40,24 +40,6 @@ static struct node *cast_after_view(struct graph *graph, struct node *node) {
     return build_cast(graph, rebuild(graph, node, cast->inputs), node->dtype);
 }
 
-/* The maximum of a wide window that steps by 1 is that of its rows' maxima, which its neighbours share. */
-static struct node *separate_maximum(struct graph *graph, struct node *node) {
-    enum { FEWEST_TAPS = 5 };
-    if (node->op != OP_POOL || node->as.pool.pooling != POOL_MAX) return NULL;
-    const struct window *window = &node->as.pool.window;
-    const int space = node->shape.rank - 2;
-    for (int i = 0; i < space; i++)
-        if (space == 1 || window->size[i] < FEWEST_TAPS || window->stride[i] > 1) return NULL;
-    struct node *x = node->inputs[0];
-    for (int axis = space - 1; axis >= 0; axis--) {
-        struct window line = *window;
-        for (int i = 0; i < space; i++)
-            if (i != axis) line.size[i] = line.dilation[i] = 1, line.before[i] = line.after[i] = 0;
-        x = build_pool(graph, x, POOL_MAX, &line, false);
-    }
-    return x && shape_equal(&x->shape, &node->shape) ? x : NULL;
-}
-
 static struct node *drop_recast(struct graph *graph, struct node *node) {
     (void)graph;
     return node->op == OP_RECAST ? node->inputs[0] : NULL;
@@ -68,9 +50,9 @@ void graph_use_integers(struct graph *graph) {
 }
 
 void graph_fuse(struct graph *graph, bool keeps_recasts) {
-    static rewrite_rule *const rules[] = {fuse_attention,   join_reshapes,   fuse_norm,          recognize_activation,
-                                          fuse_into_layer,  fuse_quantizing, fuse_norm_residual, cast_after_view,
-                                          separate_maximum, join_parts};
+    static rewrite_rule *const rules[] = {fuse_attention,  join_reshapes,    fuse_norm,          recognize_activation,
+                                          fuse_into_layer, fuse_quantizing,  fuse_norm_residual, repeat_channels,
+                                          cast_after_view, separate_maximum, join_parts};
     if (graph_failed(graph)) return;
     if (!keeps_recasts) rewrite(graph, drop_recast);
     pin_selected_scalars(graph);

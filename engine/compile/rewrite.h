@@ -9,7 +9,7 @@
 typedef struct node *rewrite_rule(struct graph *graph, struct node *node);
 
 rewrite_rule recognize_integer_layer, fuse_attention, fuse_norm, fuse_norm_residual, recognize_activation,
-    fuse_into_layer, fuse_quantizing, fuse_blend, join_parts, spell_group_norm;
+    fuse_into_layer, fuse_quantizing, fuse_blend, join_parts, spell_group_norm, separate_maximum, repeat_channels;
 void merge_projections(struct graph *graph, const struct specialization targets[]);
 void lower_precision(struct graph *graph, const struct specialization targets[]);
 static inline const struct specialization *target_of(const struct graph *graph, const struct specialization targets[],

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Threads part at whole cache lines. */
-enum { BLOCK = 512, LINE = 16, CHUNK = 8192, MOST_STRETCHES = 16 };
+enum { BLOCK = 512, LINE = 16, CHUNK = 8192, MOST_STRETCHES = 16, LONGEST_TURNED = 64 };
 
 struct reduce {
     struct share share;
@@ -20,6 +20,7 @@ struct reduce {
      * rows, and read them as they were written. */
     int64_t stretches, columns, chunk_rows;
     bool across; /* vectors run along the last kept axis, and not the last reduced one */
+    bool turns;  /* for which short rows are first turned on end */
 };
 
 static bool accepts(const struct device *device, const struct node *node) {
@@ -67,15 +68,18 @@ static bool plan(struct step *step, struct error *err) {
     strided_coalesce(&reduce->reduced, 1);
     int64_t kept = last_dim(&reduce->kept[0]), reduced = last_dim(&reduce->reduced),
             outputs = shape_elements(&step->out.shape);
-    reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, LINE));
+    const bool has_rows = reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1;
+    /* A row's position costs far more to find by itself than its sum does. */
+    const int64_t short_row = has_rows && step->out.dtype != step->in[0].dtype ? LONGEST_TURNED : LINE;
+    reduce->across = kept > 1 && (last_stride(&reduce->kept[0]) == 1 || reduced < MIN(kept, short_row));
+    reduce->turns = reduce->across && has_rows && reduced > 0 && last_stride(&reduce->kept[0]) != 1;
     reduce->folded = (enum reduction)step->as->reduce.reduction;
     if (reduce->folded == REDUCE_FIRST_MAX || reduce->folded == REDUCE_LAST_MAX) reduce->folded = REDUCE_MAX;
     if (reduce->folded == REDUCE_FIRST_MIN || reduce->folded == REDUCE_LAST_MIN) reduce->folded = REDUCE_MIN;
     plan_stretches(step, reduce);
     if (reduce->stretches) return true;
     /* Each output then comes from one stretch of the input, and these follow each other. */
-    if (!reduce->across && reduce->reduced.shape.rank == 1 && last_stride(&reduce->reduced) == 1)
-        feed_accept(step, reduced);
+    if (!reduce->across && has_rows) feed_accept(step, reduced);
     share_scratch(step, 0, 0);
     /* Across, a narrow item would read a little of each of many rows. */
     int64_t items = share_items(&reduce->share, reduce->across && outputs < BLOCK * 8 * reduce->share.threads ? 1 : 8);
@@ -94,24 +98,25 @@ static double first_total(enum reduction folded) {
     return folded == REDUCE_MAX ? -INFINITY : folded == REDUCE_MIN ? INFINITY : folded == REDUCE_PRODUCT;
 }
 
-static void fold(const struct step *step, const float *in, double totals[], int64_t count) {
+/* What some outputs come from. */
+struct terms {
+    const float *data;
+    const struct strided *reduced;
+    int64_t kept_stride;
+};
+
+static void fold(const struct step *step, const struct terms *terms, double totals[], int64_t count) {
     const struct isa *isa = isa_of(step->task);
     const struct reduce *reduce = step->state;
-    const struct strided *reduced = &reduce->reduced;
-    const int64_t length = last_dim(reduced), stride = last_stride(reduced),
-                  kept_stride = last_stride(&reduce->kept[0]);
+    const struct strided *reduced = terms->reduced;
+    const int64_t length = last_dim(reduced), stride = last_stride(reduced), kept_stride = terms->kept_stride;
     const int64_t most = !reduce->across ? (stride == 1 ? length : BLOCK) : kept_stride == 1 ? length : 1;
     float buffer[BLOCK];
     for (int64_t i = 0; i < count; i++) totals[i] = first_total(reduce->folded);
-    if (reduce->across && kept_stride != 1 && stride == 1 && reduced->shape.rank == 1) { /* short rows, turned on end */
-        float turned[LINE * BLOCK];
-        isa->copy_matrix(turned, count, in, 1, kept_stride, length, count);
-        isa->reduce_across(reduce->folded, totals, turned, length, count, count);
-        return;
-    }
+
     for (int64_t row = 0, rows = shape_span(&reduced->shape, 0, reduced->shape.rank - 1); row < rows; row++)
         for (int64_t i = 0; i < length; i += most) {
-            const float *start = in + offset_at(reduced, reduced->shape.rank - 1, row) + i * stride;
+            const float *start = terms->data + offset_at(reduced, reduced->shape.rank - 1, row) + i * stride;
             int64_t part = MIN(most, length - i);
             if (reduce->across)
                 isa->reduce_across(reduce->folded, totals, side_by_side(start, kept_stride, count, buffer), part,
@@ -182,11 +187,12 @@ static int64_t position_of(float extreme, const float *in, const struct strided 
     return at;
 }
 
-static void store_positions(const struct step *step, const double extremes[], const float *in, int64_t *out,
+static void store_positions(const struct step *step, const struct terms *terms, const double extremes[], int64_t *out,
                             int64_t count) {
     const struct reduce *reduce = step->state;
-    const struct strided *reduced = &reduce->reduced;
-    const int64_t stride = last_stride(&reduce->kept[0]);
+    const struct strided *reduced = terms->reduced;
+    const float *in = terms->data;
+    const int64_t stride = terms->kept_stride;
     const bool last = step->as->reduce.reduction >= REDUCE_LAST_MAX, located = count >= LINE && stride == 1;
     int64_t positions[BLOCK];
     if (located)
@@ -205,6 +211,9 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
     const struct strided *in = &reduce->kept[0], *out = &reduce->kept[1];
     const int64_t total = shape_elements(&out->shape), unit = reduce->across ? LINE : 1, units = CEIL_DIV(total, unit);
     const int64_t end = MIN(share_start(units, reduce->items, item + 1) * unit, total);
+    const int64_t length = last_dim(&reduce->reduced);
+    struct strided on_end = reduce->reduced;
+    float turned[CHUNK];
     double totals[BLOCK];
     for (int64_t first = share_start(units, reduce->items, item) * unit, count; first < end; first += count) {
         const int64_t offset = offset_at(in, in->shape.rank, first);
@@ -214,12 +223,19 @@ static void reduce_item(const void *context, int64_t item, struct worker *worker
             reduce_wide(step, (const char *)launch->in[0] + offset * (int64_t)dtype_size(in->dtype), to, count);
             continue;
         }
-        const float *from = feed_read(step, launch, worker, offset, offset + last_dim(&reduce->reduced));
-        fold(step, from, totals, count);
+        struct terms terms = {feed_read(step, launch, worker, offset, offset + length), &reduce->reduced,
+                              last_stride(in)};
+        if (reduce->turns) {
+            count = MIN(count, CHUNK / length / LINE * LINE);
+            isa_of(step->task)->copy_matrix(turned, count, terms.data, 1, terms.kept_stride, length, count);
+            on_end.stride[0] = count;
+            terms = (struct terms){turned, &on_end, 1};
+        }
+        fold(step, &terms, totals, count);
         if (out->dtype == DTYPE_F32)
             store_totals(step, totals, to, count);
         else
-            store_positions(step, totals, from, (int64_t *)to, count);
+            store_positions(step, &terms, totals, (int64_t *)to, count);
     }
 }
 

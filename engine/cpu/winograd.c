@@ -3,7 +3,8 @@
  * The image is cut into tiles. Each tile's inputs are transformed; for each position in the transformed tile, one
  * matrix product for each group takes channels to filters; and the results are transformed back. With many tiles, a
  * thread does all three for a block of them, in its own cache. With few, the threads share each stage, and so share out
- * the weights. */
+ * the weights.
+ * In a volume, the planes that a window spans are like further channels. */
 #include "engine/cpu/geometry.h"
 #include "engine/cpu/product.h"
 
@@ -31,29 +32,37 @@ struct winograd {
     struct product product;
 };
 
+/* What each product sums over: a group's channels, in each plane of the window. */
+static int64_t terms_of(const struct node *node) {
+    const struct shape *filters = &node->inputs[LAYER_WEIGHT]->shape;
+    return shape_span(filters, 1, filters->rank - 2);
+}
+
+static int64_t matrix_size(const struct node *node) {
+    return node->inputs[LAYER_WEIGHT]->shape.dim[0] * terms_of(node);
+}
+
 static bool accepts(const struct device *device, const struct node *node) {
     const struct window *window = &node->as.conv.window;
     const struct node *weight = node->inputs[LAYER_WEIGHT];
-    if (!cpu_accepts_floats(device, node) || node->shape.rank != 4 || weight->stage == STAGE_RUN) return false;
-    for (int i = 0; i < 2; i++)
+    const int space = node->shape.rank - 2;
+    if (!cpu_accepts_floats(device, node) || space < 2 || weight->stage == STAGE_RUN) return false;
+    for (int i = space - 2; i < space; i++)
         if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || node->shape.dim[2 + i] < 3)
             return false;
     const int64_t groups = node->as.conv.groups, filters = weight->shape.dim[0] / groups;
+    if (space > 2 && groups > 1) return false;
     return MIN(filters, weight->shape.dim[1]) >= FEWEST_CHANNELS &&
            (groups == 1 ||
             (filters >= FEWEST_GROUP_FILTERS && filters % ((const struct isa *)device->state)->lanes == 0));
 }
 
 static bool suits(const struct node *node, enum precision precision) {
-    const struct shape *filters = &node->inputs[LAYER_WEIGHT]->shape;
-    return precision != PRECISION_BF16 || filters->dim[0] * filters->dim[1] <= MOST_BESIDE_BF16;
+    return precision != PRECISION_BF16 || matrix_size(node) <= MOST_BESIDE_BF16;
 }
 
 /* The side of a tile's output. */
-static int tile_size(const struct node *node) {
-    const struct shape *filters = &node->inputs[LAYER_WEIGHT]->shape;
-    return filters->dim[0] * filters->dim[1] <= MOST_FOR_LARGE_TILE ? 4 : 2;
-}
+static int tile_size(const struct node *node) { return matrix_size(node) <= MOST_FOR_LARGE_TILE ? 4 : 2; }
 
 /* Each position has the panels of all the groups, one after another. */
 static bool pack(const struct task *task, int input, const struct strided *weight, void *packed, struct error *err) {
@@ -61,18 +70,23 @@ static bool pack(const struct task *task, int input, const struct strided *weigh
     enum { TAPS = 9, MOST_FLOATS = 256 };
     const struct isa *isa = isa_of(task);
     const int64_t filters = weight->shape.dim[0], channels = weight->shape.dim[1], most = MOST_FLOATS / isa->panel;
-    const int64_t group_filters = filters / task->node->as.conv.groups;
+    const int64_t group_filters = filters / task->node->as.conv.groups, terms = terms_of(task->node),
+                  *stride = weight->stride;
     float taps[TAPS * MOST_FLOATS];
     for (int64_t filter = 0, count; filter < filters; filter += count) {
         count = MIN(isa->panel, group_filters - filter % group_filters);
-        for (int64_t channel = 0; channel < channels; channel += most) {
-            struct strided part = *weight;
-            part.shape.dim[0] = count, part.shape.dim[1] = MIN(most, channels - channel);
-            part.data = (float *)weight->data + filter * weight->stride[0] + channel * weight->stride[1];
+        for (int64_t term = 0, some; term < terms; term += some) {
+            const int last = weight->shape.rank - 1;
+            const int64_t channel = term % channels, width = ROUND_UP(count, isa->lanes);
+            some = MIN(most, channels - channel);
+            const struct strided part = {DTYPE_F32,
+                                         SHAPE(count, some, 3, 3),
+                                         {stride[0], stride[1], stride[last - 1], stride[last]},
+                                         (float *)weight->data + filter * stride[0] + channel * stride[1] +
+                                             term / channels * stride[2]};
             panels_pack_filters(isa, taps, &part, 1);
-            int64_t width = ROUND_UP(count, isa->lanes);
-            isa->winograd_filters(tile_size(task->node), (float *)packed + filter * channels + channel * width,
-                                  panels_floats(isa, channels, filters), taps, part.shape.dim[1] * width);
+            isa->winograd_filters(tile_size(task->node), (float *)packed + filter * terms + term * width,
+                                  panels_floats(isa, terms, filters), taps, some * width);
         }
     }
     return true;
@@ -87,7 +101,7 @@ static bool compile(struct task *task, struct error *err) {
     task->packing[LAYER_WEIGHT] = (struct packing){
         .name = "winograd",
         .variant = (uint64_t)(task->node->as.conv.groups << 40 | filters->dim[0] << 16 | side << 8 | isa->panel),
-        .bytes = sizeof(float) * (size_t)(side * side * panels_floats(isa, filters->dim[1], filters->dim[0])),
+        .bytes = sizeof(float) * (size_t)(side * side * panels_floats(isa, terms_of(task->node), filters->dim[0])),
         .pack = pack};
     return true;
 }
@@ -99,10 +113,12 @@ static bool plan(struct step *step, struct error *err) {
     w.filters = step->out.shape.dim[1], w.groups = step->as->conv.groups;
     w.tiles_down = CEIL_DIV(w.geometry.axis[AXIS_Y].out, w.size);
     w.tiles_across = CEIL_DIV(w.geometry.axis[AXIS_X].out, w.size);
-    w.tiles = w.geometry.batch * w.tiles_down * w.tiles_across;
-    w.in_width = ROUND_UP(w.geometry.channels, isa->lanes), w.out_width = ROUND_UP(w.filters, isa->lanes);
-    w.product =
-        (struct product){w.positions * w.groups, w.tiles, w.out_width / w.groups, w.geometry.channels / w.groups};
+    const struct axis *deep = &w.geometry.axis[AXIS_Z];
+    w.tiles = w.geometry.batch * deep->out * w.tiles_down * w.tiles_across;
+    w.in_width =
+        ROUND_UP((deep->size - 1) * w.geometry.channels, isa->lanes) + ROUND_UP(w.geometry.channels, isa->lanes);
+    w.out_width = ROUND_UP(w.filters, isa->lanes);
+    w.product = (struct product){w.positions * w.groups, w.tiles, w.out_width / w.groups, terms_of(step->task->node)};
     struct winograd *state = share_plan(step, sizeof w, product_cycles(isa, &w.product), err);
     if (!state) return false;
     w.share = state->share;
@@ -133,7 +149,7 @@ struct planes {
     float *in, *out;
 };
 
-/* The first output pixel of a tile. */
+/* The first output pixel of a tile. Each plane of a volume counts as an image. */
 struct corner {
     int64_t image, y, x;
 };
@@ -149,17 +165,25 @@ static void transform_inputs(const void *context, int64_t first, int64_t end, st
     (void)worker;
     const struct planes *planes = context;
     const struct winograd *w = planes->step->state;
-    const struct axis *down = &w->geometry.axis[AXIS_Y], *across = down + 1;
+    const struct axis *deep = &w->geometry.axis[AXIS_Z], *down = deep + 1, *across = deep + 2;
     struct patch patch = {w->size, w->geometry.channels, w->plane, down->pitch, across->pitch};
     for (int64_t tile = first; tile < end; tile++) {
         struct corner corner = corner_of(w, tile);
         int64_t y = corner.y - down->before, x = corner.x - across->before;
-        patch.top = clamp(-y, w->size + 2), patch.bottom = clamp(down->in - y, w->size + 2);
+        patch.top = clamp(-y, w->size + 2);
         patch.left = clamp(-x, w->size + 2), patch.right = clamp(across->in - x, w->size + 2);
-        int64_t start = corner.image * w->geometry.image_pitch + MAX(y, 0) * down->pitch + MAX(x, 0) * across->pitch;
-        isa_of(planes->step->task)
-            ->winograd_input(&patch, planes->in + (tile - planes->first) * w->in_width,
-                             (const float *)planes->launch->in[LAYER_X] + start);
+        const struct reach reach = axis_reach(deep, corner.image % deep->out);
+        const float *pixels = (const float *)planes->launch->in[LAYER_X] +
+                              corner.image / deep->out * w->geometry.image_pitch + MAX(y, 0) * down->pitch +
+                              MAX(x, 0) * across->pitch;
+        /* In order, since each may write the rest of a vector past its channels. */
+        for (int64_t tap = 0; tap < deep->size; tap++) {
+            const bool inside = tap >= reach.first && tap < reach.end;
+            patch.bottom = inside ? clamp(down->in - y, w->size + 2) : patch.top;
+            isa_of(planes->step->task)
+                ->winograd_input(&patch, planes->in + (tile - planes->first) * w->in_width + tap * patch.channels,
+                                 pixels + (inside ? (reach.origin + tap * deep->dilation) * deep->pitch : 0));
+        }
     }
 }
 

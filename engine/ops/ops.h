@@ -176,7 +176,7 @@ enum { LAYER_X, LAYER_WEIGHT, LAYER_BIAS, LAYER_RESIDUAL };
 enum activation_kind { ACTIVATION_NONE, ACTIVATION_CLIP, ACTIVATION_FORMULA };
 struct activation {
     int32_t kind;
-    int32_t formula; /* RELU, LEAKY_RELU, GELU, GELU_TANH, SILU, HARD_SWISH, SIGMOID or HYPERBOLIC_TANGENT */
+    int32_t formula; /* RELU, LEAKY_RELU, GELU, GELU_TANH, SILU, MISH, HARD_SWISH, SIGMOID or HYPERBOLIC_TANGENT */
     float low, high; /* of a clip. The first is also a formula's second operand */
 };
 struct linear_attributes {

@@ -6,6 +6,7 @@
 static double softplus(double x) { return fmax(x, 0) + log1p(exp(-fabs(x))); }
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double silu(double x) { return x / (1 + exp(-x)); }
+static double mish(double x) { return x * tanh(softplus(x)); }
 static double gelu(double x) { return 0.5 * x * (1 + erf(x / sqrt(2))); }
 
 static const struct {
@@ -21,6 +22,7 @@ static const struct {
     {FORMULA_SIGMOID, sigmoid, 1e-30},
     {FORMULA_GELU, gelu, 1},
     {FORMULA_SILU, silu, 1},
+    {FORMULA_MISH, mish, 1},
     {FORMULA_SINE, sin, FLT_MIN},
     {FORMULA_COSINE, cos, FLT_MIN},
     {FORMULA_TANGENT, tan, FLT_MIN},

@@ -134,6 +134,8 @@ START_TEST(positions_of_extremes_are_exact) {
         struct reduced reduced = {_i, 1U << i % 3, orders[i]};
         rig_run(&(struct experiment){
             build_reduction, &reduced, "reduce", {7, 19, 601}, .adjust = make_ties, .tolerance = 1e-30});
+        rig_run(&(struct experiment){
+            build_reduction, &reduced, "reduce", {3, 170, 53}, .adjust = make_ties, .tolerance = 1e-30});
     }
 }
 END_TEST
