@@ -50,7 +50,7 @@ static void find_dequantizing(struct chain chain, struct map_idioms *found) {
 /* A residual connection, where the operands lie as the result does. */
 static void find_sum(const struct step *step, const int uses[], struct map_idioms *found) {
     const struct instruction *code = step->as->map.code;
-    const int last = (int)step->as->map.count - 1, sum = found->chains[last].x;
+    const int last = (int)step->as->map.count - 1, sum = (uint8_t)found->chains[last].x;
     if (!(found->quantizes >> last & 1) || dtype_size(step->out.dtype) != 1 || code[sum].formula != FORMULA_ADD ||
         uses[sum] > 1)
         return;
