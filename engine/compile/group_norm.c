@@ -2,7 +2,8 @@
  * convolutions it would have the image transposed on its way in and out. These ops take it as it lies. */
 #include "engine/compile/rewrite.h"
 
-/* y = x * scale + shift, with one of each for a group or a channel. */
+/* y = x * scale + shift, with one of each for a group or a channel. The mean is taken off x beforehand: within the
+ * shift it would swamp the bias, as the scale of an even image is in the hundreds. */
 struct affine {
     struct node *scale, *shift;
 };
@@ -41,20 +42,19 @@ static struct affine followed_by(struct graph *graph, struct affine affine, cons
     return affine;
 }
 
-/* What `node` makes of the image: the norm, and then any steps by group. */
-static struct affine affine_of(struct graph *graph, const struct node *node, struct node *image,
+/* What `node` makes of the image's deviations from `mean`: the norm, and then any steps by group. */
+static struct affine affine_of(struct graph *graph, const struct node *node, struct node *image, struct node *mean,
                                const struct shape *members) {
-    if (node->op != OP_NORM) return followed_by(graph, affine_of(graph, node->inputs[0], image, members), node);
-    struct node *mean = group_means(graph, image, members);
-    struct node *deviations = build_binary(graph, FORMULA_SUBTRACT, image, by_channel(graph, mean, image, members));
+    if (node->op != OP_NORM) return followed_by(graph, affine_of(graph, node->inputs[0], image, mean, members), node);
+    struct node *deviations = build_binary(graph, FORMULA_SUBTRACT, image, mean);
     struct node *squares = build_binary(graph, FORMULA_MULTIPLY, deviations, deviations);
     if (!squares) return (struct affine){0};
     struct node *variance = build_binary(graph, FORMULA_ADD, group_means(graph, squares, members),
                                          build_scalar(graph, DTYPE_F32, node->as.norm.epsilon));
     struct node *scale = build_binary(graph, FORMULA_QUOTIENT, build_scalar(graph, DTYPE_F32, 1),
                                       build_unary(graph, FORMULA_SQUARE_ROOT, variance));
-    return (struct affine){scale,
-                           build_unary(graph, FORMULA_NEGATE, build_binary(graph, FORMULA_MULTIPLY, mean, scale))};
+    /* The shift starts as zeros that are shaped and staged like the scale, which is what `absorb_step` looks for. */
+    return (struct affine){scale, build_binary(graph, FORMULA_MULTIPLY, scale, build_scalar(graph, DTYPE_F32, 0))};
 }
 
 static bool is_by_channel(const struct node *operand, const struct node *image) {
@@ -98,8 +98,11 @@ static struct node *spell_out(struct graph *graph, struct node *node) {
     const struct shape members = SHAPE(node->shape.dim[0], groups, channels / groups);
     struct node *image = build_reshape(graph, norm->inputs[NORM_X], &node->shape);
     if (!image) return NULL;
-    const struct affine affine = affine_of(graph, last, image, &members);
-    return apply_affine(graph, image,
+    struct node *mean = by_channel(graph, group_means(graph, image, &members), image, &members);
+    const struct affine affine = affine_of(graph, last, image, mean, &members);
+    /* A second subtraction would be merged with the variance's, whose result would then have to be stored. */
+    struct node *deviations = build_binary(graph, FORMULA_ADD, image, build_unary(graph, FORMULA_NEGATE, mean));
+    return apply_affine(graph, deviations,
                         (struct affine){by_channel(graph, affine.scale, image, &members),
                                         by_channel(graph, affine.shift, image, &members)});
 }
