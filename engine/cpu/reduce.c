@@ -47,7 +47,7 @@ static void plan_stretches(struct step *step, struct reduce *reduce) {
     const int64_t rows = last_dim(&reduce->reduced), columns = last_stride(&reduce->reduced),
                   outputs = shape_elements(&step->out.shape);
     if (reduce->reduced.shape.rank > 1 || step->out.dtype != DTYPE_F32 || reduce->folded == REDUCE_PRODUCT ||
-        !layout_holds(LAYOUT_DENSE, &step->in[0]) || (columns == 1 && outputs > 1) ||
+        !layout_holds(LAYOUT_DENSE, &step->in[0]) ||
         (columns > 1 && (last_dim(kept) != columns || last_stride(&kept[1]) != 1)))
         return;
     const int64_t stretches = MIN(MIN(rows / (2 * LINE), rows * columns / (2 * CHUNK)), MOST_STRETCHES);
