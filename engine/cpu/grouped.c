@@ -100,7 +100,8 @@ static bool compile(struct task *task, struct error *err) {
         return false;
     }
     geometry_request_layout(task); /* oneDNN is given whole images */
-                                   /* The form of the filters follows from the problem. */
+
+    /* The form of the filters follows from the problem. */
     struct digest form = digest_of(&problem.window, sizeof problem.window);
     for (int axis = 0; axis < problem.image.rank; axis++) {
         digest_add_number(&form, problem.image.dim[axis]);

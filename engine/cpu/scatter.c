@@ -3,8 +3,6 @@
 #include "engine/cpu/kernels.h"
 #include <string.h>
 
-enum { DATA, INDICES, UPDATES };
-
 struct scatter {
     struct share share;
     int64_t batches, batch_slices, batch_positions, slice_bytes;
@@ -18,11 +16,11 @@ static bool accepts(const struct device *device, const struct node *node) {
 }
 
 static bool plan(struct step *step, struct error *err) {
-    const struct shape *out = &step->out.shape, *indices = &step->in[INDICES].shape;
+    const struct shape *out = &step->out.shape, *indices = &step->in[SCATTER_INDICES].shape;
     const int shared = (int)step->as->scatter.axis, picked = indices->rank - 1, coordinates = (int)indices->dim[picked];
     const int64_t slice_bytes = shape_span(out, shared + coordinates, out->rank) * (int64_t)dtype_size(step->out.dtype);
     /* Reading the indices is not shared, within a batch. */
-    const double cycles = 0.5 * (double)(shape_elements(out) + shape_elements(&step->in[UPDATES].shape));
+    const double cycles = 0.5 * (double)(shape_elements(out) + shape_elements(&step->in[SCATTER_UPDATES].shape));
     struct scatter *scatter = share_plan(step, sizeof *scatter, cycles, err);
     if (scatter)
         *scatter = (struct scatter){scatter->share,
@@ -41,8 +39,8 @@ static int list_own(const struct execution *execution, int64_t first, int64_t en
     const struct step *step = execution->step;
     const int coordinates = ((const struct scatter *)step->state)->coordinates;
     const int64_t *extents = step->out.shape.dim + step->as->scatter.axis;
-    const void *indices = execution->launch->in[INDICES];
-    const bool narrow = step->in[INDICES].dtype == DTYPE_I32;
+    const void *indices = execution->launch->in[SCATTER_INDICES];
+    const bool narrow = step->in[SCATTER_INDICES].dtype == DTYPE_I32;
     int count = 0;
     for (int64_t position = first, at = first * coordinates; position < end; position++) {
         int64_t slice = 0;
@@ -62,7 +60,7 @@ static void scatter_batch(const struct execution *execution, int64_t batch, int6
     enum { LISTED = 256 };
     const struct scatter *scatter = execution->step->state;
     const int64_t bytes = scatter->slice_bytes, stop = (batch + 1) * scatter->batch_positions;
-    const char *updates = execution->launch->in[UPDATES];
+    const char *updates = execution->launch->in[SCATTER_UPDATES];
     char *out = (char *)execution->launch->out + batch * scatter->batch_slices * bytes;
     int64_t positions[LISTED], slices[LISTED];
     for (int64_t first = batch * scatter->batch_positions; first < stop; first += LISTED) {
@@ -92,8 +90,8 @@ static void scatter_item(const void *context, int64_t item, struct worker *worke
     const int64_t each = scatter->batch_slices, total = scatter->batches * each, bytes = scatter->slice_bytes;
     const int64_t first = share_start(total, item_count(scatter), item),
                   end = share_start(total, item_count(scatter), item + 1);
-    memcpy((char *)execution->launch->out + first * bytes, (const char *)execution->launch->in[DATA] + first * bytes,
-           (size_t)((end - first) * bytes));
+    memcpy((char *)execution->launch->out + first * bytes,
+           (const char *)execution->launch->in[SCATTER_DATA] + first * bytes, (size_t)((end - first) * bytes));
     for (int64_t batch = first / each; batch * each < end; batch++)
         scatter_batch(execution, batch, first - batch * each, end - batch * each);
 }

@@ -40,7 +40,8 @@ static bool reference_in_doubles(const struct op *op, const struct operands *ope
 }
 
 bool op_reference(enum op_kind op, const struct operands *operands, struct error *err) {
-    if (shape_elements(&operands->out->shape) == 0) return true;
+    const bool has_updates = op == OP_SCATTER && shape_elements(&operands->in[SCATTER_UPDATES].shape) > 0;
+    if (shape_elements(&operands->out->shape) == 0 && !has_updates) return true;
     return ops[op]->in_doubles ? reference_in_doubles(ops[op], operands, err) : ops[op]->reference(operands, err);
 }
 

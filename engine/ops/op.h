@@ -49,7 +49,7 @@ struct op {
     /* Optional. Arithmetic operations for each element of the output, given the last required input's shape. Else 1. */
     double (*cost)(const union attributes *as, const struct shape *last);
     bool in_doubles; /* the reference sees every real operand as FP64 */
-    /* Plain, and precise before it is fast. The output is not empty. */
+    /* Plain, and precise before it is fast. The output is not empty, unless a SCATTER has updates to refuse. */
     bool (*reference)(const struct operands *operands, struct error *err);
 };
 

@@ -230,6 +230,7 @@ struct attention_attributes {
 
 /* SCATTER(data, indices, updates): data, with the updates put where GATHER_ND would have read them, in order. The
  * formula combines the old element with the new: ADD, MULTIPLY, MINIMUM or MAXIMUM, or LOAD to replace it. */
+enum { SCATTER_DATA, SCATTER_INDICES, SCATTER_UPDATES };
 struct scatter_attributes {
     int64_t axis, formula;
 };

@@ -124,13 +124,13 @@ static struct job *find_or_enter(struct digest key, struct job *fresh) {
     return job;
 }
 
-/* Whether every member of the device has one. */
 static bool is_on_host(const struct device *device) {
     for (int rank = 0; rank < device->member_count; rank++)
         if (!device->members[rank]->backend->host_memory) return false;
     return true;
 }
 
+/* Whether every member of the device has one. */
 static bool has_kernel_for(const struct device *device, enum op_kind op) {
     for (int rank = 0; rank < device->member_count; rank++) {
         const struct kernel *const *kernel = device->members[rank]->backend->kernels;

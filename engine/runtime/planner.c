@@ -23,7 +23,8 @@ struct planner {
     const struct region *region;
     struct planned_node {
         struct value own, copy; /* its last copy in another layout, which further readers share */
-        bool copied, placed;    /* the second of a concatenation, whose parts may come before it */
+        bool copied;
+        bool placed; /* it has its memory, which a concatenation gets as soon as a part is made in it */
     } * nodes;
     int node_count, *slots; /* by node index: its place in `nodes`, plus 1 */
     struct block *blocks;
@@ -141,15 +142,22 @@ static const struct step *sole_source(const struct plan *plan, const struct plan
     return is_sole && !before->on_host && !before->step.runs_source ? &before->step : NULL;
 }
 
+/* Other devices wait for a collective, and updates that have nowhere to go must be refused. */
+static bool runs_when_empty(const struct task *task, const struct value in[]) {
+    return task->node && (task->node->op == OP_COLLECTIVE ||
+                          (task->node->op == OP_SCATTER && shape_elements(&in[SCATTER_UPDATES].tensor.shape) > 0));
+}
+
 static bool add_step(struct planner *planner, const struct node *node, const struct task *task, const struct value in[],
                      int count, const struct value *out) {
     struct plan *plan = planner->plan;
-    if (shape_elements(&out->tensor.shape) == 0 && !(task->node && node->op == OP_COLLECTIVE)) return true;
+    const bool is_empty = shape_elements(&out->tensor.shape) == 0;
+    if (is_empty && !runs_when_empty(task, in)) return true;
     struct planned_step *planned = &plan->steps[plan->step_count];
     *planned = (struct planned_step){.step = {task, actual_attributes(planner, node), plan->step_count, plan->threads,
                                               count, POOL_NEW(&plan->pool, struct strided, count), out->tensor},
                                      .node = node,
-                                     .on_host = !task->kernel,
+                                     .on_host = !task->kernel || is_empty,
                                      .in = POOL_NEW(&plan->pool, struct location, count),
                                      .out = place_of(out),
                                      .scratch = {PLACE_NOWHERE}};
