@@ -71,7 +71,10 @@ static struct runner *open_runner(struct scheduler *scheduler, const struct plac
     runner = find_runner(scheduler, key); /* It may have been open under its proper name. */
     if (runner || scheduler->runner_count == MAX_DEVICES) {
         device_close(device);
-        if (!runner) error_set(err, ERR_TOO_LARGE, "more than %d devices are in use", MAX_DEVICES);
+        if (!runner)
+            error_set(err, ERR_TOO_LARGE,
+                      "the server has opened %d different devices and placements; restart it to use another",
+                      MAX_DEVICES);
         return runner;
     }
     runner = &scheduler->runners[scheduler->runner_count];
