@@ -3,7 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { KEPT_BYTES = 32 << 20 };
+/* The first is glibc's most. A request may have several such tensors, as a decoder's cache is. */
+enum { LARGEST_BLOCK = 32 << 20, KEPT_BYTES = 128 << 20 };
 
 /* malloc_trim releases the gaps in every heap, but the free end of only the first. The end of another goes only when a
  * block of 64 KiB or more is freed in it, so each thread leaves one for the sweep to free. */
@@ -18,7 +19,7 @@ static _Thread_local unsigned marked_for;
 
 /* By default each large body and tensor goes back to the system when freed, and the next one pays to fault it in. */
 void heap_configure(void) {
-    mallopt(M_MMAP_THRESHOLD, KEPT_BYTES);
+    mallopt(M_MMAP_THRESHOLD, LARGEST_BLOCK);
     mallopt(M_TRIM_THRESHOLD, KEPT_BYTES);
 }
 
