@@ -1,5 +1,4 @@
 /* Makes the snapshots that a ledger describes, and checks each against its recorded hash. */
-#include "engine/base/log.h"
 #include "server/repository/records.h"
 #include <errno.h>
 #include <stdio.h>
